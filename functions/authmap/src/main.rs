@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run_custom_resource(async |request, allowed| {
+    run_custom_resource(async |request, allowed, _| {
         let stacks = CloudFormation::new(aws_config().await);
         let own_role = setting("ROLE_ARN");
         Ok(Answer::Now(answer(&request, allowed, own_role, &stacks, access_site).await))

@@ -9,10 +9,11 @@ use noderoll_core::{
     finding::Finding,
     nodeevents::{Settings, queue},
     properties::{Parsed, Properties},
+    rollout::Invocation,
 };
 use noderoll_engine::nodeevents::{Context, Message, StackHost, handle};
 use noderoll_lambda::{aws_config, run, setting, wiring::services};
-use noderoll_ports::retry_for;
+use noderoll_ports::{Clock, SystemClock, retry_for};
 use serde_json::Value;
 use std::{error::Error, process::ExitCode, time::Duration};
 
@@ -20,11 +21,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run(async |event, time_left| {
+    run(async |event, invocation| {
         if event.get("Records").is_some() {
-            return messages(serde_json::from_value(event)?, time_left).await;
+            return messages(serde_json::from_value(event)?, invocation).await;
         }
         if event.get("ResponseURL").is_some() {
+            let time_left = SystemClock.until(invocation.deadline);
             serve(&event, time_left, &HttpCourier::default(), |request, _| check(request)).await?;
         }
         Ok(Value::Null)
@@ -38,9 +40,10 @@ fn settings() -> Parsed<Settings> {
 
 async fn messages(
     event: SqsEvent,
-    time_left: Duration,
+    invocation: Invocation,
 ) -> Result<Value, Box<dyn Error + Send + Sync>> {
-    let (settings, services) = (&settings()?, &services().await?);
+    let (settings, services) = (&settings()?, &services(invocation).await?);
+    let time_left = SystemClock.until(services.invocation.deadline);
     let messages = event.records.into_iter().map(|record| Message {
         id: record.message_id.unwrap_or_default(),
         body: record.body.unwrap_or_default(),

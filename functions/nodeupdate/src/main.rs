@@ -7,9 +7,9 @@ use std::process::ExitCode;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run_custom_resource(async |request, allowed| {
+    run_custom_resource(async |request, allowed, invocation| {
         let stacks = CloudFormation::new(aws_config().await);
-        handle(&stacks, services().await, request, allowed).await
+        handle(&stacks, services(invocation).await, request, allowed).await
     })
     .await
 }

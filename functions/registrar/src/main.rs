@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run_custom_resource(async |request, allowed| {
+    run_custom_resource(async |request, allowed, _| {
         let registry = CloudFormationRegistry::new(aws_config().await);
         handle(&registry, &request, allowed).await.map(Answer::Now)
     })

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    run(async |event, time_left| {
-        tick(&services().await?, &event, time_left).await?;
+    run(async |event, invocation| {
+        tick(&services(invocation).await?, &event).await?;
         Ok(Value::Null)
     })
     .await

@@ -4,7 +4,7 @@
 
 use crate::text::clip;
 use serde_json::{Map, Value};
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, ops::RangeInclusive, str::FromStr};
 
 /// CloudFormation adds these to every request.
 const ALWAYS_KNOWN: [&str; 2] = ["ServiceToken", "ServiceTimeout"];
@@ -74,6 +74,16 @@ impl<'a> Properties<'a> {
 
     pub fn required<T: FromStr<Err: Display>>(&self, name: &str) -> Parsed<T> {
         self.optional(name)?.ok_or_else(|| self.bad(name, "is required: give it a value"))
+    }
+
+    pub fn seconds(&self, name: &str, allowed: RangeInclusive<u32>) -> Parsed<Option<u32>> {
+        match self.optional(name)? {
+            Some(value) if !allowed.contains(&value) => {
+                let (least, most) = allowed.into_inner();
+                Err(self.bad(name, format_args!("is {value}: use {least} to {most} seconds")))
+            }
+            value => Ok(value),
+        }
     }
 
     pub fn flag(&self, name: &str) -> Parsed<Option<bool>> {

@@ -1,19 +1,19 @@
 //! The Lambda event loop. Nothing here can fail before an event is read.
 
+use jiff::Timestamp;
 use lambda_runtime::{Error, LambdaEvent, service_fn};
 use noderoll_aws::{SdkConfig, load_config};
 use noderoll_cfn::{Answer, Failure, HttpCourier, Request, serve};
+use noderoll_core::rollout::Invocation;
+use noderoll_ports::{Clock, SystemClock};
 use serde_json::Value;
-use std::{
-    process::ExitCode,
-    time::{Duration, SystemTime},
-};
+use std::{process::ExitCode, time::Duration};
 use tokio::sync::OnceCell;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-/// Calls `handler` with each event and the time left for it.
-pub async fn run(handler: impl AsyncFn(Value, Duration) -> Result<Value, Error>) -> ExitCode {
+/// Calls `handler` with each event.
+pub async fn run(handler: impl AsyncFn(Value, Invocation) -> Result<Value, Error>) -> ExitCode {
     // Only our own crates log: libraries would print URLs and headers.
     let ours = Targets::new().with_target("noderoll", Level::INFO);
     let json = fmt::layer().json().flatten_event(true).with_span_list(false);
@@ -21,8 +21,9 @@ pub async fn run(handler: impl AsyncFn(Value, Duration) -> Result<Value, Error>)
 
     let handler = &handler;
     let ended = lambda_runtime::run(service_fn(move |event: LambdaEvent<Value>| async move {
-        let time_left = event.context.deadline().duration_since(SystemTime::now());
-        let result = handler(event.payload, time_left.unwrap_or_default()).await;
+        let deadline = Timestamp::try_from(event.context.deadline())?;
+        let invocation = Invocation { request_id: event.context.request_id, deadline };
+        let result = handler(event.payload, invocation).await;
         result.inspect_err(|error| tracing::error!(%error, "the invocation failed"))
     }));
     match ended.await {
@@ -36,11 +37,13 @@ pub async fn run(handler: impl AsyncFn(Value, Duration) -> Result<Value, Error>)
 
 /// As `run`, and CloudFormation gets one answer to each request.
 pub async fn run_custom_resource(
-    handler: impl AsyncFn(Request, Duration) -> Result<Answer, Failure>,
+    handler: impl AsyncFn(Request, Duration, Invocation) -> Result<Answer, Failure>,
 ) -> ExitCode {
     let courier = HttpCourier::default();
-    run(async |event, time_left| {
-        serve(&event, time_left, &courier, |request, allowed| handler(request, allowed)).await?;
+    run(async |event, invocation| {
+        let time_left = SystemClock.until(invocation.deadline);
+        let answer = |request, allowed| handler(request, allowed, invocation);
+        serve(&event, time_left, &courier, answer).await?;
         Ok(Value::Null)
     })
     .await

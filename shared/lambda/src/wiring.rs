@@ -4,16 +4,18 @@ use crate::{aws_config, cluster, setting};
 use async_trait::async_trait;
 use noderoll_aws::stack::{DynamoTable, EventBridge};
 use noderoll_cfn::HttpCourier;
+use noderoll_core::rollout::Invocation;
 use noderoll_engine::rollout::{Services, store::Store};
 use noderoll_ports::{Call, cloud::Eks, cluster::Cluster, stack::Connector};
 use std::sync::Arc;
 
-pub async fn services() -> Result<Services, String> {
+pub async fn services(invocation: Invocation) -> Result<Services, String> {
     let (table, stack, rule) =
         (setting("TABLE_NAME")?, setting("STACK_NAME")?, setting("SCHEDULE_RULE")?);
     let config = aws_config().await;
     let cloud = noderoll_aws::cloud::cloud(config);
     Ok(Services {
+        invocation,
         store: Store::for_this_process(
             Arc::new(DynamoTable::new(config, table)),
             cloud.clock.clone(),

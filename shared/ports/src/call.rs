@@ -57,14 +57,25 @@ impl CallError {
 pub trait OrAbsent<T> {
     /// Turns "not found" into `None`.
     fn or_absent(self) -> Call<Option<T>>;
+
+    /// Turns "not in the snapshot" into `None`.
+    fn or_uncaptured(self) -> Call<Option<T>>;
 }
 
 impl<T> OrAbsent<T> for Call<T> {
     fn or_absent(self) -> Call<Option<T>> {
-        match self {
-            Err(error) if error.fault == Fault::NotFound => Ok(None),
-            other => other.map(Some),
-        }
+        none_on(Fault::NotFound, self)
+    }
+
+    fn or_uncaptured(self) -> Call<Option<T>> {
+        none_on(Fault::NotInSnapshot, self)
+    }
+}
+
+fn none_on<T>(fault: Fault, answer: Call<T>) -> Call<Option<T>> {
+    match answer {
+        Err(error) if error.fault == fault => Ok(None),
+        other => other.map(Some),
     }
 }
 

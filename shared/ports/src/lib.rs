@@ -12,4 +12,4 @@ pub mod stack;
 
 pub use call::{Call, CallError, Fault, OrAbsent, retry_for};
 pub use clock::{Clock, SystemClock};
-pub use journal::{Journal, LeaseLost};
+pub use journal::{Journal, LeaseLost, Pinned};

@@ -48,13 +48,7 @@ impl Options {
     /// `Force` also steers EKS, so the rollout reads it.
     pub fn read(properties: &Properties) -> Parsed<Self> {
         let default = Self::default();
-        let seconds = |name: &str, least: u32| match properties.optional::<u32>(name)? {
-            Some(value) if !(least..=LONGEST_SECONDS).contains(&value) => {
-                let problem = format!("is {value}: give {least} to {LONGEST_SECONDS} seconds");
-                Err(properties.bad(name, problem))
-            }
-            value => Ok(value),
-        };
+        let seconds = |name, least| properties.seconds(name, least..=LONGEST_SECONDS);
         let waits = |name| properties.choice(name, &[("evict", false), ("wait", true)]);
         Ok(Self {
             timeout_seconds: seconds("DrainTimeoutSeconds", 1)?.unwrap_or(default.timeout_seconds),
@@ -99,7 +93,7 @@ mod tests {
     #[test]
     fn a_timeout_of_zero_is_refused_but_a_volume_wait_of_zero_is_not() {
         let error = read(json!({"DrainTimeoutSeconds": "0"})).unwrap_err();
-        assert_eq!(error.0, "DrainTimeoutSeconds is 0: give 1 to 43200 seconds.");
+        assert_eq!(error.0, "DrainTimeoutSeconds is 0: use 1 to 43200 seconds.");
         assert_eq!(read(json!({"VolumeWaitSeconds": 0})).unwrap().volume_wait_seconds, 0);
     }
 }

@@ -5,7 +5,6 @@ use crate::{
     properties::{Parsed, Properties},
 };
 use serde::{Deserialize, Serialize};
-use std::ops::RangeInclusive;
 
 /// The longest that a WaitCondition waits.
 const LONGEST_SECONDS: u32 = 43_200;
@@ -61,13 +60,7 @@ impl Settings {
     ];
 
     pub fn read(properties: &Properties) -> Parsed<Self> {
-        let seconds = |name: &str, allowed: RangeInclusive<u32>| match properties.optional(name)? {
-            Some(value) if !allowed.contains(&value) => {
-                let (least, most) = allowed.into_inner();
-                Err(properties.bad(name, format_args!("is {value}: use {least} to {most} seconds")))
-            }
-            value => Ok(value),
-        };
+        let seconds = |name, least| properties.seconds(name, least..=LONGEST_SECONDS);
         let alarms = properties.names("Alarms")?;
         if alarms.len() > MOST_ALARMS || alarms.iter().any(|name| name.len() > LONGEST_ALARM_NAME) {
             let problem = format!(
@@ -80,10 +73,10 @@ impl Settings {
         Ok(Self {
             max_surge: properties.optional("MaxSurge")?,
             on_failure: properties.choice("OnFailure", &on_failure)?.unwrap_or_default(),
-            bake_seconds: seconds("BakeSeconds", 0..=LONGEST_SECONDS)?.unwrap_or_default(),
+            bake_seconds: seconds("BakeSeconds", 0)?.unwrap_or_default(),
             alarms,
-            join_seconds: seconds("JoinTimeoutSeconds", 1..=LONGEST_SECONDS)?,
-            pod_ready_seconds: seconds("PodReadyTimeoutSeconds", 1..=LONGEST_SECONDS)?
+            join_seconds: seconds("JoinTimeoutSeconds", 1)?,
+            pod_ready_seconds: seconds("PodReadyTimeoutSeconds", 1)?
                 .unwrap_or(Self::default().pod_ready_seconds),
             allow_control_plane_downtime: properties
                 .flag("AllowControlPlaneDowntime")?

@@ -9,30 +9,56 @@ pub const WRITE_MARGIN: SignedDuration = SignedDuration::from_secs(16);
 /// The schedule's minute, and EventBridge's lateness.
 const NEXT_TICK: SignedDuration = SignedDuration::from_secs(90);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub expires: Timestamp,
     /// When the holder will let go, because its invocation ends.
     pub stops_at: Timestamp,
+    /// Set while the holder sends a write that must not arrive after another worker's. A frozen
+    /// holder would still send it on waking, so the lease stands for as long as it can wake.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned_by: Option<Invocation>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Invocation {
+    /// Lambda tries an event again under the same id, once the earlier attempt has ended.
+    pub request_id: String,
+    /// Lambda ends it then, whatever it is doing.
+    pub deadline: Timestamp,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Approach {
     Take,
-    /// The holder stops before the next tick, so stay and take over.
+    /// No later tick could take over as soon, so stay.
     WaitUntil(Timestamp),
     Leave,
 }
 
 /// What a worker that can stay until `stops_at` does about a record.
-pub fn approach(lease: Option<Lease>, now: Timestamp, stops_at: Timestamp) -> Approach {
-    match lease.filter(|lease| lease.expires > now) {
-        _ if now >= stops_at => Approach::Leave,
-        None => Approach::Take,
-        Some(lease) if lease.stops_at < stops_at.min(now + NEXT_TICK) => {
-            Approach::WaitUntil(lease.stops_at.min(lease.expires))
+pub fn approach(
+    lease: Option<&Lease>,
+    request_id: &str,
+    now: Timestamp,
+    stops_at: Timestamp,
+) -> Approach {
+    if now >= stops_at {
+        return Approach::Leave;
+    }
+    let Some(lease) = lease else { return Approach::Take };
+    let (is_our_pin, ends) = match &lease.pinned_by {
+        Some(holder) if holder.request_id != request_id => {
+            (false, lease.expires.max(holder.deadline + WRITE_MARGIN))
         }
-        Some(_) => Approach::Leave,
+        pin => (pin.is_some(), lease.expires),
+    };
+    if ends <= now {
+        Approach::Take
+    } else if is_our_pin || lease.stops_at < stops_at.min(now + NEXT_TICK) {
+        Approach::WaitUntil(lease.stops_at.min(ends))
+    } else {
+        Approach::Leave
     }
 }
 
@@ -44,15 +70,29 @@ mod tests {
         Timestamp::from_second(second).unwrap()
     }
 
+    fn lease(expires: i64, stops_at: i64) -> Lease {
+        Lease { expires: at(expires), stops_at: at(stops_at), pinned_by: None }
+    }
+
     #[test]
     fn a_tick_stays_only_for_a_holder_that_is_about_to_stop() {
-        let lease =
-            |expires, stops_at| Some(Lease { expires: at(expires), stops_at: at(stops_at) });
-        let tick = |lease| approach(lease, at(100), at(980));
-        assert_eq!(tick(None), Approach::Take);
+        let tick = |lease| approach(Some(&lease), "tick", at(100), at(980));
+        assert_eq!(approach(None, "tick", at(100), at(980)), Approach::Take);
         assert_eq!(tick(lease(100, 800)), Approach::Take);
         assert_eq!(tick(lease(120, 800)), Approach::Leave);
         assert_eq!(tick(lease(125, 110)), Approach::WaitUntil(at(110)));
         assert_eq!(tick(lease(125, 150)), Approach::WaitUntil(at(125)));
+    }
+
+    #[test]
+    fn a_pinned_lease_passes_to_a_retry_or_once_its_holder_cannot_wake() {
+        let holder = Invocation { request_id: "holder".to_owned(), deadline: at(900) };
+        let pinned = Lease { pinned_by: Some(holder), ..lease(100, 880) };
+        let arrives = |id, now| approach(Some(&pinned), id, at(now), at(now + 880));
+        assert_eq!(arrives("tick", 200), Approach::Leave);
+        assert_eq!(arrives("tick", 915), Approach::WaitUntil(at(880)));
+        assert_eq!(arrives("tick", 916), Approach::Take);
+        assert_eq!(arrives("holder", 90), Approach::WaitUntil(at(100)));
+        assert_eq!(arrives("holder", 100), Approach::Take);
     }
 }

@@ -31,11 +31,8 @@ impl NodeUpdate {
         let mut known = Order::properties();
         known.extend(["Trigger", "Wait", "WaitSlot", "WaitHandle", "WaitSeconds"]);
         let properties = Properties::read(value, &known)?;
-        let seconds = |name, most| match properties.optional(name)?.unwrap_or(most) {
-            given if (SHORTEST_WAIT_SECONDS..=most).contains(&given) => Ok(given),
-            _ => {
-                Err(properties.bad(name, format!("must be from {SHORTEST_WAIT_SECONDS} to {most}")))
-            }
+        let seconds = |name, most| {
+            properties.seconds(name, SHORTEST_WAIT_SECONDS..=most).map(|it| it.unwrap_or(most))
         };
         let request = Self {
             order: Order::read(&properties)?,

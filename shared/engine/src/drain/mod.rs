@@ -14,7 +14,7 @@ use noderoll_core::{
     kube::{Typed, VolumeAttachment},
 };
 use noderoll_ports::{
-    Call, CallError, Clock, Fault, Journal, LeaseLost,
+    Call, CallError, Clock, Fault, Journal, LeaseLost, Pinned,
     cluster::{Cluster, Query},
 };
 use std::{
@@ -34,6 +34,11 @@ const REFUSALS: u32 = 3;
 #[async_trait]
 pub trait Fence: Send + Sync {
     async fn check(&self) -> Result<(), LeaseLost>;
+
+    /// For a write that someone would have to undo if it arrived late.
+    async fn pin(&self) -> Result<Pinned, LeaseLost> {
+        self.check().await.map(|()| Pinned::default())
+    }
 }
 
 pub struct Fenced<'a, State>(pub &'a dyn Journal<State>);
@@ -42,6 +47,10 @@ pub struct Fenced<'a, State>(pub &'a dyn Journal<State>);
 impl<State> Fence for Fenced<'_, State> {
     async fn check(&self) -> Result<(), LeaseLost> {
         self.0.fence().await
+    }
+
+    async fn pin(&self) -> Result<Pinned, LeaseLost> {
+        self.0.pin().await
     }
 }
 

@@ -141,7 +141,7 @@ impl Drainer {
                 Stage::NotSingle => return Ok(Answer::NotMoved(None)),
                 Stage::Wait => {}
                 Stage::Start => {
-                    fence.check().await?;
+                    let _pinned = fence.pin().await?;
                     let subject = Subject::Deployment { namespace, name };
                     self.cluster.edit(subject, &moves::scale_up(&deployment, node)).await?;
                     scaled_from = Some(version.clone());
@@ -187,14 +187,14 @@ impl Drainer {
     async fn scale_back(&self, deployment: &Workload, fence: &dyn Fence) -> Result<(), Halt> {
         let Some(edit) = moves::scale_back(deployment) else { return Ok(()) };
         let (namespace, name) = (&*deployment.meta.namespace, &*deployment.meta.name);
-        fence.check().await?;
+        let _pinned = fence.pin().await?;
         self.cluster.edit(Subject::Deployment { namespace, name }, &edit).await.or_absent()?;
         Ok(())
     }
 
     async fn edit_pod(&self, pod: &Pod, edit: &Edit, fence: &dyn Fence) -> Result<(), Halt> {
         let subject = Subject::Pod { namespace: &pod.meta.namespace, name: &pod.meta.name };
-        fence.check().await?;
+        let _pinned = fence.pin().await?;
         self.cluster.edit(subject, edit).await.or_absent()?;
         Ok(())
     }

@@ -217,7 +217,7 @@ async fn cordon(drainer: &Drainer, node: &str, fence: &dyn Fence) -> Result<bool
         None => Ok(false),
         Some(node) if node.unschedulable => Ok(true),
         Some(_) => {
-            fence.check().await?;
+            let _pinned = fence.pin().await?;
             let edit = Edit { cordon: Some(true), ..Edit::default() };
             Ok(drainer.cluster.edit(Subject::Node(node), &edit).await.or_absent()?.is_some())
         }

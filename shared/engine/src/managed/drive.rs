@@ -8,8 +8,8 @@ use noderoll_core::{
     drain,
     fleet::{UpdateStatus, VersionChange},
     managed::{
-        Move, REFUSAL_PATIENCE, RESTORE_LIMIT, Start, State, Step, VERIFY_LIMIT, failure_reason,
-        interruption, start, verify, with_leftover,
+        Move, PutBack, REFUSAL_PATIENCE, RESTORE_LIMIT, Start, State, Step, VERIFY_LIMIT,
+        failure_reason, interruption, start, verify, with_leftover,
     },
     progress::{Directive, Outcome, Phase},
 };
@@ -159,7 +159,7 @@ impl Driver<'_> {
         self.journal.save(&self.state).await?;
         let State { cluster, group, .. } = &self.state;
         let token = digest(&["tune", self.rollout, group]);
-        self.journal.fence().await?;
+        let _pinned = self.journal.pin().await?;
         Ok(match self.cloud.eks.update_config(cluster, group, &config, &token).await? {
             update if update.status == UpdateStatus::Failed => {
                 Move::End(Outcome::Failed(failure_reason(group, &update, None)))
@@ -172,8 +172,10 @@ impl Driver<'_> {
         let State { cluster, group, .. } = &self.state;
         let token =
             digest(&["update", self.rollout, group, &serde_json::json!(change).to_string()]);
-        self.journal.fence().await?;
-        match self.cloud.eks.update_version(cluster, group, change, &token).await {
+        let pinned = self.journal.pin().await?;
+        let started = self.cloud.eks.update_version(cluster, group, change, &token).await;
+        drop(pinned);
+        match started {
             Ok(update) => Ok(Move::Go(Step::Following { update: update.id })),
             Err(error) if error.fault == Fault::Conflict => {
                 self.watch.show(Phase::Waiting, Some(error.to_string()));
@@ -230,10 +232,11 @@ impl Driver<'_> {
         while let Some(setting) = self.state.restore.clone() {
             self.watch.show(Phase::Restoring, None);
             let attempt = match restore::look(self.cloud, &setting).await {
-                Ok(next) => {
-                    self.journal.fence().await?;
-                    restore::act(self.cloud, &setting, next).await
+                Ok(PutBack::Write(config)) => {
+                    let _pinned = self.journal.pin().await?;
+                    restore::write(self.cloud, &setting, &config).await.map(|()| false)
                 }
+                Ok(next) => Ok(next == PutBack::Done),
                 Err(error) => Err(error),
             };
             if attempt == Ok(true) {

@@ -6,7 +6,7 @@ use noderoll_core::{
     managed::{Sighting, needs_updates},
     target::Target,
 };
-use noderoll_ports::{Call, Fault, OrAbsent, cloud::Cloud};
+use noderoll_ports::{Call, OrAbsent, cloud::Cloud};
 use std::collections::BTreeMap;
 
 /// EKS publishes no rate limit, so a long history is read gently.
@@ -30,7 +30,7 @@ impl<'a> Observer<'a> {
         let group = self.cloud.eks.node_group(self.cluster, self.group).await?;
         let mut scaling = Vec::new();
         for name in &group.scaling_groups {
-            scaling.extend(if_captured(self.cloud.scaling.group(name).await)?);
+            scaling.extend(self.cloud.scaling.group(name).await.or_uncaptured()?);
         }
         Ok(Sighting { group, scaling, updates: Vec::new(), launched: BTreeMap::new() })
     }
@@ -54,7 +54,7 @@ impl<'a> Observer<'a> {
 
     pub async fn running_updates(&mut self) -> Call<Vec<Update>> {
         let (eks, cluster, group) = (&self.cloud.eks, self.cluster, self.group);
-        let mut ids = if_captured(eks.update_ids(cluster, group).await)?.unwrap_or_default();
+        let mut ids = eks.update_ids(cluster, group).await.or_uncaptured()?.unwrap_or_default();
         ids.retain(|id| !self.finished.contains_key(id));
         let read = |id: String| async move { eks.update(cluster, group, &id).await.or_absent() };
         let mut reads = stream::iter(ids).map(read).buffered(READS_AT_ONCE);
@@ -67,13 +67,5 @@ impl<'a> Observer<'a> {
             }
         }
         Ok(running)
-    }
-}
-
-/// `None` for what a snapshot does not hold.
-pub fn if_captured<T>(answer: Call<T>) -> Call<Option<T>> {
-    match answer {
-        Err(error) if error.fault == Fault::NotInSnapshot => Ok(None),
-        answer => answer.map(Some),
     }
 }

@@ -1,6 +1,6 @@
 //! Works out, without changing anything, what a managed group needs.
 
-use super::observe::{Observer, if_captured};
+use super::observe::Observer;
 use crate::rollout::GroupPlan;
 use noderoll_core::{
     finding::Finding,
@@ -40,7 +40,7 @@ pub async fn prepare(cloud: &Cloud, order: &Order, name: &str) -> Call<GroupPlan
     }
     let mut findings = Vec::new();
     let (target, template) = resolve(cloud, &group, &order.target, &mut findings).await?;
-    let control_plane = if_captured(cloud.eks.cluster(cluster).await)?;
+    let control_plane = cloud.eks.cluster(cluster).await.or_uncaptured()?;
     findings.extend(refusals(control_plane.as_ref(), &group, &target, template.as_ref()));
     findings.extend(order.max_unavailable.and_then(unavailable_refusal));
     if findings.iter().any(Finding::blocks) {
@@ -116,7 +116,7 @@ async fn resolve(
     }
     if asked.release == Some(Release::Latest) && !group.has_custom_ami() {
         let latest = cloud.eks.latest_release(&group.ami_type, target_minor(group, asked)).await;
-        if let Some(release) = if_captured(latest)?.flatten() {
+        if let Some(release) = latest.or_uncaptured()?.flatten() {
             target.release = Some(Release::Exact(release));
         }
     }

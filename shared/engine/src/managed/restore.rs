@@ -2,6 +2,7 @@
 
 use noderoll_core::{
     digest::digest,
+    fleet::UpdateConfig,
     managed::{PutBack, Restore, put_back},
 };
 use noderoll_ports::{Call, Fault, OrAbsent, cloud::Cloud};
@@ -12,9 +13,8 @@ pub async fn look(cloud: &Cloud, restore: &Restore) -> Call<PutBack> {
     Ok(group.map_or(PutBack::Done, |group| put_back(restore, &group, cloud.clock.now())))
 }
 
-/// Does what `look` called for. `true` if nothing was left to do.
-pub async fn act(cloud: &Cloud, restore: &Restore, next: PutBack) -> Call<bool> {
-    let PutBack::Write(config) = next else { return Ok(next == PutBack::Done) };
+/// Only a later look says whether it worked.
+pub async fn write(cloud: &Cloud, restore: &Restore, config: &UpdateConfig) -> Call<()> {
     // The token changes each minute, or a failed update would be handed back for ever.
     let minute = (cloud.clock.now().as_second() / 60).to_string();
     let token = digest(&[
@@ -24,12 +24,16 @@ pub async fn act(cloud: &Cloud, restore: &Restore, next: PutBack) -> Call<bool> 
         &restore.written.to_string(),
         &minute,
     ]);
-    match cloud.eks.update_config(&restore.cluster, &restore.group, &config, &token).await {
+    match cloud.eks.update_config(&restore.cluster, &restore.group, config, &token).await {
         Err(error) if error.fault != Fault::Conflict => Err(error),
-        _ => Ok(false),
+        _ => Ok(()),
     }
 }
 
+/// `true` if nothing was left to do.
 pub async fn put_back_once(cloud: &Cloud, restore: &Restore) -> Call<bool> {
-    act(cloud, restore, look(cloud, restore).await?).await
+    match look(cloud, restore).await? {
+        PutBack::Write(config) => write(cloud, restore, &config).await.map(|()| false),
+        next => Ok(next == PutBack::Done),
+    }
 }

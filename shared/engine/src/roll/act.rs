@@ -49,6 +49,10 @@ pub(super) fn reply_to(action: &Action, result: Call<()>) -> (Reply, Option<Call
 impl Actor<'_> {
     /// One result for each action, in order.
     pub async fn carry_out(&self, actions: &[Action]) -> Result<Vec<Call<()>>, LeaseLost> {
+        if actions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let _pinned = self.fence.pin().await?;
         let mut results = Vec::with_capacity(actions.len());
         for batch in actions.chunk_by(|a, b| at_once(a) == at_once(b)) {
             let calls: Vec<_> = batch.iter().map(|action| self.perform(action)).collect();

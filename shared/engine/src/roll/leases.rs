@@ -89,7 +89,7 @@ impl<'a> Leases<'a> {
             seconds: SECONDS,
             annotations: [(GUARDS.to_owned(), guarded.to_owned())].into(),
         };
-        journal.fence().await?;
+        let _pinned = journal.pin().await?;
         Ok(self.cluster.put_lease(&lease).await.map(|_| Tenure::Held))
     }
 
@@ -120,7 +120,7 @@ impl<'a> Leases<'a> {
     ) -> Result<Call<()>, LeaseLost> {
         Ok(match self.cluster.lease(NAMESPACE, name).await {
             Ok(Some(lease)) if lease.holder.as_deref() == Some(self.rollout) => {
-                journal.fence().await?;
+                let _pinned = journal.pin().await?;
                 self.cluster.put_lease(&Lease { holder: None, ..lease }).await.map(drop)
             }
             other => other.map(drop),

@@ -55,14 +55,6 @@ pub struct Prepared {
     pub has_work: bool,
 }
 
-/// `None` where a snapshot has no answer.
-fn if_known<T>(answer: Call<T>) -> Call<Option<T>> {
-    match answer {
-        Err(error) if error.fault == Fault::NotInSnapshot => Ok(None),
-        answer => answer.map(Some),
-    }
-}
-
 pub async fn prepare(
     cloud: &Cloud,
     cluster: Option<&Arc<dyn Cluster>>,
@@ -92,24 +84,27 @@ pub async fn prepare(
     let goal = asked.unwrap_or_else(|| launches.clone());
 
     let warm_pool = match group.has_warm_pool {
-        true => if_known(cloud.scaling.warm_pool(&group.name).await)?.unwrap_or_default(),
+        true => cloud.scaling.warm_pool(&group.name).await.or_uncaptured()?.unwrap_or_default(),
         false => Vec::new(),
     };
     let most = if goal.depends_on_images() { usize::MAX } else { SAMPLED_INSTANCES };
     let ids: Vec<String> =
         group.members.iter().chain(&warm_pool).take(most).map(|m| m.id.clone()).collect();
-    let instances = if_known(cloud.compute.instances(&ids).await)?.unwrap_or_default();
+    let instances = cloud.compute.instances(&ids).await.or_uncaptured()?.unwrap_or_default();
     let instances = instances.into_iter().map(|i| (i.id.clone(), i)).collect();
 
     let nodes: Option<Vec<Arc<Node>>> = match cluster {
-        Some(cluster) => if_known(cluster.list(&Query::all(Kind::Node)).await)?
+        Some(cluster) => cluster
+            .list(&Query::all(Kind::Node))
+            .await
+            .or_uncaptured()?
             .map(|objects| objects.iter().filter_map(Node::of).collect()),
         None => None,
     };
     let masters = nodes.iter().flatten().filter(|node| node.is_control_plane());
     let masters = masters.filter_map(|node| node.instance_id()).map(str::to_owned).collect();
-    let ended = if_known(resolve::ended(cloud, masters).await)?.unwrap_or_default();
-    let delay = if_known(resolve::balancer_seconds(cloud, group).await)?;
+    let ended = resolve::ended(cloud, masters).await.or_uncaptured()?.unwrap_or_default();
+    let delay = resolve::balancer_seconds(cloud, group).await.or_uncaptured()?;
 
     let survey = Survey {
         group,
@@ -126,7 +121,8 @@ pub async fn prepare(
     findings.extend(assessed.findings);
     if assessed.has_work {
         findings.extend(check_alarms(cloud, &settings.alarms).await?);
-        if let Some(id) = if_known(cloud.scaling.active_refresh(&group.name).await)?.flatten() {
+        if let Some(id) = cloud.scaling.active_refresh(&group.name).await.or_uncaptured()?.flatten()
+        {
             let message = format!("{subject} has instance refresh {id} in progress.");
             let fix = "The rollout waits up to an hour for it. Cancel it to start sooner.";
             let finding = Finding::warning("instance-refresh", message, fix);

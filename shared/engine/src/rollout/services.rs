@@ -4,7 +4,10 @@ use super::{Remote, store::Store};
 use crate::drain::Drainer;
 use jiff::Timestamp;
 use noderoll_cfn::Courier;
-use noderoll_core::{kube::Kind, rollout::Order};
+use noderoll_core::{
+    kube::Kind,
+    rollout::{Approach, Invocation, Order, Record, approach},
+};
 use noderoll_ports::{
     Call,
     cloud::Cloud,
@@ -23,6 +26,7 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Services {
+    pub invocation: Invocation,
     pub cloud: Cloud,
     pub store: Store,
     pub events: Arc<dyn Events>,
@@ -42,6 +46,10 @@ type Link = Arc<OnceCell<(Arc<dyn Cluster>, Drainer)>>;
 impl Services {
     pub fn now(&self) -> Timestamp {
         self.cloud.clock.now()
+    }
+
+    pub(super) fn approach(&self, record: &Record, stops_at: Timestamp) -> Approach {
+        approach(record.lease.as_ref(), &self.invocation.request_id, self.now(), stops_at)
     }
 
     pub fn remote(&self) -> Remote {

@@ -2,7 +2,7 @@
 
 use super::{Services, leftovers, patching::open_window, worker::attend};
 use futures::future::join_all;
-use noderoll_core::rollout::{Approach, PatchWindow, Record, approach};
+use noderoll_core::rollout::{Approach, PatchWindow, Record};
 use noderoll_ports::{Call, CallError, Fault, retry_for};
 use serde::Deserialize;
 use serde_json::Value;
@@ -35,7 +35,8 @@ impl Occasion {
     }
 }
 
-pub async fn tick(services: &Services, event: &Value, time_left: Duration) -> Call<()> {
+pub async fn tick(services: &Services, event: &Value) -> Call<()> {
+    let time_left = services.cloud.clock.until(services.invocation.deadline);
     let stops_at = services.now() + (time_left - HAND_OVER.min(time_left / 4));
     let occasion = Occasion::of(event)?;
     if let Occasion::Patch(window) = &occasion {
@@ -43,8 +44,7 @@ pub async fn tick(services: &Services, event: &Value, time_left: Duration) -> Ca
     }
     let open = services.store.open_records().await?;
     // In a storm of events, reading each record again would cost wakes times records.
-    let is_ours =
-        |record: &&Record| approach(record.lease, services.now(), stops_at) != Approach::Leave;
+    let is_ours = |record: &&Record| services.approach(record, stops_at) != Approach::Leave;
     let attended =
         open.iter().filter(is_ours).map(|record| attend(services, &record.id, stops_at, |_| false));
     let troubles = tokio::select! {

@@ -11,7 +11,7 @@ use noderoll_core::{
     rollout::{Control, Happening, LEASE_LENGTH, Lease, Record, WRITE_MARGIN, Work, directive},
     text::clip,
 };
-use noderoll_ports::{Call, Fault, Journal, LeaseLost, stack::Revision};
+use noderoll_ports::{Call, Fault, Journal, LeaseLost, Pinned, stack::Revision};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use tokio::sync::watch;
 
@@ -27,6 +27,7 @@ pub struct Tenure<'a> {
     /// What the record's first write replaces.
     taken_from: Revision,
     held: Mutex<Held>,
+    pins: Pinned,
     directive: watch::Sender<Directive>,
 }
 
@@ -35,6 +36,10 @@ struct Held {
     revision: Revision,
     /// The expiry that the table is known to hold.
     expires: Timestamp,
+    /// The serial of the last write that is known to have arrived.
+    confirmed: u64,
+    /// The serial of the last write that was sent without a pin.
+    last_unpinned: u64,
     last_fence: Option<Timestamp>,
     control: Control,
     why_stopped: String,
@@ -58,11 +63,14 @@ impl<'a> Tenure<'a> {
                 record: stored.value,
                 revision: services.store.first_revision(),
                 expires: Timestamp::MIN,
+                confirmed: 0,
+                last_unpinned: 0,
                 last_fence: None,
                 control,
                 why_stopped: String::new(),
                 unsent: Vec::new(),
             }),
+            pins: Pinned::default(),
             directive: watch::Sender::new(Directive::Proceed),
         };
         tenure.obey(None);
@@ -94,8 +102,13 @@ impl<'a> Tenure<'a> {
     async fn put(&self, expires: Option<Timestamp>) -> Call<()> {
         let (record, revision) = {
             let mut held = self.held();
-            held.record.lease = expires.map(|expires| Lease { expires, stops_at: self.stops_at });
             held.revision.serial += 1;
+            let pinned_by = self.pins.is_shared().then(|| self.services.invocation.clone());
+            if pinned_by.is_none() {
+                held.last_unpinned = held.revision.serial;
+            }
+            held.record.lease =
+                expires.map(|expires| Lease { expires, stops_at: self.stops_at, pinned_by });
             (held.record.clone(), held.revision.clone())
         };
         let store = &self.services.store;
@@ -109,13 +122,17 @@ impl<'a> Tenure<'a> {
         }
         let mut held = self.held();
         held.expires = expires.map_or(Timestamp::MIN, |expires| expires.max(held.expires));
+        held.confirmed = held.confirmed.max(revision.serial);
         Ok(())
     }
 
     /// Lets the next worker in. `cut_short` says that an outside write may be on its way.
     pub async fn release(self, cut_short: bool) {
-        let last_fence = self.held().last_fence.filter(|_| cut_short);
-        if let Err(error) = self.put(last_fence.map(|at| at + WRITE_IN_FLIGHT)).await {
+        // After a freeze, a pinned write leaves long after its fence.
+        let last_sent =
+            if self.is_pinned() { Some(self.services.now()) } else { self.held().last_fence };
+        let lands_by = last_sent.filter(|_| cut_short).map(|at| at + WRITE_IN_FLIGHT);
+        if let Err(error) = self.put(lands_by).await {
             tracing::warn!(rollout = self.id, %error, "the lease is left to expire");
         }
     }
@@ -132,12 +149,27 @@ impl<'a> Tenure<'a> {
     }
 
     /// Returns once the lease outlasts one outside write.
-    pub async fn fence(&self) -> Result<(), LeaseLost> {
+    async fn fence(&self) -> Result<(), LeaseLost> {
         while self.held().expires < self.services.now() + WRITE_MARGIN {
             self.write(|_| ()).await?;
         }
         self.held().last_fence = Some(self.services.now());
         Ok(())
+    }
+
+    /// Returns once the table holds a pinned lease. The first write after the last pin unpins it.
+    async fn pin(&self) -> Result<Pinned, LeaseLost> {
+        let pin = self.pins.clone();
+        while !self.is_pinned() {
+            self.write(|_| ()).await?;
+        }
+        self.fence().await?;
+        Ok(pin)
+    }
+
+    fn is_pinned(&self) -> bool {
+        let held = self.held();
+        held.confirmed > held.last_unpinned
     }
 
     /// Works out the directive again, with `control` if it is newly read.
@@ -205,6 +237,10 @@ impl<S: Clone + Sync> Journal<S> for StageJournal<'_, S> {
 
     async fn fence(&self) -> Result<(), LeaseLost> {
         self.tenure.fence().await
+    }
+
+    async fn pin(&self) -> Result<Pinned, LeaseLost> {
+        self.tenure.pin().await
     }
 
     fn directive(&self) -> watch::Receiver<Directive> {

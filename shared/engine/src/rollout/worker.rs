@@ -7,7 +7,7 @@ use futures::future::{Either, join};
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
     progress::{Directive, Outcome},
-    rollout::{Approach, Record, approach},
+    rollout::{Approach, Record},
 };
 use noderoll_ports::{Call, LeaseLost};
 use std::{convert::Infallible, time::Duration};
@@ -27,20 +27,42 @@ pub async fn attend(
     stops_at: Timestamp,
     enough: fn(&Record) -> bool,
 ) -> Call<()> {
+    let mut has_held = false;
+    loop {
+        match take_when_free(services, id, stops_at, enough).await {
+            Ok(Some(tenure)) => {
+                has_held = true;
+                hold(tenure, stops_at, enough).await;
+            }
+            // The lease may still be pinned to us, and then no tick would take it.
+            Err(error) if has_held && error.is_temporary() && services.now() < stops_at => {}
+            ended => return ended.map(drop),
+        }
+        sleep(GLANCE).await;
+    }
+}
+
+/// `None` if the record needs no more from this worker.
+async fn take_when_free<'a>(
+    services: &'a Services,
+    id: &str,
+    stops_at: Timestamp,
+    enough: fn(&Record) -> bool,
+) -> Call<Option<Tenure<'a>>> {
     while let Some(stored) = services.store.read::<Record>(OPEN, id).await? {
-        match approach(stored.value.lease, services.now(), stops_at) {
+        match services.approach(&stored.value, stops_at) {
             _ if enough(&stored.value) => break,
             Approach::Leave => break,
             Approach::WaitUntil(moment) => services.sleep_until(moment).await,
             Approach::Take => {
                 if let Some(tenure) = Tenure::take(services, stored, stops_at).await? {
-                    hold(tenure, stops_at, enough).await;
+                    return Ok(Some(tenure));
                 }
             }
         }
         sleep(GLANCE).await;
     }
-    Ok(())
+    Ok(None)
 }
 
 async fn hold(tenure: Tenure<'_>, stops_at: Timestamp, enough: fn(&Record) -> bool) {

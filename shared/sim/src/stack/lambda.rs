@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use std::{collections::VecDeque, time::Duration};
 use tokio::time::sleep;
 
-const TIMEOUT: Duration = Duration::from_secs(900);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(900);
 /// From an event to its handler's first line.
 const DISPATCH: Duration = Duration::from_millis(400);
 /// Lambda tries a failed event twice more.
@@ -34,6 +34,7 @@ pub struct Invocation {
 
 #[derive(Default)]
 pub(super) struct Lambda {
+    events: u64,
     invocations: Vec<Invocation>,
     skews: VecDeque<SignedDuration>,
 }
@@ -69,11 +70,17 @@ impl Stack {
 
     /// Queues `event`, as EventBridge and CloudFormation do.
     pub fn invoke(&self, function: Function, event: Value) {
-        let stack = self.clone();
+        let (stack, mut lambda) = (self.clone(), lock(&self.lambda));
+        lambda.events += 1;
+        // A copy of a request has the id of the first, so it cannot be told from a retry.
+        let request_id = match event["RequestId"].as_str() {
+            Some(id) => id.to_owned(),
+            None => format!("event-{}", lambda.events),
+        };
         tokio::spawn(async move {
             sleep(DISPATCH).await;
             let mut pauses = RETRY_PAUSES.into_iter();
-            while !stack.attempt(function, event.clone()).await {
+            while !stack.attempt(function, &request_id, event.clone()).await {
                 let Some(pause) = pauses.next() else { break };
                 sleep(pause).await;
             }
@@ -81,14 +88,14 @@ impl Stack {
     }
 
     /// Whether the handler returned without an error.
-    async fn attempt(&self, function: Function, event: Value) -> bool {
+    async fn attempt(&self, function: Function, request_id: &str, event: Value) -> bool {
         let index = lock(&self.lambda).invocations.len();
         let name = format!("{function:?}-{index}");
         let caller = self.caller(&name);
-        let services = self.services_of(&caller, &name);
+        let services = self.services_of(&caller, &name, request_id);
         let work = async move {
             match function {
-                Function::Status => tick(&services, &event, TIMEOUT).await,
+                Function::Status => tick(&services, &event).await,
                 Function::NodeUpdate => {
                     let handler =
                         |request, allowed| handle(&*caller, Ok(services), request, allowed);

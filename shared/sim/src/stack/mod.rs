@@ -13,7 +13,7 @@ use crate::world::World;
 use account::{Account, Caller};
 use formation::Formation;
 use lambda::Lambda;
-use noderoll_core::rollout::Record;
+use noderoll_core::rollout::{self, Record};
 use noderoll_engine::rollout::{Services, store::Store};
 use noderoll_ports::stack::Item;
 use process::Processes;
@@ -49,7 +49,7 @@ impl Stack {
 
     /// What a process of this name works with. The name must be new each time.
     pub fn services(&self, name: &str) -> Services {
-        self.services_of(&self.caller(name), name)
+        self.services_of(&self.caller(name), name, name)
     }
 
     fn caller(&self, name: &str) -> Arc<Caller> {
@@ -57,9 +57,11 @@ impl Stack {
         Arc::new(Caller { stack: self.clone(), world: self.world.as_caller(name).with_skew(skew) })
     }
 
-    fn services_of(&self, caller: &Arc<Caller>, name: &str) -> Services {
+    fn services_of(&self, caller: &Arc<Caller>, name: &str, request_id: &str) -> Services {
         let cloud = caller.world.cloud();
+        let deadline = cloud.clock.now() + lambda::TIMEOUT;
         Services {
+            invocation: rollout::Invocation { request_id: request_id.to_owned(), deadline },
             store: Store::new(caller.clone(), cloud.clock.clone(), name.to_owned()),
             events: caller.clone(),
             courier: caller.clone(),

@@ -11,7 +11,7 @@ pub const IGNORED: &[&str] = &[
     "New nodes get the labels, taints and size that their group's nodes share now, even on \
      another instance type. They get no static pods.",
     "A snapshot has no lifecycle hooks, warm instances, alarms, instance refreshes or running \
-     updates. Target groups are given a deregistration delay of five minutes.",
+     updates. Every target group has the same deregistration delay, which is a setting.",
     "Pods use no subnet addresses, and capacity never runs out unless you ask for that.",
     "Kubernetes notices a dead node at once, and its controllers go on working while its API \
      is down.",

@@ -3,7 +3,7 @@
 use super::{Case, Check, Mishap, Run, Scenario, Violation, mishap::Cue, run, seconds};
 use noderoll_sim::world::{CallRecord, Side, Trouble};
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fmt,
     ops::Range,
     sync::{
@@ -28,7 +28,7 @@ pub enum Blow {
     CrashBefore,
     CrashAfter,
     LostReply,
-    /// The write arrives after its worker has lost the lease.
+    /// The write arrives long after the lease would have run out.
     StallBefore,
     StallAfter,
 }
@@ -87,21 +87,18 @@ impl Case {
     }
 }
 
-/// Whether a late call explains it, the check, and the kind.
-type Sort = (bool, Check, &'static str);
+/// The check, and the kind.
+type Sort = (Check, &'static str);
 
 fn sort_of(violation: &Violation) -> Sort {
-    (violation.late_call.is_some(), violation.check, violation.kind)
+    (violation.check, violation.kind)
 }
 
 #[derive(Default)]
 pub struct Report {
     pub runs: u64,
     pub calls: u64,
-    /// Runs with a violation that no late call explains.
     pub failed: u64,
-    /// Runs whose every violation is the doing of a late call.
-    pub hit_by_late_calls: u64,
     /// By sort, and then in the order of the runs: each run's name and first detail.
     found: BTreeMap<Sort, BTreeMap<u64, (String, String)>>,
 }
@@ -110,12 +107,7 @@ impl Report {
     fn add(&mut self, order: u64, name: &str, run: &Run) {
         self.runs += 1;
         self.calls += run.calls.len() as u64;
-        let sorts: BTreeSet<_> = run.violations.iter().map(sort_of).collect();
-        match sorts.first() {
-            Some((false, ..)) => self.failed += 1,
-            Some((true, ..)) => self.hit_by_late_calls += 1,
-            None => {}
-        }
+        self.failed += u64::from(!run.violations.is_empty());
         for violation in &run.violations {
             let example = || (name.to_owned(), violation.detail.clone());
             self.found.entry(sort_of(violation)).or_default().entry(order).or_insert_with(example);
@@ -144,15 +136,11 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { runs, calls, failed, hit_by_late_calls, found } = self;
-        writeln!(
-            f,
-            "{runs} runs, {calls} calls: {failed} failed, {hit_by_late_calls} hit by a late call"
-        )?;
-        for ((late, check, kind), runs) in found {
-            let cause = if *late { "by a late call" } else { "FAILED" };
-            writeln!(f, "  {cause}: {check:?}, {kind}, in {} runs", runs.len())?;
-            for (name, detail) in runs.values().take(if *late { 1 } else { EXAMPLES }) {
+        let Self { runs, calls, failed, found } = self;
+        writeln!(f, "{runs} runs, {calls} calls: {failed} failed")?;
+        for ((check, kind), runs) in found {
+            writeln!(f, "  {check:?}, {kind}, in {} runs", runs.len())?;
+            for (name, detail) in runs.values().take(EXAMPLES) {
                 writeln!(f, "      {name}: {detail}")?;
             }
         }
@@ -181,7 +169,6 @@ pub fn sweep(
                 check: Check::SameEnd,
                 kind: "it ended otherwise",
                 detail: format!("{} instead of {}", run.end, usual.end),
-                late_call: run.violations.iter().find_map(|found| found.late_call.clone()),
             });
         }
         (format!("{scenario:?}/{blow:?}/{write}"), run)

@@ -32,12 +32,10 @@ pub struct Violation {
     /// The same for every violation of one sort.
     pub kind: &'static str,
     pub detail: String,
-    /// The late call that did this, where no worker could have prevented or mended it.
-    pub late_call: Option<String>,
 }
 
 /// A write that changes the user's groups or cluster.
-pub(super) fn is_outside(call: &CallRecord) -> bool {
+fn is_outside(call: &CallRecord) -> bool {
     let own = ["dynamodb:", "events:", "signed-url:", "create events"];
     call.is_write && !own.iter().any(|prefix| call.action.starts_with(prefix))
 }
@@ -143,15 +141,12 @@ impl Witness {
     }
 }
 
-pub(super) const SCALE_IN: &str = "Auto Scaling chose a victim";
-pub(super) const REQUESTED: &str = "an instance was terminated by name";
-
 fn by_whom(cause: Option<Cause>) -> &'static str {
     match cause {
         None => "a pod was deleted",
-        Some(Cause::ScaleIn) => SCALE_IN,
+        Some(Cause::ScaleIn) => "Auto Scaling chose a victim",
         Some(Cause::Rebalance) => "Auto Scaling evened out the zones",
-        Some(Cause::Requested) => REQUESTED,
+        Some(Cause::Requested) => "an instance was terminated by name",
         Some(_) => "an instance was let go",
     }
 }

@@ -6,7 +6,7 @@ use noderoll_sim::world::{Side, Trouble};
 use std::time::Duration;
 
 /// AWS publishes no bound. This is the one that noderoll claims to bear.
-pub(super) const LONGEST_READ_LAG: Duration = seconds(15);
+const LONGEST_READ_LAG: Duration = seconds(15);
 const LONGEST_SKEW_MILLIS: i64 = 5000;
 const MOST_MISHAPS: usize = 8;
 
@@ -128,7 +128,11 @@ fn random_mishap(rng: &mut Rng) -> Mishap {
     let up_to = |rng: &mut Rng, most: Duration| seconds(rng.u64(1..=most.as_secs()));
     match rng.u8(0..20) {
         0..4 => Mishap::Crash(random_cue(rng)),
-        4..7 => Mishap::Stall(random_cue(rng), seconds(30) + up_to(rng, seconds(90))),
+        4..7 => {
+            // The longest outlast the invocation.
+            let longest = if rng.u8(0..10) == 0 { 1000 } else { 90 };
+            Mishap::Stall(random_cue(rng), seconds(30) + up_to(rng, seconds(longest)))
+        }
         7 | 8 => lasting(rng, Trouble::throttle(service).chance(chance), 120),
         9 => lasting(rng, Trouble::outage(service), 60),
         10 | 11 => lasting(rng, Trouble::lose_reply(service).chance(chance), 120),

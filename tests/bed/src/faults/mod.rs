@@ -4,7 +4,6 @@
 
 mod campaign;
 mod checks;
-mod late;
 mod leftovers;
 mod mishap;
 mod queue;

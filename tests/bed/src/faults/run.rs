@@ -1,7 +1,7 @@
 //! One run: set the scene, deploy under the case's mishaps, let it come to rest, and check.
 
 use super::{
-    Case, Check, Mishap, Scenario, Violation, late, mishap::Cue, queue, scenario::WORKERS, seconds,
+    Case, Check, Mishap, Scenario, Violation, mishap::Cue, queue, scenario::WORKERS, seconds,
     witness::Witness,
 };
 use crate::nodeevents::events;
@@ -110,8 +110,7 @@ async fn play(case: &Case) -> Run {
         format!("; {name} {:?} launches {launches:?}, runs {:?}", group.sizes, world.versions(name))
     };
     let end = status + &scenario.groups().map(group).collect::<String>();
-    let (mut violations, notes) = stage.witness.take();
-    late::attribute(&mut violations, &world.writes());
+    let (violations, notes) = stage.witness.take();
     Run {
         violations,
         end,

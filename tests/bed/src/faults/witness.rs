@@ -48,7 +48,7 @@ impl Witness {
         kind: &'static str,
         detail: impl Into<String>,
     ) {
-        let violation = Violation { at, check, kind, detail: detail.into(), late_call: None };
+        let violation = Violation { at, check, kind, detail: detail.into() };
         self.seen.lock().unwrap().violations.push(violation);
     }
 

@@ -29,7 +29,6 @@ use std::{sync::Arc, time::Duration};
 
 const NAMESPACE: &str = "default";
 const ID: &str = "twin";
-const INVOCATION: Duration = Duration::from_secs(900);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Story {
@@ -157,7 +156,7 @@ async fn roll(world: &World, bed: &Kubernetes, story: Story, times: Times) -> Re
     let record =
         Record::new(ID.into(), ID.into(), world.now(), order, &plan, (Waiter::Nobody, None));
     services.remote().admit(&record).await?;
-    tick(&services, &json!({}), INVOCATION).await?;
+    tick(&services, &json!({})).await?;
     let record = services.store.closed(ID).await?.context("the rollout is still open")?;
     let took = record.finished.context("no end")?.duration_since(record.created);
     told(&json!(record.outcome), took.as_secs_f64())

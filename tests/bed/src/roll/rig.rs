@@ -10,7 +10,7 @@ use noderoll_core::{
     target::{Target, TemplateVersion},
 };
 use noderoll_engine::roll::{Prepared, Request, drive, prepare};
-use noderoll_ports::{Journal, LeaseLost};
+use noderoll_ports::{Journal, LeaseLost, Pinned};
 use noderoll_sim::world::{Cause, World};
 use std::{
     sync::{
@@ -50,6 +50,10 @@ impl Journal<State> for Notebook {
 
     async fn fence(&self) -> Result<(), LeaseLost> {
         Ok(())
+    }
+
+    async fn pin(&self) -> Result<Pinned, LeaseLost> {
+        Ok(Pinned::default())
     }
 
     fn directive(&self) -> watch::Receiver<Directive> {

@@ -1,6 +1,6 @@
 //! Faults that the seeded runs meet too rarely to be left to the quick set.
 
-use noderoll_bed::faults::{Case, Check, Cue, Mishap, Scenario, run};
+use noderoll_bed::faults::{Case, Cue, Mishap, Scenario, run};
 use noderoll_sim::world::{Side, Trouble};
 use std::time::Duration;
 
@@ -52,9 +52,20 @@ fn a_move_beside_eks_is_undone_whenever_the_stack_rolls_back() {
 }
 
 #[test]
-fn a_call_that_arrives_after_the_end_is_reported_as_late() {
-    let stall = Mishap::Stall(Cue::Call("autoscaling:Suspend*", Side::Before), seconds(300));
-    let found = run(&case(Scenario::Surge, [(0, stall)])).violations;
-    let sorts: Vec<_> = found.iter().map(|one| (one.check, one.late_call.is_some())).collect();
-    assert_eq!(sorts, [(Check::SettingsPutBack, true)]);
+fn no_worker_takes_over_from_one_that_may_still_send_a_write() {
+    let writes =
+        ["autoscaling:Suspend*", "autoscaling:Update*", "autoscaling:Terminate*", "patch *"];
+    // The longer freeze lasts until Lambda ends the invocation.
+    for (write, length) in writes.into_iter().flat_map(|write| [(write, 300), (write, 2000)]) {
+        let stall = Mishap::Stall(Cue::Call(write, Side::Before), seconds(length));
+        assert_ends(&case(Scenario::SlowSurge, [(0, stall)]), "UPDATE_COMPLETE");
+    }
+}
+
+#[test]
+fn a_crash_within_a_write_costs_only_the_pause_before_lambdas_retry() {
+    let usual = run(&Case::undisturbed(Scenario::Surge)).took;
+    let crash = Mishap::Crash(Cue::Call("autoscaling:Suspend*", Side::Before));
+    let took = run(&case(Scenario::Surge, [(0, crash)])).took;
+    assert!(usual + seconds(30) < took && took < usual + seconds(90), "{usual:?} and {took:?}");
 }

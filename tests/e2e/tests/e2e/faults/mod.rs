@@ -24,7 +24,6 @@ fn sweep_quickly(scenarios: &[Scenario]) {
             *count % SAMPLE_EVERY == 1 || !REPETITIVE.iter().any(|r| call.action.starts_with(r))
         });
         assert_sound(&report);
-        assert_eq!(report.hit_by_late_calls, 0, "{report}");
     }
 }
 
