@@ -9,11 +9,10 @@ use noderoll_core::{
     finding::Finding,
     nodeevents::{Settings, queue},
     properties::{Parsed, Properties},
-    rollout::Invocation,
 };
 use noderoll_engine::nodeevents::{Context, Message, StackHost, handle};
 use noderoll_lambda::{aws_config, run, setting, wiring::services};
-use noderoll_ports::{Clock, SystemClock, retry_for};
+use noderoll_ports::{Clock, SystemClock, retry_for, stack::Invocation};
 use serde_json::Value;
 use std::{error::Error, process::ExitCode, time::Duration};
 

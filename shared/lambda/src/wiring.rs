@@ -4,9 +4,13 @@ use crate::{aws_config, cluster, setting};
 use async_trait::async_trait;
 use noderoll_aws::stack::{DynamoTable, EventBridge};
 use noderoll_cfn::HttpCourier;
-use noderoll_core::rollout::Invocation;
 use noderoll_engine::rollout::{Services, store::Store};
-use noderoll_ports::{Call, cloud::Eks, cluster::Cluster, stack::Connector};
+use noderoll_ports::{
+    Call,
+    cloud::Eks,
+    cluster::Cluster,
+    stack::{Connector, Invocation},
+};
 use std::sync::Arc;
 
 pub async fn services(invocation: Invocation) -> Result<Services, String> {

@@ -3,21 +3,32 @@
 use async_trait::async_trait;
 use noderoll_core::progress::{Directive, NodeEvent, Progress};
 use std::sync::Arc;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 /// Another worker may own the record now. Return at once and write nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the lease was lost")]
 pub struct LeaseLost;
 
-/// While a clone of this lives, the lease does not pass to another worker.
+/// While a clone of this lives, the lease is slow to pass to another worker.
 #[derive(Clone, Default)]
 #[must_use = "hold it until the write has been answered"]
-pub struct Pinned(Arc<()>);
+pub struct Pinned(Arc<Notify>);
 
 impl Pinned {
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.0) > 1
+    }
+
+    /// Returns once a clone has been dropped since the last call.
+    pub async fn let_go(&self) {
+        self.0.notified().await;
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.0.notify_one();
     }
 }
 

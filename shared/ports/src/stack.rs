@@ -7,6 +7,14 @@ use noderoll_core::secret::Secret;
 use serde_json::Value;
 use std::sync::Arc;
 
+/// One call of a function by Lambda.
+#[derive(Debug, Clone)]
+pub struct Invocation {
+    /// The same for each attempt at one event.
+    pub request_id: String,
+    pub deadline: Timestamp,
+}
+
 /// Tells one write of an item from every other.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Revision {

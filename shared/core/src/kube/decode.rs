@@ -1,9 +1,9 @@
 //! Turns the API's JSON into compact objects that share whatever they have in common.
 
-use super::{wire::nullable, *};
+use super::{pool::Pool, wire::nullable, *};
 use serde::{Deserialize, de::Error as _};
 use serde_json::{Result, from_slice, value::RawValue};
-use std::{collections::HashSet, hash::Hash, sync::Arc};
+use std::sync::Arc;
 
 /// One page of a list response.
 #[derive(Debug, Clone, Default)]
@@ -87,7 +87,7 @@ impl Decoder {
     }
 
     fn labels(&mut self, labels: Labels) -> Labels {
-        if let Some(shared) = self.labels.held.get(&labels.0) {
+        if let Some(shared) = self.labels.get(&labels.0) {
             return Labels(Arc::clone(shared));
         }
         let pairs = labels.0.iter().cloned().map(|(key, value)| (self.text(key), self.text(value)));
@@ -345,31 +345,4 @@ fn gates_rollouts(rule: &wire::Rule) -> bool {
     let nodes =
         lists(&rule.operations, &["CREATE", "UPDATE"]) && lists(&rule.resources, &["*/*", "nodes"]);
     lists(&rule.api_groups, &[""]) && (pods || nodes)
-}
-
-/// Hands out one copy of each value.
-struct Pool<T: ?Sized> {
-    held: HashSet<Arc<T>>,
-    sweep_at: usize,
-}
-
-impl<T: ?Sized> Default for Pool<T> {
-    fn default() -> Self {
-        Self { held: HashSet::new(), sweep_at: 0 }
-    }
-}
-
-impl<T: ?Sized + Eq + Hash> Pool<T> {
-    fn share(&mut self, value: Arc<T>) -> Arc<T> {
-        if let Some(shared) = self.held.get(&value) {
-            return Arc::clone(shared);
-        }
-        // A long watch would otherwise keep the values of every object that it ever saw.
-        if self.held.len() >= self.sweep_at {
-            self.held.retain(|held| Arc::strong_count(held) > 1);
-            self.sweep_at = self.held.len() * 2 + 1024;
-        }
-        self.held.insert(Arc::clone(&value));
-        value
-    }
 }

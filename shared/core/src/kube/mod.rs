@@ -9,6 +9,7 @@ mod meta;
 mod node;
 mod placement;
 mod pod;
+mod pool;
 mod resources;
 mod storage;
 mod text;

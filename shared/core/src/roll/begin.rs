@@ -143,7 +143,7 @@ fn take_stock(spec: &Spec, census: &Census, launches: &Goal, view: &View) -> Run
 /// What works on no old node says nothing about a new one.
 fn broken_already(old: &[&Member], census: &Census, view: &View) -> BTreeSet<String> {
     let nodes = || old.iter().filter_map(|m| census.node_of(&m.id)).filter(|n| n.node.ready);
-    let names: BTreeSet<&str> = nodes().map(|known| known.name()).collect();
+    let names = nodes().map(|known| known.name()).collect();
     let absent: BTreeSet<&str> = nodes().flat_map(|n| census.absent_daemons(&n.node)).collect();
     let daemons = absent.into_iter().filter(|set| !census.is_ready_on(set, &names));
     // A target group that no load balancer uses runs no health checks.

@@ -5,20 +5,20 @@
 use super::mark::{Mark, Unreadable};
 use crate::kube::{Effect, Key, Kind, Node, Object, Pod, Text, Workload};
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
 #[derive(Debug, Default)]
 pub struct Census {
-    nodes: BTreeMap<Text, KnownNode>,
-    by_instance: BTreeMap<String, Text>,
+    nodes: BTreeMap<Text, Arc<KnownNode>>,
+    by_instance: HashMap<String, Arc<KnownNode>>,
     daemon_sets: BTreeMap<Key, (String, Arc<Workload>)>,
     pods: BTreeMap<u64, Resident>,
-    by_node: BTreeMap<Text, Vec<u64>>,
+    by_node: HashMap<Text, Vec<u64>>,
     /// For each workload, how many ready pods it has on each node.
-    ready: BTreeMap<Text, BTreeMap<Text, u32>>,
+    ready: HashMap<Text, BTreeMap<Text, u32>>,
     waiting: BTreeMap<u64, Waiting>,
 }
 
@@ -71,7 +71,7 @@ impl Census {
             Kind::Node => {
                 let names: BTreeSet<&Text> = objects.iter().map(|o| &o.meta().name).collect();
                 self.nodes.retain(|name, _| names.contains(name));
-                self.by_instance.retain(|_, name| names.contains(name));
+                self.by_instance.retain(|_, known| names.contains(&known.node.meta.name));
             }
             Kind::Pod => {
                 self.pods.clear();
@@ -131,7 +131,7 @@ impl Census {
     pub fn forget_node(&mut self, name: &str) {
         if let Some(known) = self.nodes.remove(name)
             && let Some(id) = known.node.instance_id()
-            && self.by_instance.get(id).is_some_and(|held| *held == *name)
+            && self.by_instance.get(id).is_some_and(|held| held.name() == name)
         {
             self.by_instance.remove(id);
         }
@@ -148,10 +148,10 @@ impl Census {
                 == (node.ready, &node.provider_id, &node.taints)
         });
         self.forget_node(&node.meta.name);
+        let known = Arc::new(KnownNode { mark: Mark::read(node), node: Arc::clone(node) });
         if let Some(id) = node.instance_id() {
-            self.by_instance.insert(id.to_owned(), node.meta.name.clone());
+            self.by_instance.insert(id.to_owned(), Arc::clone(&known));
         }
-        let known = KnownNode { mark: Mark::read(node), node: Arc::clone(node) };
         self.nodes.insert(node.meta.name.clone(), known);
         if same { News::None } else { News::Nodes }
     }
@@ -219,17 +219,16 @@ impl Census {
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &KnownNode> {
-        self.nodes.values()
+        self.nodes.values().map(Arc::as_ref)
     }
 
     pub fn node_of(&self, instance: &str) -> Option<&KnownNode> {
-        let known = self.nodes.get(self.by_instance.get(instance)?)?;
-        (known.node.instance_id() == Some(instance)).then_some(known)
+        self.by_instance.get(instance).map(Arc::as_ref)
     }
 
     /// A node has no provider id until the cloud controller has seen it.
     pub(super) fn unclaimed_node(&self, name: &str) -> Option<&KnownNode> {
-        self.nodes.get(name).filter(|known| known.node.provider_id.is_empty())
+        self.nodes.get(name).map(Arc::as_ref).filter(|known| known.node.provider_id.is_empty())
     }
 
     fn residents(&self, node: &str) -> impl Iterator<Item = &Resident> {
@@ -251,7 +250,7 @@ impl Census {
         self.ready.get(workload).map_or(0, |nodes| nodes.values().sum())
     }
 
-    pub(super) fn is_ready_on(&self, workload: &str, nodes: &BTreeSet<&str>) -> bool {
+    pub(super) fn is_ready_on(&self, workload: &str, nodes: &HashSet<&str>) -> bool {
         let held = self.ready.get(workload);
         held.is_some_and(|held| held.keys().any(|node| nodes.contains(node.as_str())))
     }

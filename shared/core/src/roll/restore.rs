@@ -182,13 +182,14 @@ impl<'a> Turn<'a> {
         let possible = self.run.keep_zones_even
             && ending.closing.is_none()
             && ending.stuck.is_none()
-            && self.view.cluster.is_ok()
             && !self.is_short()
             && self.has_time_to_drain();
         let moves = if possible { self.spread(|_| true).misplaced() } else { 0 };
         let surge = moves.min(self.run.window.surge);
         let undoing = !self.plan.actions.is_empty() || self.run.suspended.contains_key(LAUNCH);
-        if surge > 0 && self.settled && !undoing && self.view.directive != Directive::Pause {
+        // While Kubernetes cannot be seen, the surge waits, and so must AZRebalance.
+        let may_start = self.view.cluster.is_ok() && self.view.directive != Directive::Pause;
+        if surge > 0 && self.settled && !undoing && may_start {
             if ending.evening.replace(self.now).is_none() {
                 self.run.last_progress = self.now;
             }

@@ -7,7 +7,10 @@ use super::{
     state::{Run, Stage},
 };
 use crate::{drain::LEAVING, fleet::Member};
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt,
+};
 
 /// Taints that say a node is not set up yet, whatever its Ready condition says.
 const STARTING_TAINTS: [&str; 2] =
@@ -171,7 +174,7 @@ impl<'a> Roster<'a> {
         self.seats.iter().filter(|seat| seat.unwanted)
     }
 
-    pub fn node_names(&self, of: impl Fn(&Seat<'a>) -> bool) -> BTreeSet<&'a str> {
+    pub fn node_names(&self, of: impl Fn(&Seat<'a>) -> bool) -> HashSet<&'a str> {
         self.seats.iter().filter(|seat| of(seat)).filter_map(Seat::node_name).collect()
     }
 }

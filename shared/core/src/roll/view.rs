@@ -7,7 +7,7 @@ use crate::{
     progress::Directive,
 };
 use jiff::Timestamp;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub struct View<'a> {
     pub now: Timestamp,
@@ -75,11 +75,11 @@ pub struct Memory {
     /// By node. The caller starts those that are due, and drops those that disappear.
     pub drains: BTreeMap<String, Drain>,
     /// Instances that we terminated, whatever a lagging read says.
-    pub(super) terminated: BTreeSet<String>,
+    pub(super) terminated: HashSet<String>,
     /// Instances that have passed every check once. From then on, being Ready is enough.
-    pub(super) admitted: BTreeSet<String>,
+    pub(super) admitted: HashSet<String>,
     /// Whether each instance seen so far has been reported ready.
-    pub(super) seen: BTreeMap<String, bool>,
+    pub(super) seen: HashMap<String, bool>,
     /// Instances that have been reported drained.
     pub(super) emptied: BTreeSet<String>,
     pub(super) moved: BTreeSet<Text>,

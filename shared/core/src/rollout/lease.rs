@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 pub const LEASE_LENGTH: SignedDuration = SignedDuration::from_secs(30);
 /// A write needs this much lease: its 10 s timeout, and room for clocks that disagree.
 pub const WRITE_MARGIN: SignedDuration = SignedDuration::from_secs(16);
+/// What a pin adds to a lease. Any longer, and a holder that hangs would use up a stop's time.
+const LONGEST_FREEZE: SignedDuration = SignedDuration::from_mins(4);
 /// The schedule's minute, and EventBridge's lateness.
 const NEXT_TICK: SignedDuration = SignedDuration::from_secs(90);
 
@@ -14,18 +16,11 @@ pub struct Lease {
     pub expires: Timestamp,
     /// When the holder will let go, because its invocation ends.
     pub stops_at: Timestamp,
-    /// Set while the holder sends a write that must not arrive after another worker's. A frozen
-    /// holder would still send it on waking, so the lease stands for as long as it can wake.
+    /// The holder's Lambda request id, while it sends a write that must not arrive after another
+    /// worker's. A frozen holder would still send it on waking, so others wait longer. Lambda tries
+    /// an event again under the same id once the earlier attempt has ended, so that need not wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pinned_by: Option<Invocation>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Invocation {
-    /// Lambda tries an event again under the same id, once the earlier attempt has ended.
-    pub request_id: String,
-    /// Lambda ends it then, whatever it is doing.
-    pub deadline: Timestamp,
+    pub pinned_by: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,12 +42,9 @@ pub fn approach(
         return Approach::Leave;
     }
     let Some(lease) = lease else { return Approach::Take };
-    let (is_our_pin, ends) = match &lease.pinned_by {
-        Some(holder) if holder.request_id != request_id => {
-            (false, lease.expires.max(holder.deadline + WRITE_MARGIN))
-        }
-        pin => (pin.is_some(), lease.expires),
-    };
+    let is_our_pin = lease.pinned_by.as_deref() == Some(request_id);
+    let must_wait = lease.pinned_by.is_some() && !is_our_pin;
+    let ends = lease.expires + if must_wait { LONGEST_FREEZE } else { SignedDuration::ZERO };
     if ends <= now {
         Approach::Take
     } else if is_our_pin || lease.stops_at < stops_at.min(now + NEXT_TICK) {
@@ -85,13 +77,11 @@ mod tests {
     }
 
     #[test]
-    fn a_pinned_lease_passes_to_a_retry_or_once_its_holder_cannot_wake() {
-        let holder = Invocation { request_id: "holder".to_owned(), deadline: at(900) };
-        let pinned = Lease { pinned_by: Some(holder), ..lease(100, 880) };
+    fn a_pinned_lease_passes_to_a_retry_at_once_and_to_others_four_minutes_later() {
+        let pinned = Lease { pinned_by: Some("holder".to_owned()), ..lease(100, 880) };
         let arrives = |id, now| approach(Some(&pinned), id, at(now), at(now + 880));
-        assert_eq!(arrives("tick", 200), Approach::Leave);
-        assert_eq!(arrives("tick", 915), Approach::WaitUntil(at(880)));
-        assert_eq!(arrives("tick", 916), Approach::Take);
+        assert_eq!(arrives("tick", 339), Approach::Leave);
+        assert_eq!(arrives("tick", 340), Approach::Take);
         assert_eq!(arrives("holder", 90), Approach::WaitUntil(at(100)));
         assert_eq!(arrives("holder", 100), Approach::Take);
     }

@@ -4,6 +4,7 @@ mod budgets;
 mod moves;
 mod run;
 mod volumes;
+mod work;
 
 use crate::mirror::Mirror;
 use async_trait::async_trait;

@@ -1,13 +1,8 @@
 //! One node's drain: cordon, remove the pods, wait for volumes, and prove it.
 
-use super::{
-    Drainer, Fence, Halt,
-    budgets::{Covers, Turn},
-    may_pass, part,
-};
+use super::{Drainer, Fence, Halt, budgets::Covers, may_pass, part, work::Work};
 use crate::mirror::{Bell, Mirror, lock};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use jiff::Timestamp;
 use noderoll_core::{
     drain::{Action, Answer, Edit, Eviction, Job, Ledger, Plan, Report, Status, Verdict},
     finding::Finding,
@@ -17,10 +12,7 @@ use noderoll_ports::{
     CallError, LeaseLost, OrAbsent,
     cluster::{Query, Subject},
 };
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 use tokio::time::{sleep, timeout};
 
 /// Calls in flight for one node. Moves mostly wait, so they do not count.
@@ -221,65 +213,5 @@ async fn cordon(drainer: &Drainer, node: &str, fence: &dyn Fence) -> Result<bool
             let edit = Edit { cordon: Some(true), ..Edit::default() };
             Ok(drainer.cluster.edit(Subject::Node(node), &edit).await.or_absent()?.is_some())
         }
-    }
-}
-
-/// What carrying out an action needs.
-#[derive(Clone, Copy)]
-struct Work<'a> {
-    drainer: &'a Drainer,
-    job: &'a Job,
-    fence: &'a dyn Fence,
-    pods: &'a Mirror<Pod>,
-    scaled_up: &'a Mutex<Vec<(Arc<Pod>, String)>>,
-    bell: &'a Bell,
-}
-
-impl<'a> Work<'a> {
-    async fn perform(
-        self,
-        pod: Arc<Pod>,
-        action: Action,
-        mut turn: Option<Turn<'a>>,
-    ) -> Result<(Arc<Pod>, Answer), LeaseLost> {
-        let Self { drainer, job, fence, .. } = self;
-        let answer = match action {
-            Action::Move => {
-                let waits = |deployment| {
-                    lock(self.scaled_up).push((pod.clone(), deployment));
-                    self.bell.ring();
-                };
-                Ok(drainer.move_pod(&pod, &job.node, self.pods, fence, &waits).await?)
-            }
-            Action::Delete(removal) => {
-                fence.check().await?;
-                drainer.cluster.delete_pod(&removal).await.map(|()| Answer::Deleted)
-            }
-            Action::Evict { removal, .. } => {
-                let shared = &drainer.shared;
-                let _slot = shared.evictions.acquire().await;
-                let quiet_until: Timestamp = *lock(&shared.quiet_until);
-                if drainer.clock.now() < quiet_until {
-                    drainer.sleep_until(quiet_until).await;
-                }
-                fence.check().await?;
-                let eviction = drainer.cluster.evict(&removal).await;
-                match (&eviction, &mut turn) {
-                    (Ok(Eviction::SlowDown(pause)), _) => {
-                        let pause = *pause.min(&super::LONGEST_PAUSE);
-                        *lock(&shared.quiet_until) = drainer.clock.now() + pause;
-                    }
-                    (Ok(Eviction::Accepted), Some(turn)) => turn.granted = Some(true),
-                    (Ok(Eviction::Blocked(_)), Some(turn)) => turn.granted = Some(false),
-                    _ => {}
-                }
-                eviction.map(Answer::Eviction)
-            }
-        };
-        let failed = |error: CallError| Answer::Failed {
-            temporary: may_pass(&error),
-            error: error.to_string(),
-        };
-        Ok((pod, answer.unwrap_or_else(failed)))
     }
 }

@@ -1,6 +1,7 @@
 //! Starts and follows EKS's update of one managed node group.
 
 mod drive;
+mod moves;
 mod observe;
 mod prepare;
 mod restore;

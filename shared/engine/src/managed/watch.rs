@@ -1,11 +1,7 @@
-//! Beside a managed update: counts replaced nodes, names what blocks, moves single replicas.
+//! Beside a managed update: counts replaced nodes, and names what blocks.
 
-use super::observe::Observer;
-use crate::{
-    drain::{Drainer, Fenced},
-    preflight::blocker_now,
-};
-use futures::future::join_all;
+use super::{moves, observe::Observer};
+use crate::preflight::blocker_now;
 use noderoll_core::{
     drain,
     fleet::Update,
@@ -19,7 +15,7 @@ use noderoll_ports::{
     cluster::{Cluster, Query},
 };
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     convert::Infallible,
     sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Duration,
@@ -27,12 +23,10 @@ use std::{
 use tokio::time::{sleep, timeout};
 
 const LOOK_EVERY: Duration = Duration::from_secs(10);
+const STILL_LOOKS: u32 = 2;
 const GLANCE: Duration = Duration::from_secs(1);
 /// Explaining a failure must not make its signal late.
 const EXPLAIN_WITHIN: Duration = Duration::from_secs(3);
-/// EKS gives a node 15 minutes, and a move that fails must be undone inside them.
-const MOVE_WITHIN: Duration = Duration::from_secs(600);
-const UNDO_WITHIN: Duration = Duration::from_secs(180);
 const GROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
 
 pub struct Watch<'a> {
@@ -54,6 +48,8 @@ struct Shown {
     /// A budget holds pods for moments all the time, so only one seen twice running is shown.
     pod_blocker_lasts: bool,
     members: Option<BTreeSet<String>>,
+    /// Looks in a row that found the same members.
+    still_looks: u32,
     /// Old nodes that EKS has cordoned.
     doomed: Vec<String>,
 }
@@ -107,15 +103,15 @@ impl<'a> Watch<'a> {
         connection: impl Future<Output = Call<Arc<dyn Cluster>>>,
     ) -> Result<Infallible, LeaseLost> {
         let moving = async {
-            match connection.await {
-                Ok(cluster) => {
-                    self.move_single_replicas(self.cluster.get_or_init(|| cluster)).await
+            match connection.await.map(|cluster| self.cluster.get_or_init(|| cluster)) {
+                Ok(cluster) if self.options.move_single_replicas => {
+                    let doomed = || self.shown().doomed.clone();
+                    return moves::continually(self.cloud, cluster, self.journal, doomed).await;
                 }
-                Err(error) => {
-                    tracing::info!(%error, "following the update without the cluster");
-                    std::future::pending().await
-                }
+                Ok(_) => {}
+                Err(error) => tracing::info!(%error, "following the update without the cluster"),
             }
+            std::future::pending().await
         };
         tokio::select! {
             biased;
@@ -142,12 +138,18 @@ impl<'a> Watch<'a> {
         let seen = self.observer.glance().await?;
         self.count(&seen);
         let Some(cluster) = self.cluster.get() else { return Ok(()) };
-        let old: BTreeSet<&str> = seen.stragglers().map(|member| member.id.as_str()).collect();
-        let is_doomed = |node: &Node| {
-            node.unschedulable && node.instance_id().is_some_and(|id| old.contains(id))
-        };
-        let doomed = self.node_names(cluster, is_doomed).await?;
-        let blocker = blocker_now(&**cluster, &doomed, self.cloud.clock.now()).await?;
+        // While instances come and go, nothing is in the way that is worth a search.
+        let is_still = self.shown().still_looks >= STILL_LOOKS;
+        let mut doomed = Vec::new();
+        if is_still || self.options.move_single_replicas {
+            let old: HashSet<&str> = seen.stragglers().map(|member| member.id.as_str()).collect();
+            let is_doomed = |node: &Node| {
+                node.unschedulable && node.instance_id().is_some_and(|id| old.contains(id))
+            };
+            doomed = self.node_names(cluster, is_doomed).await?;
+        }
+        let searched = if is_still { &doomed[..] } else { &[] };
+        let blocker = blocker_now(&**cluster, searched, self.cloud.clock.now()).await?;
         let blocker = blocker.map(|finding| finding.message);
         self.update(|shown| {
             shown.pod_blocker_lasts = shown.pod_blocker == blocker;
@@ -157,20 +159,15 @@ impl<'a> Watch<'a> {
     }
 
     pub fn count(&self, seen: &Sighting) {
-        let members: BTreeSet<String> = seen.members().map(|member| member.id.clone()).collect();
+        let members: BTreeSet<&str> = seen.members().map(|member| member.id.as_str()).collect();
         let old = seen.stragglers().count() as u32;
         self.update(|shown| {
-            if let Some(before) = &shown.members {
-                let launched = members.difference(before).map(|id| (id, NodeStep::Launched));
-                for (id, step) in
-                    launched.chain(before.difference(&members).map(|id| (id, NodeStep::Terminated)))
-                {
-                    self.journal.note(NodeEvent {
-                        at: self.cloud.clock.now(),
-                        instance: id.clone(),
-                        node: None,
-                        step,
-                    });
+            match &shown.members {
+                Some(before) if before.iter().eq(members.iter()) => shown.still_looks += 1,
+                before => {
+                    before.iter().for_each(|before| self.note_changes(before, &members));
+                    shown.members = Some(members.iter().map(|id| (*id).to_owned()).collect());
+                    shown.still_looks = 0;
                 }
             }
             let progress = &mut shown.progress;
@@ -179,8 +176,17 @@ impl<'a> Watch<'a> {
             if old > 0 || progress.replaced > 0 {
                 progress.replaced = progress.total - old;
             }
-            shown.members = Some(members);
         });
+    }
+
+    fn note_changes(&self, before: &BTreeSet<String>, now: &BTreeSet<&str>) {
+        let before: BTreeSet<&str> = before.iter().map(String::as_str).collect();
+        let launched = now.difference(&before).map(|id| (id, NodeStep::Launched));
+        let terminated = before.difference(now).map(|id| (id, NodeStep::Terminated));
+        for (id, step) in launched.chain(terminated) {
+            let (at, instance) = (self.cloud.clock.now(), (*id).to_owned());
+            self.journal.note(NodeEvent { at, instance, node: None, step });
+        }
     }
 
     async fn node_names(
@@ -218,28 +224,6 @@ impl<'a> Watch<'a> {
         fresh.map(|finding| finding.message).or_else(|| self.shown().pod_blocker.clone())
     }
 
-    async fn move_single_replicas(
-        &self,
-        cluster: &Arc<dyn Cluster>,
-    ) -> Result<Infallible, LeaseLost> {
-        if !self.options.move_single_replicas {
-            return std::future::pending().await;
-        }
-        let (drainer, fence) =
-            (Drainer::new(cluster.clone(), self.cloud.clock.clone()), Fenced(self.journal));
-        loop {
-            let (doomed, deadline) =
-                (self.shown().doomed.clone(), self.cloud.clock.now() + MOVE_WITHIN);
-            let moves =
-                doomed.iter().map(|node| drainer.move_single_replicas(node, deadline, &fence));
-            for findings in join_all(moves).await {
-                findings?.iter().for_each(|finding| tracing::info!("{finding}"));
-            }
-            sleep(LOOK_EVERY).await;
-        }
-    }
-
-    /// Undoes any move that the end of the update cut short.
     pub async fn finish(
         &self,
         outcome: Outcome,
@@ -255,25 +239,6 @@ impl<'a> Watch<'a> {
         if !self.options.move_single_replicas {
             return Ok(outcome);
         }
-        let undo = async {
-            // Without access, nothing was moved.
-            let Ok(cluster) = connection.await else { return Ok(Ok(())) };
-            let drainer = Drainer::new(cluster, self.cloud.clock.clone());
-            loop {
-                match drainer.undo_moves(None, &Fenced(self.journal)).await {
-                    Ok(Err(error)) if error.is_temporary() => sleep(GLANCE).await,
-                    ended => return ended,
-                }
-            }
-        };
-        let cause = match timeout(UNDO_WITHIN, undo).await {
-            Ok(Ok(Ok(()))) => return Ok(outcome),
-            Ok(Err(lost)) => return Err(lost),
-            Ok(Ok(Err(error))) => error.to_string(),
-            Err(_) => "the cluster did not answer.".to_owned(),
-        };
-        Ok(outcome.reworded(|reason| {
-            format!("{reason} A moved Deployment may still have 2 replicas: {cause}")
-        }))
+        moves::undo(self.cloud, connection, self.journal, outcome).await
     }
 }

@@ -1,28 +1,21 @@
 //! Reads what the checks need. What cannot be read is reported as not run, and never blocks.
 
+mod blocker;
 mod gather;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use jiff::Timestamp;
+pub use blocker::blocker_now;
+
 use noderoll_core::{
     finding::{Finding, Severity},
     fleet::EksCluster,
-    kube::{Budget, Kind, Pod, Typed},
     preflight::{self, Subject, code},
     target::Minor,
 };
-use noderoll_ports::{
-    Call, CallError, Fault,
-    cloud::Cloud,
-    cluster::{Cluster, Query},
-    retry_for,
-};
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use noderoll_ports::{Call, CallError, Fault, cloud::Cloud, cluster::Cluster, retry_for};
+use std::{sync::Arc, time::Duration};
 
 /// How long one read may keep failing before its check is given up.
 const PATIENCE: Duration = Duration::from_secs(15);
-const MOST_NODES_SEARCHED: usize = 20;
-const READS_AT_ONCE: usize = 4;
 
 /// Every finding, worst first. Writes nothing.
 pub async fn check(
@@ -39,28 +32,6 @@ pub async fn check(
     findings.extend(in_cluster);
     findings.sort_by_key(|finding| (finding.severity, finding.code == code::NOT_RUN));
     findings
-}
-
-/// Names the pod, and the budget, that keep one of `nodes` from emptying. Only the first 20 nodes
-/// and their pods' namespaces are read, so the cost does not grow with the cluster.
-pub async fn blocker_now(
-    cluster: &dyn Cluster,
-    nodes: &[String],
-    now: Timestamp,
-) -> Call<Option<Finding>> {
-    let on_nodes = nodes.iter().take(MOST_NODES_SEARCHED).map(|node| Query::pods_on(node));
-    let pods = list_each::<Pod>(cluster, on_nodes.collect()).await?;
-    let leaving = pods.iter().filter(|pod| !(pod.is_daemon() || pod.bypasses_budgets()));
-    let namespaces: BTreeSet<&str> = leaving.map(|pod| pod.meta.namespace.as_str()).collect();
-    let in_namespaces = namespaces.iter().map(|name| Query::all(Kind::Budget).within(name));
-    let budgets = list_each::<Budget>(cluster, in_namespaces.collect()).await?;
-    Ok(preflight::obstacle(&pods, &budgets, now))
-}
-
-async fn list_each<T: Typed>(cluster: &dyn Cluster, queries: Vec<Query>) -> Call<Vec<Arc<T>>> {
-    let lists = stream::iter(queries).map(|query| async move { cluster.list(&query).await });
-    let objects = lists.buffered(READS_AT_ONCE).try_concat().await?;
-    Ok(objects.iter().filter_map(T::of).collect())
 }
 
 async fn check_cluster(

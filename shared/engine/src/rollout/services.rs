@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use noderoll_cfn::Courier;
 use noderoll_core::{
     kube::Kind,
-    rollout::{Approach, Invocation, Order, Record, approach},
+    rollout::{Approach, Order, Record, approach},
 };
 use noderoll_ports::{
     Call,
     cloud::Cloud,
     cluster::{Cluster, Query},
     retry_for,
-    stack::{Connector, Events},
+    stack::{Connector, Events, Invocation},
 };
 use std::{
     collections::BTreeMap,

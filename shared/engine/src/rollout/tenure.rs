@@ -12,11 +12,15 @@ use noderoll_core::{
     text::clip,
 };
 use noderoll_ports::{Call, Fault, Journal, LeaseLost, Pinned, stack::Revision};
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use tokio::sync::watch;
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+use tokio::{sync::watch, time::sleep};
 
 /// How long an outside write can still land after its caller was dropped.
 const WRITE_IN_FLIGHT: SignedDuration = SignedDuration::from_secs(10);
+const SAVE_FOLLOWS: Duration = Duration::from_millis(50);
 const BLOCKER_BYTES: usize = 600;
 
 /// No lock is held over an await: writes may overlap, and their serial numbers order them.
@@ -103,7 +107,8 @@ impl<'a> Tenure<'a> {
         let (record, revision) = {
             let mut held = self.held();
             held.revision.serial += 1;
-            let pinned_by = self.pins.is_shared().then(|| self.services.invocation.clone());
+            let pinned_by =
+                self.pins.is_shared().then(|| self.services.invocation.request_id.clone());
             if pinned_by.is_none() {
                 held.last_unpinned = held.revision.serial;
             }
@@ -165,6 +170,17 @@ impl<'a> Tenure<'a> {
         }
         self.fence().await?;
         Ok(pin)
+    }
+
+    /// Returns once the lease is pinned for no write, and no save has come to unpin it.
+    pub async fn idle_pin(&self) {
+        loop {
+            self.pins.let_go().await;
+            sleep(SAVE_FOLLOWS).await;
+            if self.is_pinned() && !self.pins.is_shared() {
+                return;
+            }
+        }
     }
 
     fn is_pinned(&self) -> bool {

@@ -11,7 +11,7 @@ use noderoll_core::{
 };
 use noderoll_ports::{Call, LeaseLost};
 use std::{convert::Infallible, time::Duration};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 const RENEW_EVERY: Duration = Duration::from_secs(8);
 const LISTEN_EVERY: Duration = Duration::from_secs(2);
@@ -34,7 +34,7 @@ pub async fn attend(
                 has_held = true;
                 hold(tenure, stops_at, enough).await;
             }
-            // The lease may still be pinned to us, and then no tick would take it.
+            // The lease may still be pinned to us, and then a tick would leave it for minutes.
             Err(error) if has_held && error.is_temporary() && services.now() < stops_at => {}
             ended => return ended.map(drop),
         }
@@ -142,7 +142,7 @@ async fn overrun(tenure: &Tenure<'_>) -> Outcome {
 
 async fn renew(tenure: &Tenure<'_>) -> Result<Infallible, LeaseLost> {
     loop {
-        sleep(RENEW_EVERY).await;
+        timeout(RENEW_EVERY, tenure.idle_pin()).await.ok();
         tenure.write(|_| ()).await?;
     }
 }

@@ -13,9 +13,9 @@ use crate::world::World;
 use account::{Account, Caller};
 use formation::Formation;
 use lambda::Lambda;
-use noderoll_core::rollout::{self, Record};
+use noderoll_core::rollout::Record;
 use noderoll_engine::rollout::{Services, store::Store};
-use noderoll_ports::stack::Item;
+use noderoll_ports::stack::{self, Item};
 use process::Processes;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -61,7 +61,7 @@ impl Stack {
         let cloud = caller.world.cloud();
         let deadline = cloud.clock.now() + lambda::TIMEOUT;
         Services {
-            invocation: rollout::Invocation { request_id: request_id.to_owned(), deadline },
+            invocation: stack::Invocation { request_id: request_id.to_owned(), deadline },
             store: Store::new(caller.clone(), cloud.clock.clone(), name.to_owned()),
             events: caller.clone(),
             courier: caller.clone(),

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 /// AWS publishes no bound. This is the one that noderoll claims to bear.
 const LONGEST_READ_LAG: Duration = seconds(15);
+/// The same for a worker that wakes again.
+const LONGEST_FREEZE: Duration = seconds(240);
 const LONGEST_SKEW_MILLIS: i64 = 5000;
 const MOST_MISHAPS: usize = 8;
 
@@ -129,9 +131,8 @@ fn random_mishap(rng: &mut Rng) -> Mishap {
     match rng.u8(0..20) {
         0..4 => Mishap::Crash(random_cue(rng)),
         4..7 => {
-            // The longest outlast the invocation.
-            let longest = if rng.u8(0..10) == 0 { 1000 } else { 90 };
-            Mishap::Stall(random_cue(rng), seconds(30) + up_to(rng, seconds(longest)))
+            let longest = if rng.u8(0..4) == 0 { LONGEST_FREEZE } else { seconds(120) };
+            Mishap::Stall(random_cue(rng), seconds(30) + up_to(rng, longest - seconds(30)))
         }
         7 | 8 => lasting(rng, Trouble::throttle(service).chance(chance), 120),
         9 => lasting(rng, Trouble::outage(service), 60),

@@ -4,6 +4,7 @@
 
 mod campaign;
 mod checks;
+mod ending;
 mod leftovers;
 mod mishap;
 mod queue;

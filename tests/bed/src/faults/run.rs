@@ -1,7 +1,12 @@
 //! One run: set the scene, deploy under the case's mishaps, let it come to rest, and check.
 
 use super::{
-    Case, Check, Mishap, Scenario, Violation, mishap::Cue, queue, scenario::WORKERS, seconds,
+    Case, Check, Mishap, Scenario, Violation,
+    ending::{PATIENCE, is_gone},
+    mishap::Cue,
+    queue,
+    scenario::WORKERS,
+    seconds,
     witness::Witness,
 };
 use crate::nodeevents::events;
@@ -22,19 +27,13 @@ use std::{
 use tokio::{
     sync::Notify,
     task::{LocalSet, spawn_local},
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 
 /// A crash or a stall whose cue has not come by then does not happen.
 const CUE_LIMIT: Duration = seconds(600);
-/// Longer than Lambda's pause before it tries an event again.
-const REST: Duration = seconds(150);
-/// Far beyond any scenario with all its mishaps, and short of every limit in the product that
-/// would end a hang with a verdict of its own.
-const PATIENCE: Duration = seconds(3000);
 /// Lambda drops an event after three attempts, and then nobody is left to answer.
 const MOST_REQUEST_CRASHES: u32 = 2;
-const DAY: Duration = seconds(86_400);
 
 pub struct Run {
     pub violations: Vec<Violation>,
@@ -102,7 +101,7 @@ async fn play(case: &Case) -> Run {
         }
     };
     sleep(world.until(began + last_mishap)).await;
-    stage.check_the_end(&status, ended).await;
+    stage.witness.check_the_end(&status, ended).await;
 
     let group = |name| {
         let group = world.group(name);
@@ -225,82 +224,4 @@ impl Stage {
             }
         }
     }
-
-    async fn check_the_end(&self, status: &str, ended: Timestamp) {
-        let witness = &self.witness;
-        let (stack, world) = (&witness.stack, witness.world());
-        self.come_to_rest(is_gone(status)).await;
-        witness.check_put_back(Check::SettingsPutBack);
-        if !witness.before.has_update_config(world) {
-            // EKS takes no setting while it updates, and a stop does not wait for that.
-            let admitted = stack.received().iter().any(|put| {
-                put.body["Reason"].as_str().is_some_and(|text| text.contains("maxUnavailable is"))
-            });
-            if admitted {
-                sleep(DAY + REST).await;
-            }
-            if !(admitted && (is_gone(status) || witness.before.has_update_config(world))) {
-                witness.report(Check::SettingsPutBack, "maxUnavailable", "");
-            }
-        }
-        let stopped = status.contains("ROLLBACK") || is_gone(status);
-        if stopped {
-            witness.check_quiet_since(ended);
-        }
-        let is_whole = witness.before.leftovers(world).is_empty();
-        let tries_again =
-            stopped && is_whole && !is_gone(status) && witness.scenario.failure().is_none();
-        if tries_again {
-            self.deploy_again().await;
-        }
-        witness.check_updates(1 + usize::from(tries_again));
-        witness.check_writers(&world.writes());
-        witness.check_harm();
-    }
-
-    /// Whatever a stopped rollout left must not keep the next from finishing.
-    async fn deploy_again(&self) {
-        let Witness { stack, scenario, .. } = &self.witness;
-        self.witness.note("STACK deploys again".to_owned());
-        match timeout(PATIENCE, stack.deploy(scenario.properties(scenario.version()))).await {
-            Ok(deployed) if deployed.succeeded() => self.witness.check_success(),
-            other => {
-                let reason = other.map(|deployed| deployed.reason).unwrap_or_default();
-                self.witness.report(Check::Completion, "the next deployment did not work", reason);
-            }
-        }
-        self.come_to_rest(false).await;
-        self.witness.check_put_back(Check::SettingsPutBack);
-    }
-
-    async fn come_to_rest(&self, is_gone: bool) {
-        let (witness, stack) = (&self.witness, &self.witness.stack);
-        let is_busy = || {
-            let at_work = stack.schedule_is_on() || !stack.running().is_empty();
-            (at_work && !is_gone) || witness.eks_is_replacing()
-        };
-        let (give_up, mut busy_at) = (Instant::now() + PATIENCE, Instant::now());
-        while busy_at.elapsed() < REST && Instant::now() < give_up {
-            sleep(seconds(10)).await;
-            if is_busy() {
-                busy_at = Instant::now();
-            }
-        }
-        if is_gone {
-            return;
-        }
-        if let Some(record) = stack.open_records().first() {
-            witness.report(
-                Check::Completion,
-                "a record stays open",
-                format!("{:?}", record.progress),
-            );
-        } else if stack.schedule_is_on() {
-            witness.report(Check::ScheduleOff, "the schedule stays on", "");
-        }
-    }
-}
-
-fn is_gone(status: &str) -> bool {
-    matches!(status, "DELETE_COMPLETE" | "ROLLBACK_COMPLETE")
 }

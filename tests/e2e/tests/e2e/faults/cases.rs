@@ -1,6 +1,6 @@
 //! Faults that the seeded runs meet too rarely to be left to the quick set.
 
-use noderoll_bed::faults::{Case, Cue, Mishap, Scenario, run};
+use noderoll_bed::faults::{Case, Check, Cue, Mishap, Scenario, run};
 use noderoll_sim::world::{Side, Trouble};
 use std::time::Duration;
 
@@ -56,9 +56,25 @@ fn no_worker_takes_over_from_one_that_may_still_send_a_write() {
     let writes =
         ["autoscaling:Suspend*", "autoscaling:Update*", "autoscaling:Terminate*", "patch *"];
     // The longer freeze lasts until Lambda ends the invocation.
-    for (write, length) in writes.into_iter().flat_map(|write| [(write, 300), (write, 2000)]) {
+    for (write, length) in writes.into_iter().flat_map(|write| [(write, 240), (write, 2000)]) {
         let stall = Mishap::Stall(Cue::Call(write, Side::Before), seconds(length));
         assert_ends(&case(Scenario::SlowSurge, [(0, stall)]), "UPDATE_COMPLETE");
+    }
+}
+
+#[test]
+fn a_worker_that_wakes_after_its_pin_has_run_out_does_leave_a_setting() {
+    let stall = Mishap::Stall(Cue::Call("autoscaling:Suspend*", Side::Before), seconds(600));
+    let found = run(&case(Scenario::Surge, [(0, stall)])).violations;
+    assert_eq!(found.iter().map(|one| one.check).collect::<Vec<_>>(), [Check::SettingsPutBack]);
+}
+
+#[test]
+fn the_zones_are_evened_out_even_if_kubernetes_is_away_at_the_end() {
+    let crash = Mishap::Crash(Cue::Call("autoscaling:Terminate*", Side::After));
+    for at in (40..100).step_by(4) {
+        let mishaps = [(at, crash.clone()), (at + 30, outage("watch pods", 90))];
+        assert_ends(&case(Scenario::LoadBalancer, mishaps), "UPDATE_COMPLETE");
     }
 }
 

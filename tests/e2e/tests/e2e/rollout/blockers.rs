@@ -2,7 +2,8 @@
 
 use super::*;
 use noderoll_core::rollout::Happening;
-use noderoll_sim::world::App;
+use noderoll_engine::preflight::blocker_now;
+use noderoll_sim::world::{App, Managed, Settings, World};
 
 fn ledger() -> App {
     App::deployment("ledger", 1).min_available(1)
@@ -33,6 +34,21 @@ async fn past_preflight_the_blocker_is_shown_meanwhile_and_named_in_the_failure(
         assert!(history.iter().any(|happening| matches!(happening, Happening::Progress { progress, .. }
             if progress.total == 3 && progress.blocker.as_ref().is_some_and(|text| text.contains(names[1])))));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_blocker_is_found_on_any_node_of_a_large_group() {
+    let world = World::new(Settings::default());
+    world.add_template("workers", &["ami-1", "ami-2"]);
+    world.add_managed(Managed::new("workers", 60).template("workers", 1));
+    world.add_app(App::deployment("web", 120).max_unavailable(10));
+    world.add_app(ledger());
+    let host = world.pods_of("ledger")[0].node.clone().unwrap().to_string();
+    let mut nodes: Vec<String> = world.nodes().iter().map(|it| it.meta.name.to_string()).collect();
+    nodes.sort_by_key(|node| *node == host);
+    let found = blocker_now(&*world.cluster(), &nodes, world.started()).await.unwrap().unwrap();
+    assert!(found.message.contains(&format!("on Node/{host} is held by")), "{found}");
+    assert!(world.count("list *") < 10);
 }
 
 #[tokio::test(start_paused = true)]

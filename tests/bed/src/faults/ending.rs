@@ -1,0 +1,88 @@
+//! Lets a run come to rest, and checks what it left.
+
+use super::{Check, seconds, witness::Witness};
+use jiff::Timestamp;
+use std::time::Duration;
+use tokio::time::{Instant, sleep, timeout};
+
+/// Longer than Lambda's pause before it tries an event again.
+const REST: Duration = seconds(150);
+/// Far beyond any scenario with all its mishaps, and short of every limit in the product that
+/// would end a hang with a verdict of its own.
+pub(super) const PATIENCE: Duration = seconds(3000);
+const DAY: Duration = seconds(86_400);
+
+impl Witness {
+    pub async fn check_the_end(&self, status: &str, ended: Timestamp) {
+        let (stack, world) = (&self.stack, self.world());
+        self.come_to_rest(is_gone(status)).await;
+        self.check_put_back(Check::SettingsPutBack);
+        if !self.before.has_update_config(world) {
+            // EKS takes no setting while it updates, and a stop does not wait for that.
+            let admitted = stack.received().iter().any(|put| {
+                put.body["Reason"].as_str().is_some_and(|text| text.contains("maxUnavailable is"))
+            });
+            if admitted {
+                sleep(DAY + REST).await;
+            }
+            if !(admitted && (is_gone(status) || self.before.has_update_config(world))) {
+                self.report(Check::SettingsPutBack, "maxUnavailable", "");
+            }
+        }
+        let stopped = status.contains("ROLLBACK") || is_gone(status);
+        if stopped {
+            self.check_quiet_since(ended);
+        }
+        let is_whole = self.before.leftovers(world).is_empty();
+        let tries_again =
+            stopped && is_whole && !is_gone(status) && self.scenario.failure().is_none();
+        if tries_again {
+            self.deploy_again().await;
+        }
+        self.check_updates(1 + usize::from(tries_again));
+        self.check_writers(&world.writes());
+        self.check_harm();
+    }
+
+    /// Whatever a stopped rollout left must not keep the next from finishing.
+    async fn deploy_again(&self) {
+        let Self { stack, scenario, .. } = self;
+        self.note("STACK deploys again".to_owned());
+        match timeout(PATIENCE, stack.deploy(scenario.properties(scenario.version()))).await {
+            Ok(deployed) if deployed.succeeded() => self.check_success(),
+            other => {
+                let reason = other.map(|deployed| deployed.reason).unwrap_or_default();
+                self.report(Check::Completion, "the next deployment did not work", reason);
+            }
+        }
+        self.come_to_rest(false).await;
+        self.check_put_back(Check::SettingsPutBack);
+    }
+
+    async fn come_to_rest(&self, is_gone: bool) {
+        let stack = &self.stack;
+        let is_busy = || {
+            let at_work = stack.schedule_is_on() || !stack.running().is_empty();
+            (at_work && !is_gone) || self.eks_is_replacing()
+        };
+        let (give_up, mut busy_at) = (Instant::now() + PATIENCE, Instant::now());
+        while busy_at.elapsed() < REST && Instant::now() < give_up {
+            sleep(seconds(10)).await;
+            if is_busy() {
+                busy_at = Instant::now();
+            }
+        }
+        if is_gone {
+            return;
+        }
+        if let Some(record) = stack.open_records().first() {
+            self.report(Check::Completion, "a record stays open", format!("{:?}", record.progress));
+        } else if stack.schedule_is_on() {
+            self.report(Check::ScheduleOff, "the schedule stays on", "");
+        }
+    }
+}
+
+pub(super) fn is_gone(status: &str) -> bool {
+    matches!(status, "DELETE_COMPLETE" | "ROLLBACK_COMPLETE")
+}
