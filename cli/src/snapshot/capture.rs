@@ -153,7 +153,7 @@ impl Capture<'_> {
         let mut used: Vec<&TemplateRef> =
             node_groups.values().filter_map(|group| group.template.as_ref()).collect();
         for group in scaling_groups.values() {
-            used.extend(group.members.iter().filter_map(|member| member.template.as_ref()));
+            used.extend(group.members.iter().filter_map(|member| member.template.as_deref()));
             match &group.source {
                 LaunchSource::Configuration(_) => {}
                 LaunchSource::Template(template) => used.push(template),

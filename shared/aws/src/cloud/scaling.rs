@@ -18,6 +18,7 @@ use noderoll_core::{
     target::TemplateVersion,
 };
 use noderoll_ports::{Call, CallError, Fault, cloud::Scaling};
+use std::sync::Arc;
 
 const DESCRIBE: &str = "autoscaling:DescribeAutoScalingGroups";
 const UPDATE: &str = "autoscaling:UpdateAutoScalingGroup";
@@ -288,13 +289,13 @@ fn read_template(template: &sdk::LaunchTemplateSpecification) -> TemplateRef {
 fn read_member(instance: &sdk::Instance) -> Option<Member> {
     Some(Member {
         id: instance.instance_id.clone()?,
-        zone: word(instance.availability_zone()),
-        instance_type: word(instance.instance_type()),
-        state: word(instance.lifecycle_state()),
+        zone: word(instance.availability_zone()).into(),
+        instance_type: word(instance.instance_type()).into(),
+        state: word(instance.lifecycle_state()).into(),
         healthy: word(instance.health_status()).eq_ignore_ascii_case("healthy"),
         protected: instance.protected_from_scale_in.unwrap_or(false),
         weight: instance.weighted_capacity().and_then(|weight| weight.parse().ok()),
-        template: instance.launch_template().map(read_template),
+        template: instance.launch_template().map(read_template).map(Arc::new),
         configuration: instance.launch_configuration_name.clone().filter(|name| !name.is_empty()),
     })
 }

@@ -1,9 +1,12 @@
 //! Auto Scaling groups and their members.
 
-use crate::target::TemplateVersion;
+use crate::{kube::Text, target::TemplateVersion};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sizes {
@@ -54,15 +57,15 @@ pub struct ScalingGroup {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Member {
     pub id: String,
-    pub zone: String,
-    pub instance_type: String,
+    pub zone: Text,
+    pub instance_type: Text,
     /// Auto Scaling's word, such as `InService`, `Terminating:Wait` or `Warmed:Stopped`.
-    pub state: String,
+    pub state: Text,
     pub healthy: bool,
     pub protected: bool,
     /// Capacity units, where the group weighs its instance types.
     pub weight: Option<u32>,
-    pub template: Option<TemplateRef>,
+    pub template: Option<Arc<TemplateRef>>,
     /// Absent once the launch configuration is deleted.
     pub configuration: Option<String>,
 }

@@ -29,7 +29,7 @@ fn sighting(
     let id = |launched: i64| format!("i-{launched}");
     let member = |&(copy, launched)| Member {
         id: id(launched),
-        template: Some(template("copy", copy)),
+        template: Some(template("copy", copy).into()),
         ..Member::default()
     };
     let update = |&(created, version, status)| Update {

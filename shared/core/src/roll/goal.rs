@@ -107,7 +107,7 @@ mod tests {
         let version = TemplateVersion::Number(version);
         Member {
             instance_type: instance_type.into(),
-            template: Some(TemplateRef { id: id.into(), name: id.into(), version }),
+            template: Some(TemplateRef { id: id.into(), name: id.into(), version }.into()),
             ..Member::default()
         }
     }

@@ -3,6 +3,7 @@
 use super::{Drainer, Fence, Halt, budgets::Covers, may_pass, part, work::Work};
 use crate::mirror::{Bell, Mirror, lock};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use jiff::SignedDuration;
 use noderoll_core::{
     drain::{Action, Answer, Edit, Eviction, Job, Ledger, Plan, Report, Status, Verdict},
     finding::Finding,
@@ -20,10 +21,27 @@ const CALLS_AT_ONCE: usize = 16;
 /// After this we evict without a view of the budgets. The server enforces them either way.
 const BUDGET_LISTING: Duration = Duration::from_secs(5);
 const BEFORE_WATCHING_AGAIN: Duration = Duration::from_millis(200);
+const LAST_LOOK: SignedDuration = SignedDuration::from_secs(30);
 /// How long a watch may be refused before it is given up.
 const BROKEN_FOR: Duration = Duration::from_secs(3);
 
 pub(super) async fn drain(
+    drainer: &Drainer,
+    job: &Job,
+    fence: &dyn Fence,
+    tell: &(dyn Fn(&Status) + Sync),
+) -> Result<Report, LeaseLost> {
+    let end = Ledger::new(job, drainer.clock.now()).end().max(drainer.clock.now());
+    let report = attempt(drainer, job, fence, tell).await?;
+    let now = drainer.clock.now();
+    if report.is_done() || job.node_ends || now.duration_since(end) < LAST_LOOK {
+        return Ok(report);
+    }
+    // The process slept through the end, so the pods have not had their time.
+    attempt(drainer, &Job { deadline: now + LAST_LOOK, ..job.clone() }, fence, tell).await
+}
+
+async fn attempt(
     drainer: &Drainer,
     job: &Job,
     fence: &dyn Fence,

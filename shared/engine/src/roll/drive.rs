@@ -257,7 +257,9 @@ impl Driver<'_> {
         }
         self.backoff = Duration::ZERO;
         if progressed || plan.recheck.is_zero() {
-            return sleep(STEP).await;
+            // A turn that did little is no reason to read a large group again at once.
+            let share = (SPACING_PER_MEMBER * self.members).checked_div(plan.actions.len() as u32);
+            return sleep(share.unwrap_or_default().max(STEP)).await;
         }
         let recheck = if plan.actions.is_empty() { plan.recheck } else { Duration::ZERO };
         tokio::select! {

@@ -9,6 +9,7 @@ use noderoll_core::{
 };
 use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
 use serde_json::Value;
+use std::sync::Arc;
 use std::{collections::BTreeMap, fmt::Display, str::FromStr};
 
 pub(super) const SSM_PREFIX: &str = "resolve:ssm:";
@@ -373,13 +374,13 @@ impl Member {
     fn convert(self) -> fleet::Member {
         fleet::Member {
             id: self.instance_id,
-            zone: self.availability_zone,
-            instance_type: self.instance_type,
-            state: self.lifecycle_state,
+            zone: self.availability_zone.into(),
+            instance_type: self.instance_type.into(),
+            state: self.lifecycle_state.into(),
             healthy: self.health_status.is_none_or(|word| word.eq_ignore_ascii_case("healthy")),
             protected: self.protected_from_scale_in,
             weight: self.weighted_capacity.map(|it| it.0),
-            template: self.launch_template.map(Template::convert),
+            template: self.launch_template.map(Template::convert).map(Arc::new),
             configuration: self.launch_configuration_name,
         }
     }

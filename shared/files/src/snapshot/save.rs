@@ -206,7 +206,7 @@ fn member(it: &Member) -> Value {
         "HealthStatus": if it.healthy { "Healthy" } else { "Unhealthy" },
         "ProtectedFromScaleIn": it.protected,
         "WeightedCapacity": it.weight.map(|weight| weight.to_string()),
-        "LaunchTemplate": it.template.as_ref().map(template),
+        "LaunchTemplate": it.template.as_deref().map(template),
         "LaunchConfigurationName": it.configuration,
     }))
 }

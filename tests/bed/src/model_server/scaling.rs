@@ -223,7 +223,7 @@ fn member(member: &Member) -> Value {
         "HealthStatus": if member.healthy { "Healthy" } else { "Unhealthy" },
         "ProtectedFromScaleIn": member.protected,
         "WeightedCapacity": member.weight,
-        "LaunchTemplate": member.template.as_ref().map(template),
+        "LaunchTemplate": member.template.as_deref().map(template),
         "LaunchConfigurationName": member.configuration,
     })
 }

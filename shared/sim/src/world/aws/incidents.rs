@@ -66,7 +66,7 @@ impl World {
         self.with(|state| {
             let group = state.group_of(instance);
             let member = group.members.get_mut(instance).expect("a member");
-            member.state = STANDBY.to_owned();
+            member.state = STANDBY.into();
             let view = group.view.clone();
             let desired = view.sizes.desired.saturating_sub(units(member));
             let sizes = Sizes { desired, min: view.sizes.min.min(desired), ..view.sizes };
@@ -133,7 +133,7 @@ impl State {
         let current = self.recipe(&group.view.source, 0).unwrap_or_default();
         let outdated = |member: &&Member| {
             member.state == IN_SERVICE
-                && (member.template != current.template
+                && (member.template.as_deref() != current.template.as_ref()
                     || member.configuration != current.configuration)
         };
         let next = group.active().find(outdated).map(|member| member.id.clone());

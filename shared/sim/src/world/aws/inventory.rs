@@ -160,7 +160,7 @@ impl State {
             }
         }
         if view.zones.is_empty() {
-            view.zones = members.iter().map(|member| member.zone.clone()).collect();
+            view.zones = members.iter().map(|member| member.zone.to_string()).collect();
             view.zones.extend(members.is_empty().then(|| ZONES[0].to_owned()));
             view.zones.sort();
             view.zones.dedup();
@@ -188,7 +188,9 @@ impl State {
             }
             let state =
                 if member.state.contains(STANDBY) { STANDBY } else { IN_SERVICE }.to_owned();
-            self.group_mut(&name).members.insert(member.id.clone(), Member { state, ..member });
+            self.group_mut(&name)
+                .members
+                .insert(member.id.clone(), Member { state: state.into(), ..member });
         }
         unsettled
     }
@@ -196,11 +198,11 @@ impl State {
     fn stock_machine(&mut self, group: &str, member: &Member, details: &Details) {
         let (node, instance) = (details.nodes.get(&member.id), details.instances.get(&member.id));
         let source = match (&member.template, &member.configuration) {
-            (Some(template), _) => LaunchSource::Template(template.clone()),
+            (Some(template), _) => LaunchSource::Template(TemplateRef::clone(template)),
             (None, name) => LaunchSource::Configuration(name.clone().unwrap_or_default()),
         };
         let mut recipe: Recipe = self.recipe(&source, 0).unwrap_or_default();
-        recipe.spec.instance_type = Some(member.instance_type.clone());
+        recipe.spec.instance_type = Some(member.instance_type.to_string());
         let usual = self.design(member.id.clone(), group, &member.zone, &recipe);
         let labels = |node: &Arc<Node>| {
             node.meta.labels.iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
@@ -261,13 +263,13 @@ fn stand_in_group(name: &str, owner: &NodeGroup, details: &Details) -> ScalingGr
         .filter(|(_, node)| node.meta.labels.get(NODEGROUP_LABEL) == Some(&owner.name));
     let members = own.map(|(id, node)| Member {
         id: id.clone(),
-        zone: node.zone().unwrap_or(ZONES[0]).to_owned(),
+        zone: node.zone().unwrap_or(ZONES[0]).into(),
         instance_type: (node.meta.labels.get("node.kubernetes.io/instance-type"))
             .unwrap_or_default()
-            .to_owned(),
-        state: IN_SERVICE.to_owned(),
+            .into(),
+        state: IN_SERVICE.into(),
         healthy: true,
-        template: Some(template.clone()),
+        template: Some(template.clone().into()),
         ..Member::default()
     });
     ScalingGroup {
@@ -290,7 +292,7 @@ fn learn_shape(group: &mut AutoScalingGroup, members: &[Member], details: &Detai
     let instance = members.iter().find_map(|member| details.instances.get(&member.id));
     group.profile = instance.and_then(|instance| instance.instance_profile.clone());
     group.windows = instance.is_some_and(|instance| instance.windows);
-    group.usual_type = members.first().map(|member| member.instance_type.clone());
+    group.usual_type = members.first().map(|member| member.instance_type.to_string());
     let nodes: Vec<_> =
         members.iter().filter_map(|m| Some((m, details.nodes.get(&m.id)?))).collect();
     let Some((_, first)) = nodes.first() else { return };
@@ -308,6 +310,7 @@ fn learn_shape(group: &mut AutoScalingGroup, members: &[Member], details: &Detai
         .cloned()
         .collect();
     group.allocatable.insert(String::new(), first.allocatable);
-    let sizes = nodes.iter().map(|(member, node)| (member.instance_type.clone(), node.allocatable));
+    let sizes =
+        nodes.iter().map(|(member, node)| (member.instance_type.to_string(), node.allocatable));
     group.allocatable.extend(sizes);
 }

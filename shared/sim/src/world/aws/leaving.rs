@@ -65,7 +65,7 @@ impl State {
     pub(super) fn begin_leaving(&mut self, id: &str, cause: Cause) {
         let group = self.group_of(id);
         let Some(member) = group.members.get_mut(id).filter(|m| !m.is_leaving()) else { return };
-        member.state = TERMINATING.to_owned();
+        member.state = TERMINATING.into();
         let (name, target_groups) = (group.view.name.clone(), group.view.target_groups.clone());
         let cause = *self.machine_mut(id).cause.get_or_insert(cause);
         self.log_activity(&name, format!("Terminating EC2 instance: {id}"), None);
@@ -142,7 +142,7 @@ impl State {
 
     fn set_member_state(&mut self, id: &str, state: &str) {
         if let Some(member) = self.group_of(id).members.get_mut(id) {
-            member.state = state.to_owned();
+            member.state = state.into();
         }
     }
 

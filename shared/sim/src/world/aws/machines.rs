@@ -11,6 +11,7 @@ use noderoll_core::{
     kube::{Resources, Taint},
     target::{Minor, TemplateVersion},
 };
+use std::sync::Arc;
 use std::{collections::BTreeMap, time::Duration};
 
 /// For a template that a snapshot describes only in part.
@@ -136,13 +137,13 @@ impl State {
         }
         let member = Member {
             id: id.clone(),
-            zone: zone.to_owned(),
-            instance_type: machine.instance_type.clone(),
-            state: WARM.to_owned(),
+            zone: zone.into(),
+            instance_type: machine.instance_type.clone().into(),
+            state: WARM.into(),
             healthy: true,
             protected: self.aws.groups[group].protects_new,
             weight: recipe.weight,
-            template: recipe.template,
+            template: recipe.template.map(Arc::new),
             configuration: recipe.configuration,
         };
         self.aws.machines.insert(id, machine);
@@ -221,7 +222,7 @@ impl State {
         let id = member.id.clone();
         let boot = self.aws.machines[&id].boot.unwrap_or(self.timings.boot);
         let boot = self.jittered(boot);
-        self.enlist(Member { state: PENDING.to_owned(), ..member });
+        self.enlist(Member { state: PENDING.into(), ..member });
         self.record(Happening::Launched { instance: id.clone() });
         self.later(self.timings.launch.min(boot), &id, Self::enter_service);
         self.later(boot, &id, Self::finish_booting);
@@ -248,7 +249,7 @@ impl State {
     fn enter_service(&mut self, id: &str) {
         let group = self.group_of(id);
         let Some(member) = group.members.get_mut(id).filter(|m| m.state == PENDING) else { return };
-        member.state = IN_SERVICE.to_owned();
+        member.state = IN_SERVICE.into();
         let name = group.view.name.clone();
         if group.allows("AddToLoadBalancer") {
             for target_group in group.view.target_groups.clone() {

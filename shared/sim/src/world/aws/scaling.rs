@@ -118,7 +118,7 @@ impl AutoScalingGroup {
     pub fn spread(&self) -> Vec<usize> {
         let mut counts = vec![0; self.view.zones.len()];
         for member in self.active() {
-            if let Some(index) = self.view.zones.iter().position(|zone| *zone == member.zone) {
+            if let Some(index) = self.view.zones.iter().position(|zone| member.zone == *zone) {
                 counts[index] += 1;
             }
         }
@@ -270,7 +270,7 @@ impl State {
                 None => self.launch(name, emptiest(&spread))?,
             };
             let zones = &self.aws.groups[name].view.zones;
-            if let Some(index) = zones.iter().position(|zone| *zone == member.zone) {
+            if let Some(index) = zones.iter().position(|zone| member.zone == *zone) {
                 spread[index] += 1;
             }
             missing = missing.saturating_sub(units(&member));
@@ -337,9 +337,9 @@ impl State {
         let rng = &mut self.rng;
         let victim =
             (group.active().filter(|m| !m.protected && units(m) <= excess)).max_by_key(|m| {
-                let zone = group.view.zones.iter().position(|zone| *zone == m.zone);
-                let outdated =
-                    m.template != current.template || m.configuration != current.configuration;
+                let zone = group.view.zones.iter().position(|zone| m.zone == *zone);
+                let outdated = m.template.as_deref() != current.template.as_ref()
+                    || m.configuration != current.configuration;
                 (zone.map_or(usize::MAX, |index| spread[index]), outdated, rng.u32(..))
             });
         victim.cloned()

@@ -317,7 +317,7 @@ impl State {
             let member = self.launch(&name, zones.next().unwrap_or(0));
             let member = member.unwrap_or_else(|reason| panic!("{name} cannot launch: {reason}"));
             capacity += units(&member);
-            self.start_established(Member { state: IN_SERVICE.to_owned(), ..member });
+            self.start_established(Member { state: IN_SERVICE.into(), ..member });
         }
         self.fill_warm_pool(&name).unwrap_or_else(|reason| panic!("{name}: {reason}"));
     }

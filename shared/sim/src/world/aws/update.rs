@@ -381,7 +381,7 @@ impl State {
         let spread = group.spread();
         let new = run.launched.iter().filter_map(|id| group.members.get(id));
         let spare = new.filter(|member| !member.is_leaving()).max_by_key(|member| {
-            group.view.zones.iter().position(|zone| *zone == member.zone).map(|zone| spread[zone])
+            group.view.zones.iter().position(|zone| member.zone == *zone).map(|zone| spread[zone])
         });
         spare.map(|member| member.id.clone())
     }

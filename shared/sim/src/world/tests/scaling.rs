@@ -6,7 +6,7 @@ fn first(world: &World) -> String {
 }
 
 fn state_of(world: &World, id: &str) -> Option<String> {
-    world.group("w").members.into_iter().find(|member| member.id == id).map(|m| m.state)
+    world.group("w").members.into_iter().find(|member| member.id == id).map(|m| m.state.to_string())
 }
 
 #[tokio::test(start_paused = true)]

@@ -70,6 +70,12 @@ fn a_worker_that_wakes_after_its_pin_has_run_out_does_leave_a_setting() {
 }
 
 #[test]
+fn a_drain_whose_time_ran_out_during_a_freeze_gets_another_look() {
+    let stall = Mishap::Stall(Cue::Call("update leases", Side::Before), seconds(200));
+    assert_ends(&case(Scenario::ForcedDrain, [(0, stall)]), "UPDATE_COMPLETE");
+}
+
+#[test]
 fn the_zones_are_evened_out_even_if_kubernetes_is_away_at_the_end() {
     let crash = Mishap::Crash(Cue::Call("autoscaling:Terminate*", Side::After));
     for at in (40..100).step_by(4) {
