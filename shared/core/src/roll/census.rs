@@ -226,6 +226,15 @@ impl Census {
         self.by_instance.get(instance).map(Arc::as_ref)
     }
 
+    /// The instance that a node is, or that a pod runs on.
+    pub fn instance_under<'a>(&'a self, object: &'a Object) -> Option<&'a str> {
+        match object {
+            Object::Node(node) => node.instance_id(),
+            Object::Pod(pod) => self.nodes.get(pod.node.as_ref()?)?.node.instance_id(),
+            _ => None,
+        }
+    }
+
     /// A node has no provider id until the cloud controller has seen it.
     pub(super) fn unclaimed_node(&self, name: &str) -> Option<&KnownNode> {
         self.nodes.get(name).map(Arc::as_ref).filter(|known| known.node.provider_id.is_empty())

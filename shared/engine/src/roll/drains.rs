@@ -1,9 +1,8 @@
 //! Runs the drains that the planner asks for, beside the planner's own loop.
 
-use super::watch::lock;
 use crate::{
     drain::{Drainer, Fence},
-    mirror::Bell,
+    mirror::{Bell, lock},
 };
 use futures::{
     StreamExt,

@@ -5,26 +5,21 @@ use super::{
     drains::{Drains, drains},
     leases::Leases,
     observe::Observer,
-    watch::Watches,
+    watch::{Lookout, Watches},
 };
 use crate::{
     drain::{Drainer, Fenced},
     mirror::Bell,
 };
 use noderoll_core::{
-    kube::Kind,
     progress::{Directive, Outcome},
     roll::{
         Memory, News, Plan, Reply, Setback, State, Tenure, View, acknowledge, decide, decide_unseen,
     },
     text::clip,
 };
-use noderoll_ports::{
-    CallError, Fault, Journal, LeaseLost,
-    cloud::Cloud,
-    cluster::{Cluster, Query},
-};
-use std::{sync::Arc, time::Duration};
+use noderoll_ports::{CallError, Fault, Journal, LeaseLost, cloud::Cloud};
+use std::time::Duration;
 use tokio::{
     sync::watch::Receiver,
     time::{Instant, sleep, sleep_until, timeout},
@@ -47,30 +42,31 @@ const SETBACK_BYTES: usize = 400;
 /// The future can be dropped at any await, and started again from the last saved state.
 pub async fn drive(
     cloud: &Cloud,
-    cluster: &Arc<dyn Cluster>,
+    drainer: &Drainer,
+    lookout: &Lookout,
     rollout: &str,
     state: State,
     journal: &dyn Journal<State>,
 ) -> Result<Outcome, LeaseLost> {
     let bell = Bell::default();
-    let drainer = Drainer::new(Arc::clone(cluster), Arc::clone(&cloud.clock));
+    let watches = lookout.watch(drainer.cluster(), &state.spec.group, &bell);
     let (drains, runner) = drains();
     let fence = Fenced(journal);
     let mut driver = Driver {
         cloud,
-        drainer: &drainer,
+        drainer,
         rollout,
         journal,
         directive: journal.directive(),
         bell: &bell,
-        leases: Leases::new(&**cluster, &*cloud.clock, rollout, &state.spec),
-        watches: Watches::start(&**cluster, &bell),
+        leases: Leases::new(drainer.cluster(), &*cloud.clock, rollout, &state.spec),
+        list_nodes: watches.is_second_hand,
+        watches,
         observer: Observer::default(),
         drains,
         memory: Memory::resuming(&state),
         saved: state.clone(),
         state,
-        list_nodes: false,
         members: 0,
         setback: None,
         backoff: Duration::ZERO,
@@ -78,7 +74,7 @@ pub async fn drive(
     tokio::select! {
         biased;
         outcome = driver.run() => outcome,
-        lost = runner.run(&drainer, &*cloud.clock, &fence, &bell) => Err(lost),
+        lost = runner.run(drainer, &*cloud.clock, &fence, &bell) => Err(lost),
     }
 }
 
@@ -153,18 +149,13 @@ impl Driver<'_> {
         };
         let mut listed = false;
         if self.list_nodes && blind.is_none() {
-            match cluster.list(&Query::all(Kind::Node)).await {
-                Ok(nodes) => {
-                    self.watches.lock().census.merge_nodes(&nodes);
-                    listed = true;
-                }
-                Err(error) => blind = Some(error),
-            }
+            blind = self.watches.list_nodes(cluster).await.err();
+            listed = blind.is_none();
         }
         let visible = blind.is_none().then_some(cluster);
         let reading = self.observer.read(self.cloud, visible, &self.watches, &self.state).await;
 
-        let mut watched = self.watches.lock();
+        let watched = self.watches.lock();
         let blind = blind.or_else(|| watched.error().cloned());
         let why_blind = blind.as_ref().map(setback);
         let standing = self.setback.as_ref().map(|(setback, _)| setback);
@@ -205,7 +196,9 @@ impl Driver<'_> {
                 decide(&mut self.state, &mut self.memory, &view)
             }
         };
-        watched.interest = if plan.follow_pods { News::Workloads } else { News::Nodes };
+        drop(watched);
+        let interest = if plan.follow_pods { News::Workloads } else { News::Nodes };
+        self.watches.heed(interest, reading.as_ref().ok().map(|reading| &reading.group));
         self.drains.follow(&mut self.memory.drains, &self.state.spec.drain);
         self.list_nodes = plan.list_nodes || (self.list_nodes && !listed);
         Ok((plan, reading.err().or(blind)))

@@ -11,3 +11,4 @@ mod watch;
 
 pub use drive::drive;
 pub use prepare::{Prepared, Request, prepare};
+pub use watch::Lookout;

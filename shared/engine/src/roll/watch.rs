@@ -1,84 +1,150 @@
-//! Keeps the census current.
+//! Keeps one census of a cluster current, for all the rollouts of a worker.
 
-use crate::mirror::Bell;
+use crate::mirror::{Bell, lock};
 use futures::StreamExt;
 use noderoll_core::{
-    kube::Kind,
+    fleet::ScalingGroup,
+    kube::{Kind, Object, Text},
     roll::{Census, News},
 };
 use noderoll_ports::{
-    CallError,
+    Call, CallError,
     cluster::{Change, Cluster, Query},
 };
 use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, Mutex, MutexGuard, Weak},
 };
-use tokio::task::JoinSet;
+use tokio::{sync::Semaphore, task::JoinSet};
 
 const KINDS: [Kind; 3] = [Kind::Node, Kind::DaemonSet, Kind::Pod];
 
-/// The watches end when this is dropped.
-pub(super) struct Watches {
+/// Share one among a cluster's rollouts. Its watches run while any of them does.
+#[derive(Clone, Default)]
+pub struct Lookout(Arc<Mutex<Weak<Running>>>);
+
+struct Running {
     watched: Arc<Mutex<Watched>>,
+    /// Fifty listings of a large cluster at once would not fit in memory.
+    listing: Semaphore,
     _tasks: JoinSet<()>,
+}
+
+/// One group's use of the census.
+pub(super) struct Watches {
+    running: Arc<Running>,
+    group: Text,
+    /// The census was listed before this rollout arrived, and may lag behind its last worker.
+    pub is_second_hand: bool,
 }
 
 pub(super) struct Watched {
     pub census: Census,
     /// Kinds that are not current, with the reason once there is one.
-    pub stale: BTreeMap<Kind, Option<CallError>>,
-    /// The least news that rings the bell.
-    pub interest: News,
+    stale: BTreeMap<Kind, Option<CallError>>,
+    /// By group: its bell, and the least news that rings it.
+    listeners: BTreeMap<Text, (Bell, News)>,
+    group_of_instance: HashMap<String, Text>,
 }
 
-impl Watches {
-    pub fn start(cluster: &dyn Cluster, bell: &Bell) -> Self {
+impl Lookout {
+    pub(super) fn watch(&self, cluster: &dyn Cluster, group: &str, bell: &Bell) -> Watches {
+        let mut shared = lock(&self.0);
+        let earlier = shared.upgrade();
+        let is_second_hand = earlier.is_some();
+        let running = earlier.unwrap_or_else(|| Arc::new(Running::start(cluster)));
+        *shared = Arc::downgrade(&running);
+        lock(&running.watched).listeners.insert(group.into(), (bell.clone(), News::Nodes));
+        Watches { running, group: group.into(), is_second_hand }
+    }
+}
+
+impl Running {
+    fn start(cluster: &dyn Cluster) -> Self {
         let watched = Arc::new(Mutex::new(Watched {
             census: Census::default(),
             stale: KINDS.map(|kind| (kind, None)).into(),
-            interest: News::Nodes,
+            listeners: BTreeMap::new(),
+            group_of_instance: HashMap::new(),
         }));
         let mut tasks = JoinSet::new();
         for kind in KINDS {
-            let mut changes = cluster.watch(Query::all(kind));
-            let (watched, bell) = (Arc::clone(&watched), bell.clone());
+            let (mut changes, watched) = (cluster.watch(Query::all(kind)), Arc::clone(&watched));
             tasks.spawn(async move {
                 while let Some(change) = changes.next().await {
-                    if lock(&watched).apply(kind, change) {
-                        bell.ring();
-                    }
+                    lock(&watched).apply(kind, change);
                 }
             });
         }
-        Self { watched, _tasks: tasks }
-    }
-
-    /// Never hold it over an await.
-    pub fn lock(&self) -> MutexGuard<'_, Watched> {
-        lock(&self.watched)
+        Self { watched, listing: Semaphore::new(1), _tasks: tasks }
     }
 }
 
-pub(super) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
+impl Watches {
+    /// Never hold it over an await.
+    pub fn lock(&self) -> MutexGuard<'_, Watched> {
+        lock(&self.running.watched)
+    }
+
+    pub async fn list_nodes(&self, cluster: &dyn Cluster) -> Call<()> {
+        let _turn = self.running.listing.acquire().await;
+        let nodes = cluster.list(&Query::all(Kind::Node)).await?;
+        self.lock().census.merge_nodes(&nodes);
+        Ok(())
+    }
+
+    /// Says what is worth a turn from now on. News of these members will wake no other rollout.
+    pub fn heed(&self, interest: News, group: Option<&ScalingGroup>) {
+        let mut watched = self.lock();
+        watched.listeners.entry(self.group.clone()).and_modify(|(_, least)| *least = interest);
+        if watched.listeners.len() > 1 {
+            let members = group.into_iter().flat_map(|group| &group.members);
+            watched.group_of_instance.extend(members.map(|it| (it.id.clone(), self.group.clone())));
+        }
+    }
+}
+
+impl Drop for Watches {
+    fn drop(&mut self) {
+        let mut watched = self.lock();
+        watched.listeners.remove(&self.group);
+        watched.group_of_instance.retain(|_, group| *group != self.group);
+    }
 }
 
 impl Watched {
-    /// True if the change is worth a turn.
-    fn apply(&mut self, kind: Kind, change: Change) -> bool {
+    fn apply(&mut self, kind: Kind, change: Change) {
         match change {
             Change::Reset(objects) => {
                 self.census.reset(kind, objects);
                 self.stale.remove(&kind);
-                true
+                self.ring_all();
             }
-            Change::Put(object) => self.census.put(&object) >= self.interest,
-            Change::Removed(object) => {
-                self.census.remove(&object);
-                false
+            Change::Put(object) => {
+                let news = self.census.put(&object);
+                self.tell(news, &object);
             }
-            Change::Interrupted(error) => self.stale.insert(kind, Some(error)).flatten().is_none(),
+            Change::Removed(object) => self.census.remove(&object),
+            Change::Interrupted(error) => {
+                if self.stale.insert(kind, Some(error)).flatten().is_none() {
+                    self.ring_all();
+                }
+            }
+        }
+    }
+
+    fn ring_all(&self) {
+        self.listeners.values().for_each(|(bell, _)| bell.ring());
+    }
+
+    /// A workload's pods can be anywhere, but a node matters only to its own group.
+    fn tell(&self, news: News, object: &Object) {
+        let instance = (news == News::Nodes).then(|| self.census.instance_under(object)).flatten();
+        let owner = instance.and_then(|id| self.group_of_instance.get(id));
+        for (group, (bell, least)) in &self.listeners {
+            if news >= *least && owner.is_none_or(|owner| owner == group) {
+                bell.ring();
+            }
         }
     }
 

@@ -36,7 +36,11 @@ pub async fn plan_for(services: &Services, order: &Order, patience: Duration) ->
         let is_new_policy = |error: &CallError| {
             error.fault == Fault::Denied && !services.imported_role && is_within(POLICY_SPREADS)
         };
-        let plan = match retry_for(patience, || prepare(&services.cloud, cluster, order)).await {
+        let in_turn = || async {
+            let _turn = services.links.planning.lock().await;
+            prepare(&services.cloud, cluster, order).await
+        };
+        let plan = match retry_for(patience, in_turn).await {
             Err(error) if is_new_policy(&error) => {
                 sleep(RECHECK).await;
                 continue;

@@ -1,7 +1,7 @@
 //! Everything that one invocation works with.
 
 use super::{Remote, store::Store};
-use crate::drain::Drainer;
+use crate::{drain::Drainer, mirror::lock, roll::Lookout};
 use jiff::Timestamp;
 use noderoll_cfn::Courier;
 use noderoll_core::{
@@ -17,7 +17,7 @@ use noderoll_ports::{
 };
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 use tokio::sync::OnceCell;
@@ -37,11 +37,23 @@ pub struct Services {
     pub links: Links,
 }
 
-/// One connection and one set of drain watches per cluster, however many records use it.
 #[derive(Clone, Default)]
-pub struct Links(Arc<Mutex<BTreeMap<[Option<String>; 2], Link>>>);
+pub struct Links {
+    by_cluster: Arc<Mutex<BTreeMap<ClusterKey, Arc<OnceCell<Link>>>>>,
+    /// A plan holds a whole cluster in memory, so plans are made one at a time.
+    pub(super) planning: Arc<tokio::sync::Mutex<()>>,
+}
 
-type Link = Arc<OnceCell<(Arc<dyn Cluster>, Drainer)>>;
+/// The cluster's name, and its kubeconfig's.
+type ClusterKey = [Option<String>; 2];
+
+/// One connection and one set of watches, however many records use them.
+#[derive(Clone)]
+pub(super) struct Link {
+    cluster: Arc<dyn Cluster>,
+    pub drainer: Drainer,
+    pub lookout: Lookout,
+}
 
 impl Services {
     pub fn now(&self) -> Timestamp {
@@ -65,25 +77,19 @@ impl Services {
     }
 
     pub async fn connect(&self, order: &Order) -> Call<Arc<dyn Cluster>> {
-        Ok(self.link(order).await?.0)
+        Ok(self.link(order).await?.cluster)
     }
 
-    pub async fn link(&self, order: &Order) -> Call<(Arc<dyn Cluster>, Drainer)> {
+    pub(super) async fn link(&self, order: &Order) -> Call<Link> {
         let key = [order.cluster.clone(), order.kubeconfig_secret.clone()];
-        let link = self
-            .links
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(key)
-            .or_default()
-            .clone();
+        let link = lock(&self.links.by_cluster).entry(key).or_default().clone();
         let connect = || async {
             let cluster = self
                 .connector
                 .connect(order.cluster.as_deref(), order.kubeconfig_secret.as_deref())
                 .await?;
-            Ok((cluster.clone(), Drainer::new(cluster, self.cloud.clock.clone())))
+            let drainer = Drainer::new(cluster.clone(), self.cloud.clock.clone());
+            Ok(Link { cluster, drainer, lookout: Lookout::default() })
         };
         link.get_or_try_init(connect).await.cloned()
     }

@@ -3,18 +3,19 @@
 use super::{
     leftovers,
     prepare::prepare_self_managed,
+    services::Link,
     store::{CLAIMS, OPEN},
     tenure::Tenure,
 };
-use crate::{drain::Drainer, managed, nodeevents, roll};
+use crate::{managed, nodeevents, roll};
 use noderoll_core::{
     managed::{REFUSAL_PATIENCE, State, Step},
     progress::{Directive, Outcome, Phase, Progress},
     rollout::{Order, Record, Stage, Work},
     target::GroupName,
 };
-use noderoll_ports::{Call, LeaseLost, cluster::Cluster, retry_for};
-use std::{sync::Arc, time::Duration};
+use noderoll_ports::{Call, LeaseLost, retry_for};
+use std::time::Duration;
 use tokio::time::sleep;
 
 const RECHECK: Duration = Duration::from_secs(2);
@@ -41,19 +42,19 @@ pub async fn run(tenure: &Tenure<'_>) -> Result<Outcome, LeaseLost> {
             managed::drive(cloud, connection, &tenure.id, &order.drain, *state, &journal).await
         }
         Work::SelfManaged(state) => {
-            let (cluster, _) = await_link(tenure, &order).await;
-            roll::drive(cloud, &cluster, &tenure.id, *state, &tenure.journal(Work::SelfManaged))
-                .await
+            let Link { drainer, lookout, .. } = await_link(tenure, &order).await;
+            let journal = tenure.journal(Work::SelfManaged);
+            roll::drive(cloud, &drainer, &lookout, &tenure.id, *state, &journal).await
         }
         Work::Departure(departure) => {
-            let (_, drainer) = await_link(tenure, &order).await;
+            let Link { drainer, .. } = await_link(tenure, &order).await;
             nodeevents::drive(cloud, &drainer, *departure, &tenure.journal(Work::Departure)).await
         }
     }
 }
 
 /// The work may be half done, so only the limit on a stop ends this wait.
-async fn await_link(tenure: &Tenure<'_>, order: &Order) -> (Arc<dyn Cluster>, Drainer) {
+async fn await_link(tenure: &Tenure<'_>, order: &Order) -> Link {
     loop {
         match tenure.services.link(order).await {
             Ok(link) => return link,
@@ -152,6 +153,7 @@ async fn begin(tenure: &Tenure<'_>, order: &Order, stage: &Stage) -> Call<Result
         }))),
         GroupName::SelfManaged(name) => {
             let cluster = services.connect(order).await?;
+            let _turn = services.links.planning.lock().await;
             let group = services.cloud.scaling.group(name).await?;
             let prepared =
                 prepare_self_managed(&services.cloud, Some(&cluster), order, &group, &stage.target)

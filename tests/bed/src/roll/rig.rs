@@ -9,7 +9,10 @@ use noderoll_core::{
     roll::{Settings, State},
     target::{Target, TemplateVersion},
 };
-use noderoll_engine::roll::{Prepared, Request, drive, prepare};
+use noderoll_engine::{
+    drain::Drainer,
+    roll::{Lookout, Prepared, Request, drive, prepare},
+};
 use noderoll_ports::{Journal, LeaseLost, Pinned};
 use noderoll_sim::world::{Cause, World};
 use std::{
@@ -145,8 +148,10 @@ impl Rig {
         self.submit().await;
         let stored = self.notebook.stored.lock().unwrap().clone().expect("a submitted rollout");
         let state = serde_json::from_str(&stored).expect("a state that reads back");
-        let (cloud, cluster) = (world.cloud(), world.cluster());
-        match timeout(FOR_EVER, drive(&cloud, &cluster, &self.id, state, &self.notebook)).await {
+        let (cloud, lookout) = (world.cloud(), Lookout::default());
+        let drainer = Drainer::new(world.cluster(), world.clock());
+        let driven = drive(&cloud, &drainer, &lookout, &self.id, state, &self.notebook);
+        match timeout(FOR_EVER, driven).await {
             Ok(outcome) => outcome.expect("no lease to lose"),
             Err(_) => panic!("it hangs in {:?}: {:?}", self.progress(), self.notebook.stored),
         }

@@ -11,6 +11,7 @@ mod rollback;
 mod steering;
 mod table;
 mod template;
+mod together;
 mod waiting;
 mod waking;
 
