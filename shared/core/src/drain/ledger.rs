@@ -371,6 +371,10 @@ impl Ledger {
             evicted: self.evicted,
             workloads: self.workloads.clone(),
             findings: found,
+            inconclusive: plan
+                .waiting
+                .iter()
+                .all(|(_, why)| matches!(why, Why::NoAnswer(_) | Why::Queued)),
         }
     }
 

@@ -49,6 +49,9 @@ pub struct Report {
     pub evicted: u32,
     pub workloads: BTreeSet<Moved>,
     pub findings: Vec<Finding>,
+    /// Its time went to an outage or to a frozen process, so no pod is known to be in the way.
+    #[serde(skip)]
+    pub inconclusive: bool,
 }
 
 impl Report {

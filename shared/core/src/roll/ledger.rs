@@ -30,7 +30,7 @@ pub struct Ledger {
     pub home: Size,
     /// What the group holds, as far as we know.
     pub held: Size,
-    changed: Timestamp,
+    pub changed: Timestamp,
     /// Sent, or about to be, and not yet answered.
     resizing: Option<Size>,
     decrementing: BTreeMap<String, u32>,

@@ -50,8 +50,8 @@ pub fn decide(state: &mut State, memory: &mut Memory, view: &View) -> Plan {
     let State { spec, run: Some(run), .. } = state else { return begin::begin(state, view) };
     let now = view.now;
     memory.nodes_in_doubt &= !view.listed;
-    let settled = view.group.deleting || run.ledger.reconcile(view.group, now);
-    let settled = settled && now >= memory.quiet_until;
+    let settled = view.group.deleting || run.ledger.reconcile(view.group, view.read_at);
+    let settled = settled && view.read_at >= memory.quiet_until;
     let roster = &Roster::call(spec, run, memory, view);
     let plan = Plan::new();
     let mut turn = Turn { spec, run, memory, view, roster, now, settled, plan, outcome: None };
@@ -251,7 +251,8 @@ impl Turn<'_> {
             self.memory.drifting_since = None;
             return Ok(true);
         };
-        if self.now < after(*self.memory.drifting_since.get_or_insert(self.now), READ_LAG_SECONDS) {
+        let since = *self.memory.drifting_since.get_or_insert(self.now);
+        if self.view.read_at < after(since, READ_LAG_SECONDS) {
             self.plan.soon();
             return Ok(false);
         }

@@ -269,11 +269,13 @@ impl<'a> Turn<'a> {
         chosen
     }
 
-    /// An old instance that is still booting could take pods between our look and its end.
-    fn may_yet_join(&self, seat: &Seat) -> bool {
+    /// A terminated instance goes on booting while a load balancer or a hook holds it, and its node
+    /// would take pods. So it has to join and be drained, or else run out of time.
+    pub fn may_yet_join(&self, seat: &Seat) -> bool {
         let launched = self.view.instances.get(seat.id()).map(|instance| instance.launched);
-        let limit = after(launched.unwrap_or(self.run.began), self.spec.join_seconds());
-        seat.node.is_none() && !seat.new && self.now < limit
+        let guess = if seat.new { self.run.last_progress } else { self.run.began };
+        let limit = after(launched.unwrap_or(guess), self.spec.join_seconds());
+        seat.node.is_none() && !self.run.condemned.contains(seat.id()) && self.now < limit
     }
 
     fn terminate_finished(&mut self, mut finished: Vec<&'a Seat<'a>>, caution: Caution) {

@@ -22,6 +22,8 @@ pub(super) const CLOSING_SECONDS: u32 = 30;
 const SPARE_SECONDS: u32 = 300;
 /// For a launch that only evens out the zones, one of which may have no capacity.
 const LAUNCH_SECONDS: u32 = 120;
+/// In place of the moment at which a wait began, once it is over.
+const SPENT: Timestamp = Timestamp::UNIX_EPOCH;
 const LAUNCH: &str = "Launch";
 const CAUSE_BYTES: usize = 300;
 
@@ -94,7 +96,7 @@ impl<'a> Turn<'a> {
     /// A change that we were never allowed to make needs no undoing, which would be refused too.
     fn forget_refused_changes(&mut self) {
         let refused = self.view.setback.is_some_and(|setback| setback.lasting);
-        if !refused || self.now < after(self.run.last_progress, READ_LAG_SECONDS) {
+        if !refused || self.view.read_at < after(self.run.last_progress, READ_LAG_SECONDS) {
             return;
         }
         let group = self.view.group;
@@ -119,14 +121,16 @@ impl<'a> Turn<'a> {
         }
         let arriving = self.roster.available() + self.run.shortfall < held.desired;
         let limit = if self.is_short() { LAUNCH_SECONDS } else { self.spec.join_seconds() };
-        let patient = |since| self.now < after(since, limit);
+        // The raise may have arrived long after it was planned.
+        let raised = self.run.ledger.changed;
+        let patient = |since| since != SPENT && self.now < after(raised.max(since), limit);
         if arriving && ending.evening.is_some_and(patient) && self.has_time_to_drain() {
             self.plan.soon();
             return true;
         }
         // The wait must not start again when the first drain takes capacity away.
         if let Some(since) = &mut ending.evening {
-            *since = Timestamp::UNIX_EPOCH;
+            *since = SPENT;
         }
         if self.is_short() {
             self.cancel_launches();
@@ -164,6 +168,8 @@ impl<'a> Turn<'a> {
             if let Some(objection) = self.quorum_objection(seat) {
                 self.plan.blocked(|| objection);
                 self.plan.soon();
+            } else if self.may_yet_join(seat) && self.has_time(3 * CLOSING_SECONDS) {
+                self.plan.blocked(|| format!("{}.", seat.complaint()));
             } else if seat.node.is_none() && may_start {
                 finished.push(seat);
             } else if seat.retiring.is_some() || (may_start && reopened) {
@@ -199,8 +205,11 @@ impl<'a> Turn<'a> {
     }
 
     fn has_time_to_drain(&self) -> bool {
-        let needed = after(self.now, self.run.balancer_seconds + SPARE_SECONDS);
-        !matches!(self.view.directive, Directive::Stop { by } if by < needed)
+        self.has_time(self.run.balancer_seconds + SPARE_SECONDS)
+    }
+
+    fn has_time(&self, seconds: u32) -> bool {
+        !matches!(self.view.directive, Directive::Stop { by } if by < after(self.now, seconds))
     }
 
     /// The instances to give back: those that cost the fewest pods and the least capacity.
@@ -264,7 +273,7 @@ impl<'a> Turn<'a> {
         }
         let since = self.run.suspended.get(LAUNCH).copied().flatten();
         let since = since.unwrap_or(self.run.last_progress);
-        if self.settled && self.now >= after(since, READ_LAG_SECONDS) {
+        if self.settled && self.view.read_at >= after(since, READ_LAG_SECONDS) {
             let desired = self.roster.capacity().max(self.run.ledger.home.desired);
             self.resize(Size { desired, ..self.run.ledger.held });
         }
@@ -360,7 +369,7 @@ impl<'a> Turn<'a> {
             }
             marked.push(known.node.reference());
             // Until reads have caught up, a retired node may be one that we have terminated.
-            let unsure = mark.retiring.is_some() && self.now < self.memory.quiet_until;
+            let unsure = mark.retiring.is_some() && self.view.read_at < self.memory.quiet_until;
             if unsure {
                 self.memory.drains.remove(known.name());
             } else if !shedding.contains(id) && marked.len() <= MOST_EDITS + shedding.len() {

@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub struct View<'a> {
     pub now: Timestamp,
+    /// When the reading of the group began. Only this says whether it can still lag a write.
+    pub read_at: Timestamp,
     pub rollout: &'a str,
     pub directive: Directive,
     pub tenure: &'a Tenure,

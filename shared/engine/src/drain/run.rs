@@ -21,27 +21,12 @@ const CALLS_AT_ONCE: usize = 16;
 /// After this we evict without a view of the budgets. The server enforces them either way.
 const BUDGET_LISTING: Duration = Duration::from_secs(5);
 const BEFORE_WATCHING_AGAIN: Duration = Duration::from_millis(200);
-const LAST_LOOK: SignedDuration = SignedDuration::from_secs(30);
+/// Nobody was there for the end of a drain whose verdict comes this late.
+const OVERSLEPT: SignedDuration = SignedDuration::from_secs(5);
 /// How long a watch may be refused before it is given up.
 const BROKEN_FOR: Duration = Duration::from_secs(3);
 
 pub(super) async fn drain(
-    drainer: &Drainer,
-    job: &Job,
-    fence: &dyn Fence,
-    tell: &(dyn Fn(&Status) + Sync),
-) -> Result<Report, LeaseLost> {
-    let end = Ledger::new(job, drainer.clock.now()).end().max(drainer.clock.now());
-    let report = attempt(drainer, job, fence, tell).await?;
-    let now = drainer.clock.now();
-    if report.is_done() || job.node_ends || now.duration_since(end) < LAST_LOOK {
-        return Ok(report);
-    }
-    // The process slept through the end, so the pods have not had their time.
-    attempt(drainer, &Job { deadline: now + LAST_LOOK, ..job.clone() }, fence, tell).await
-}
-
-async fn attempt(
     drainer: &Drainer,
     job: &Job,
     fence: &dyn Fence,
@@ -60,7 +45,10 @@ async fn attempt(
         plan: Plan::default(),
         findings: Vec::new(),
     };
-    let verdict = part(run.until_verdict().await)?.unwrap_or_else(|error| {
+    let ended = part(run.until_verdict().await)?;
+    let overslept = drainer.clock.now().duration_since(run.ledger.end()) > OVERSLEPT;
+    let in_outage = ended.as_ref().err().map(may_pass);
+    let verdict = ended.unwrap_or_else(|error| {
         run.findings.push(unreachable(&error));
         Verdict::Blocked
     });
@@ -70,6 +58,7 @@ async fn attempt(
         run.findings.push(super::moves::not_undone(&error));
     }
     let mut report = run.ledger.report(verdict, &run.plan);
+    report.inconclusive = in_outage.unwrap_or(report.inconclusive || overslept);
     report.findings.append(&mut run.findings);
     report.findings.sort_by_key(|finding| finding.severity);
     Ok(report)

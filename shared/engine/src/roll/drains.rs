@@ -10,6 +10,7 @@ use futures::{
     future::{AbortHandle, AbortRegistration, Abortable},
     stream::FuturesUnordered,
 };
+use jiff::SignedDuration;
 use noderoll_core::{
     drain::{Job, Options, Status},
     roll::Drain,
@@ -19,6 +20,8 @@ use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
 };
+
+const ANOTHER_LOOK: SignedDuration = SignedDuration::from_secs(30);
 
 type Reports = Arc<Mutex<BTreeMap<String, Drain>>>;
 
@@ -88,6 +91,8 @@ impl Runner {
             let report = drainer.drain(&job, fence, &tell).await?;
             post(match report.is_done() {
                 true => Drain::Done(clock.now()),
+                // The rollout's own deadline ends these repeats.
+                false if report.inconclusive => Drain::Due(clock.now() + ANOTHER_LOOK),
                 false => Drain::Blocked(report.reason()),
             });
             bell.ring();

@@ -153,6 +153,7 @@ impl Driver<'_> {
             listed = blind.is_none();
         }
         let visible = blind.is_none().then_some(cluster);
+        let read_at = self.cloud.clock.now();
         let reading = self.observer.read(self.cloud, visible, &self.watches, &self.state).await;
 
         let watched = self.watches.lock();
@@ -170,6 +171,7 @@ impl Driver<'_> {
                 let observer = &self.observer;
                 let view = View {
                     now,
+                    read_at,
                     rollout: self.rollout,
                     directive,
                     tenure: &tenure,

@@ -103,7 +103,13 @@ impl Deployment<'_> {
         if !stopping.complete {
             return Err(Failure(stopping.report));
         }
-        let Prepared { mut plan, caveat } = self.plan().await?;
+        let planned = self.plan().await;
+        // A copy of this request may have begun meanwhile, and then our plan shows its work.
+        let id = rollout_id(self.request);
+        if let Some(begun) = retry_for(PATIENCE, || self.services.store.find(&id)).await? {
+            return Ok(begun);
+        }
+        let Prepared { mut plan, caveat } = planned?;
         plan.findings.extend(self.seconds.and_then(|seconds| plan.overrun(seconds)));
         if let Some(refusal) = plan.refusal() {
             return Err(Failure(sentences([&refusal, caveat.as_deref().unwrap_or("")])));

@@ -1,7 +1,7 @@
 //! Faults that the seeded runs meet too rarely to be left to the quick set.
 
 use noderoll_bed::faults::{Case, Check, Cue, Mishap, Scenario, run};
-use noderoll_sim::world::{Side, Trouble};
+use noderoll_sim::world::{Entry, Happening, Side, Trouble};
 use std::time::Duration;
 
 fn seconds(count: u64) -> Duration {
@@ -73,6 +73,54 @@ fn a_worker_that_wakes_after_its_pin_has_run_out_does_leave_a_setting() {
 fn a_drain_whose_time_ran_out_during_a_freeze_gets_another_look() {
     let stall = Mishap::Stall(Cue::Call("update leases", Side::Before), seconds(200));
     assert_ends(&case(Scenario::ForcedDrain, [(0, stall)]), "UPDATE_COMPLETE");
+}
+
+#[test]
+fn an_outage_past_a_drains_deadline_is_no_verdict() {
+    for at in (40..100).step_by(10) {
+        let run = run(&case(Scenario::BlockedDrain, [(at, outage("* pods", 100))]));
+        assert!(run.violations.is_empty(), "{}", run.story(false));
+    }
+}
+
+#[test]
+fn an_instance_that_is_given_back_while_it_boots_takes_no_pod_with_it() {
+    for seed in 1..=60 {
+        let stopped = case(Scenario::LoadBalancer, [(48 + seed % 12, Mishap::CancelUpdate)]);
+        let run = run(&Case { seed, ..stopped });
+        let ended_unjoined = |entry: &&Entry| match &entry.what {
+            Happening::Leaving { instance, .. } => (run.timeline.iter()).any(|it| {
+                it.at > entry.at && it.what == Happening::Joined { instance: instance.clone() }
+            }),
+            _ => false,
+        };
+        assert_eq!(run.timeline.iter().find(ended_unjoined), None, "{}", run.story(false));
+    }
+}
+
+#[test]
+fn a_slow_copy_of_a_request_does_not_signal_for_the_first() {
+    for length in 55..80 {
+        let stall =
+            Mishap::Stall(Cue::Call("autoscaling:Describe*", Side::Before), seconds(length));
+        let mishaps = [(0, stall), (1, Mishap::RepeatEvent(1))];
+        assert_ends(&case(Scenario::ControlPlane, mishaps), "UPDATE_COMPLETE");
+    }
+}
+
+#[test]
+fn sizes_that_were_read_before_a_freeze_are_not_taken_for_fresh() {
+    let stale = || Mishap::Trouble(Trouble::stale("autoscaling:*", seconds(10)));
+    for at in 2..30 {
+        let stall = Mishap::Stall(Cue::Call("autoscaling:DescribeAuto*", Side::After), seconds(25));
+        assert_ends(&case(Scenario::Surge, [(0, stale()), (at, stall)]), "CREATE_COMPLETE");
+    }
+}
+
+#[test]
+fn a_raise_that_evens_out_the_zones_is_waited_for_however_late_it_arrives() {
+    let stall = Mishap::Stall(Cue::Call("autoscaling:Update*", Side::Before), seconds(200));
+    assert_ends(&case(Scenario::LoadBalancer, [(30, stall)]), "UPDATE_COMPLETE");
 }
 
 #[test]
