@@ -1,6 +1,6 @@
 //! A local view of some Kubernetes objects, kept current by a watch.
 
-use futures::StreamExt;
+use futures::{StreamExt, stream::BoxStream};
 use noderoll_core::kube::{Key, Object, Text, Typed};
 use noderoll_ports::{
     Call, CallError,
@@ -60,6 +60,10 @@ pub struct View<T> {
 
 impl<T: Typed + Send + Sync + 'static> Mirror<T> {
     pub fn start(cluster: &dyn Cluster, query: Query) -> Self {
+        Self::of(cluster.watch(query))
+    }
+
+    pub fn of(mut changes: BoxStream<'static, Change>) -> Self {
         let view = Arc::new(Mutex::new(View {
             objects: BTreeMap::new(),
             live: false,
@@ -68,7 +72,7 @@ impl<T: Typed + Send + Sync + 'static> Mirror<T> {
             on_next_sync: Bells::default(),
             on_next_change: BTreeMap::new(),
         }));
-        let (mut changes, shared) = (cluster.watch(query), Arc::clone(&view));
+        let shared = Arc::clone(&view);
         let task = tokio::spawn(async move {
             while let Some(change) = changes.next().await {
                 lock(&shared).apply(change);

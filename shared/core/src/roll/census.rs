@@ -3,12 +3,19 @@
 //! Pods are reduced to a few words each, and a turn never walks all of them.
 
 use super::mark::{Mark, Unreadable};
-use crate::kube::{Effect, Key, Kind, Node, Object, Pod, Text, Workload};
+use crate::{
+    drain::LEAVING,
+    kube::{Effect, Key, Kind, Node, Object, Pod, Text, Workload},
+};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
+
+/// Taints that say a node is not set up yet, whatever its Ready condition says.
+const STARTING_TAINTS: [&str; 2] =
+    ["node.kubernetes.io/not-ready", "node.cloudprovider.kubernetes.io/uninitialized"];
 
 #[derive(Debug, Default)]
 pub struct Census {
@@ -26,9 +33,24 @@ pub struct Census {
 pub struct KnownNode {
     pub node: Arc<Node>,
     pub mark: Result<Option<Mark>, Unreadable>,
+    /// A node event has announced its end.
+    pub(super) leaving: bool,
+    /// Ready, and fully set up.
+    pub(super) usable: bool,
 }
 
 impl KnownNode {
+    fn of(node: &Arc<Node>) -> Self {
+        let starting =
+            node.taints.iter().any(|taint| STARTING_TAINTS.contains(&taint.key.as_str()));
+        Self {
+            node: Arc::clone(node),
+            mark: Mark::read(node),
+            leaving: node.meta.annotations.contains_key(LEAVING),
+            usable: node.ready && !starting,
+        }
+    }
+
     pub fn name(&self) -> &str {
         &self.node.meta.name
     }
@@ -148,7 +170,7 @@ impl Census {
                 == (node.ready, &node.provider_id, &node.taints)
         });
         self.forget_node(&node.meta.name);
-        let known = Arc::new(KnownNode { mark: Mark::read(node), node: Arc::clone(node) });
+        let known = Arc::new(KnownNode::of(node));
         if let Some(id) = node.instance_id() {
             self.by_instance.insert(id.to_owned(), Arc::clone(&known));
         }

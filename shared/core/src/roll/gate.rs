@@ -17,6 +17,8 @@ const RELAUNCH_SECONDS: u32 = 30;
 const SKEW_SECONDS: u32 = 5;
 /// No new drain starts while a workload has been down on the new nodes for this long.
 const HESITATE_SECONDS: u32 = 120;
+/// Between searches of the whole cluster for a first ailing workload, once the new nodes work.
+const ROUTINE_SECONDS: u32 = 3;
 /// A canary may vanish before joining, or falter while baking, this many times.
 pub(super) const CANARY_STRIKES: u32 = 3;
 
@@ -118,6 +120,14 @@ impl<'a> Turn<'a> {
         for node in self.roster.retiring().filter_map(|seat| seat.node_name()) {
             self.memory.moved.extend(census.workloads_on(node).cloned());
         }
+        let is_routine = self.run.proven
+            && self.run.stage == Stage::Replacing
+            && self.run.suspects.is_empty()
+            && self.roster.unwanted().next().is_some();
+        if is_routine && self.now < after(self.memory.workloads_checked, ROUTINE_SECONDS) {
+            return Ok(Caution::default());
+        }
+        self.memory.workloads_checked = self.now;
         let ailing = self.ailing_workloads();
         let (run, now) = (&mut *self.run, self.now);
         run.suspects.retain(|workload, _| ailing.contains_key(workload.as_str()));

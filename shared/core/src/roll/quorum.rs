@@ -1,7 +1,6 @@
 //! Whether the control plane can spare a node.
 
 use super::{planner::Turn, roster::Seat};
-use crate::drain::LEAVING;
 
 impl Turn<'_> {
     /// Nothing for a worker, or when `seat` may go. Otherwise what is in the way.
@@ -19,7 +18,7 @@ impl Turn<'_> {
             // A peer that still answers on its way out is no part of the majority.
             let departing = (member && self.roster.get(id).is_none())
                 || peer.mark().is_some_and(|mark| mark.retiring.is_some())
-                || peer.node.meta.annotations.contains_key(LEAVING);
+                || peer.leaving;
             match probe {
                 _ if departing => {}
                 None => ready += 1,

@@ -6,15 +6,11 @@ use super::{
     mark::Retirement,
     state::{Run, Stage},
 };
-use crate::{drain::LEAVING, fleet::Member};
+use crate::fleet::Member;
 use std::{
     collections::{BTreeSet, HashSet},
     fmt,
 };
-
-/// Taints that say a node is not set up yet, whatever its Ready condition says.
-const STARTING_TAINTS: [&str; 2] =
-    ["node.kubernetes.io/not-ready", "node.cloudprovider.kubernetes.io/uninitialized"];
 
 pub(super) struct Seat<'a> {
     pub member: &'a Member,
@@ -204,17 +200,17 @@ pub(super) fn basic_lack<'a>(
     node: Option<&KnownNode>,
     view: &View<'a>,
 ) -> Option<Lack<'a>> {
-    let Some(KnownNode { node, .. }) = node else { return Some(Lack::NoNode) };
-    if node.meta.annotations.contains_key(LEAVING) {
+    let Some(known) = node else { return Some(Lack::NoNode) };
+    if known.leaving {
         Some(Lack::Interrupted)
-    } else if !node.ready || node.taints.iter().any(|t| STARTING_TAINTS.contains(&t.key.as_str())) {
+    } else if !known.usable {
         Some(Lack::NotReady)
     } else if member.state != "InService" {
         Some(Lack::State(&member.state))
     } else if !member.healthy {
         Some(Lack::Unhealthy)
     } else if spec.control_plane.is_some() {
-        let probe = view.api_servers.get(node.meta.name.as_str());
+        let probe = view.api_servers.get(known.name());
         probe.map_or(Some("not asked yet"), Option::as_deref).map(Lack::ApiServer)
     } else {
         None

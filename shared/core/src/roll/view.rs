@@ -91,6 +91,7 @@ pub struct Memory {
     /// A write to a node may have happened that the watch does not show yet.
     pub(super) nodes_in_doubt: bool,
     pub(super) drifting_since: Option<Timestamp>,
+    pub(super) workloads_checked: Timestamp,
     pub(super) replaced: u32,
 }
 

@@ -9,6 +9,7 @@ mod work;
 use crate::mirror::Mirror;
 use async_trait::async_trait;
 use budgets::Budgets;
+use futures::stream::BoxStream;
 use jiff::Timestamp;
 use noderoll_core::{
     drain::{Job, Report, Status},
@@ -16,7 +17,7 @@ use noderoll_core::{
 };
 use noderoll_ports::{
     Call, CallError, Clock, Fault, Journal, LeaseLost, Pinned,
-    cluster::{Cluster, Query},
+    cluster::{Change, Cluster, Query},
 };
 use std::{
     sync::{Arc, Mutex, OnceLock},
@@ -71,7 +72,11 @@ pub struct Drainer {
     cluster: Arc<dyn Cluster>,
     clock: Arc<dyn Clock>,
     shared: Arc<Shared>,
+    pods_on: Arc<PodFeed>,
 }
+
+/// Gives a node's pods, and then their changes.
+type PodFeed = dyn Fn(&str) -> BoxStream<'static, Change> + Send + Sync;
 
 struct Shared {
     budgets: OnceLock<Budgets>,
@@ -89,7 +94,18 @@ impl Drainer {
             evictions: Semaphore::new(EVICTIONS_AT_ONCE),
             quiet_until: Mutex::new(Timestamp::MIN),
         };
-        Self { cluster, clock, shared: Arc::new(shared) }
+        let watched = Arc::clone(&cluster);
+        let pods_on = Arc::new(move |node: &str| watched.watch(Query::pods_on(node)));
+        Self { cluster, clock, shared: Arc::new(shared), pods_on }
+    }
+
+    /// The same drainer, with a source of pods in place of a watch for each node.
+    pub(crate) fn fed_by(
+        &self,
+        feed: impl Fn(Arc<dyn Cluster>, &str) -> BoxStream<'static, Change> + Send + Sync + 'static,
+    ) -> Self {
+        let cluster = Arc::clone(&self.cluster);
+        Self { pods_on: Arc::new(move |node: &str| feed(cluster.clone(), node)), ..self.clone() }
     }
 
     pub fn cluster(&self) -> &dyn Cluster {

@@ -120,7 +120,7 @@ impl Run<'_> {
     /// Until the watch shows nothing to wait for, or waiting is over.
     async fn remove_pods(&mut self) -> Result<(), Halt> {
         let (drainer, end) = (self.drainer, self.ledger.end());
-        let mirror = Mirror::<Pod>::start(drainer.cluster(), Query::pods_on(&self.job.node));
+        let mirror = Mirror::<Pod>::of((drainer.pods_on)(&self.job.node));
         mirror.ring_on_change(&self.bell);
         let _ = timeout(BUDGET_LISTING, drainer.budgets().mirror.synced()).await;
 

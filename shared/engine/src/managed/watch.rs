@@ -23,7 +23,7 @@ use std::{
 use tokio::time::{sleep, timeout};
 
 const LOOK_EVERY: Duration = Duration::from_secs(10);
-const STILL_LOOKS: u32 = 2;
+const STILL_LOOKS: u32 = 3;
 const GLANCE: Duration = Duration::from_secs(1);
 /// Explaining a failure must not make its signal late.
 const EXPLAIN_WITHIN: Duration = Duration::from_secs(3);

@@ -29,7 +29,8 @@ use tokio::{
 const STEP: Duration = Duration::from_millis(20);
 /// Between other turns. Each reads the whole group, so a large one is read less often.
 const SPACING: Duration = Duration::from_millis(250);
-const SPACING_PER_MEMBER: Duration = Duration::from_micros(400);
+const SPACING_PER_ROOT_OF_MEMBERS: Duration = Duration::from_millis(25);
+const SMALL: u32 = 20;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// A refused call is not made in every turn, and must not be forgotten in between.
@@ -50,6 +51,7 @@ pub async fn drive(
 ) -> Result<Outcome, LeaseLost> {
     let bell = Bell::default();
     let watches = lookout.watch(drainer.cluster(), &state.spec.group, &bell);
+    let drainer = &watches.feed(drainer);
     let (drains, runner) = drains();
     let fence = Fenced(journal);
     let mut driver = Driver {
@@ -251,9 +253,10 @@ impl Driver<'_> {
             return sleep(self.backoff).await;
         }
         self.backoff = Duration::ZERO;
+        let for_size = SPACING_PER_ROOT_OF_MEMBERS * self.members.saturating_sub(SMALL).isqrt();
         if progressed || plan.recheck.is_zero() {
             // A turn that did little is no reason to read a large group again at once.
-            let share = (SPACING_PER_MEMBER * self.members).checked_div(plan.actions.len() as u32);
+            let share = for_size.checked_div(plan.actions.len() as u32);
             return sleep(share.unwrap_or_default().max(STEP)).await;
         }
         let recheck = if plan.actions.is_empty() { plan.recheck } else { Duration::ZERO };
@@ -263,6 +266,6 @@ impl Driver<'_> {
             () = self.bell.rung() => {}
             () = sleep(recheck) => {}
         }
-        sleep_until(started + SPACING + SPACING_PER_MEMBER * self.members).await;
+        sleep_until(started + SPACING + for_size).await;
     }
 }

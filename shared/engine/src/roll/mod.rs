@@ -6,6 +6,7 @@ mod drive;
 mod leases;
 mod observe;
 mod prepare;
+mod relay;
 mod resolve;
 mod watch;
 

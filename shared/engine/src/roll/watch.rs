@@ -1,6 +1,10 @@
 //! Keeps one census of a cluster current, for all the rollouts of a worker.
 
-use crate::mirror::{Bell, lock};
+use super::relay::Relay;
+use crate::{
+    drain::Drainer,
+    mirror::{Bell, lock},
+};
 use futures::StreamExt;
 use noderoll_core::{
     fleet::ScalingGroup,
@@ -45,6 +49,7 @@ pub(super) struct Watched {
     /// By group: its bell, and the least news that rings it.
     listeners: BTreeMap<Text, (Bell, News)>,
     group_of_instance: HashMap<String, Text>,
+    relay: Relay,
 }
 
 impl Lookout {
@@ -66,6 +71,7 @@ impl Running {
             stale: KINDS.map(|kind| (kind, None)).into(),
             listeners: BTreeMap::new(),
             group_of_instance: HashMap::new(),
+            relay: Relay::default(),
         }));
         let mut tasks = JoinSet::new();
         for kind in KINDS {
@@ -84,6 +90,16 @@ impl Watches {
     /// Never hold it over an await.
     pub fn lock(&self) -> MutexGuard<'_, Watched> {
         lock(&self.running.watched)
+    }
+
+    /// A drainer that takes its pods from these watches.
+    pub fn feed(&self, drainer: &Drainer) -> Drainer {
+        let watched = Arc::clone(&self.running.watched);
+        drainer.fed_by(move |cluster, node| {
+            let mut watched = lock(&watched);
+            let broken = watched.stale.get(&Kind::Pod).cloned().flatten();
+            watched.relay.subscribe(cluster, node, broken)
+        })
     }
 
     pub async fn list_nodes(&self, cluster: &dyn Cluster) -> Call<()> {
@@ -114,6 +130,9 @@ impl Drop for Watches {
 
 impl Watched {
     fn apply(&mut self, kind: Kind, change: Change) {
+        if kind == Kind::Pod {
+            self.relay.pass_on(&change);
+        }
         match change {
             Change::Reset(objects) => {
                 self.census.reset(kind, objects);

@@ -39,7 +39,7 @@ pub struct KubeCluster {
 
 impl KubeCluster {
     pub fn new(connection: Connection) -> Self {
-        Self { api: Api(connection.client.clone()), connection }
+        Self { api: Api::new(connection.client.clone()), connection }
     }
 }
 

@@ -17,7 +17,10 @@ use noderoll_ports::{
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::time::Duration;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep, sleep_until},
+};
 
 const PAGE_SIZE: &str = "500";
 const EXPIRED: u16 = 410;
@@ -75,6 +78,7 @@ pub(super) fn watch(api: Api, query: Query) -> BoxStream<'static, Change> {
         decoder: Decoder::new(),
         version: None,
         lines: None,
+        slot: None,
         connect_at: Instant::now(),
         pause: Duration::ZERO,
     };
@@ -90,6 +94,7 @@ struct Watch {
     /// Where to go on from. Absent when a listing is due.
     version: Option<String>,
     lines: Option<Lines>,
+    slot: Option<OwnedSemaphorePermit>,
     connect_at: Instant,
     /// Before the next listing. It grows until a watch delivers something.
     pause: Duration,
@@ -125,6 +130,9 @@ impl Watch {
             self.pause = (self.pause * 2).clamp(BETWEEN_CONNECTIONS, LONGEST_PAUSE);
             // Without the cache's index, finding one node's pods reads every pod from etcd.
             let cached = self.query.node.is_some();
+            if cached && self.slot.is_none() {
+                self.slot = self.api.node_watch_slot().await;
+            }
             let page = list(&self.api, &self.query, &mut self.decoder, cached).await?;
             self.version = Some(page.resource_version);
             return Ok(Some(Change::Reset(page.objects)));

@@ -28,7 +28,7 @@ pub(super) async fn of_node(server: &KubeCluster, name: &str) -> Call<Readiness>
         return Ok(Readiness::NotReady(format!("no node {name} with an internal address exists")));
     };
     let address = SocketAddr::new(address, port(server).await?);
-    let api = Api(server.connection.at(&address.to_string())?);
+    let api = Api::new(server.connection.at(&address.to_string())?);
     let reply = match within(ACTION, LIMIT, api.get(ACTION, "/readyz?verbose")).await {
         Ok(reply) => reply,
         Err(error) if error.fault == Fault::Denied => return Err(error),

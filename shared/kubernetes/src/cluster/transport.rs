@@ -6,14 +6,30 @@ use kube::{Client, client::Body, core::Status};
 use noderoll_ports::{Call, CallError, Fault, cluster::WRITE_TIMEOUT};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::time::Duration;
-use tokio::time::timeout;
+use std::{sync::Arc, time::Duration};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
 
 /// For one page.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
+const READS_AT_ONCE: usize = 32;
+const WRITES_AT_ONCE: usize = 96;
+const NODES_WATCHED_AT_ONCE: usize = 300;
 
 #[derive(Clone)]
-pub(super) struct Api(pub Client);
+pub(super) struct Api {
+    client: Client,
+    slots: Arc<Slots>,
+}
+
+/// Each call and each watch takes a connection, and Lambda allows 1,024 open files.
+struct Slots {
+    reads: Semaphore,
+    writes: Semaphore,
+    node_watches: Arc<Semaphore>,
+}
 
 pub(super) struct Reply {
     pub action: String,
@@ -23,8 +39,24 @@ pub(super) struct Reply {
 }
 
 impl Api {
+    pub fn new(client: Client) -> Self {
+        let slots = Slots {
+            reads: Semaphore::new(READS_AT_ONCE),
+            writes: Semaphore::new(WRITES_AT_ONCE),
+            node_watches: Arc::new(Semaphore::new(NODES_WATCHED_AT_ONCE)),
+        };
+        Self { client, slots: Arc::new(slots) }
+    }
+
+    /// Hold it for as long as one node's pods are watched.
+    pub async fn node_watch_slot(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.slots.node_watches).acquire_owned().await.ok()
+    }
+
     pub async fn get(&self, action: &str, path: &str) -> Call<Reply> {
-        self.exchange(action, Request::get(path).body(Body::empty()), READ_TIMEOUT).await
+        let _slot = self.slots.reads.acquire().await;
+        let request = Request::get(path).body(Body::empty());
+        within(action, READ_TIMEOUT, self.exchange(action, request)).await
     }
 
     /// A patch is a JSON merge patch.
@@ -43,11 +75,11 @@ impl Api {
         let path = format!("{path}?timeout={}s", WRITE_TIMEOUT.as_secs() - 1);
         let request = Request::builder().method(method).uri(path);
         let body = Body::from(body.to_string().into_bytes());
-        self.exchange(
-            action,
-            request.header(header::CONTENT_TYPE, format).body(body),
-            WRITE_TIMEOUT,
-        )
+        // The wait for a slot counts against the limit that the caller's fence relies on.
+        within(action, WRITE_TIMEOUT, async {
+            let _slot = self.slots.writes.acquire().await;
+            self.exchange(action, request.header(header::CONTENT_TYPE, format).body(body)).await
+        })
         .await
     }
 
@@ -63,16 +95,8 @@ impl Api {
         .await
     }
 
-    async fn exchange(
-        &self,
-        action: &str,
-        request: http::Result<Request<Body>>,
-        limit: Duration,
-    ) -> Call<Reply> {
-        within(action, limit, async {
-            Reply::read(action, self.send(action, request).await?).await
-        })
-        .await
+    async fn exchange(&self, action: &str, request: http::Result<Request<Body>>) -> Call<Reply> {
+        Reply::read(action, self.send(action, request).await?).await
     }
 
     async fn send(
@@ -82,7 +106,7 @@ impl Api {
     ) -> Call<Response<Body>> {
         let request =
             request.map_err(|e| CallError::new(action, Fault::Rejected, e.to_string()))?;
-        self.0.send(request).await.map_err(|error| call_error(action, &error))
+        self.client.send(request).await.map_err(|error| call_error(action, &error))
     }
 }
 

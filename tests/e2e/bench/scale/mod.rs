@@ -5,7 +5,11 @@ mod api;
 use anyhow::{Context, Result, ensure};
 use noderoll_aws::stack::DynamoTable;
 use noderoll_bed::{
-    lambda::Function, model_server, nodeevents::store_secret, process::serve, stack::Ministack,
+    lambda::Function,
+    model_server,
+    nodeevents::store_secret,
+    process::{binary, command, serve},
+    stack::Ministack,
 };
 use noderoll_core::{
     rollout::{Order, Record},
@@ -22,6 +26,7 @@ use tokio::time::{Instant, sleep};
 const SCENARIOS: [(u32, u32); 3] = [(1, 500), (50, 10), (1, 5000)];
 const PODS_PER_NODE: u32 = 30;
 const INVOCATION: Duration = Duration::from_secs(900);
+const LAMBDAS_OPEN_FILES: &str = "--nofile=1024";
 
 /// The template's memory for `status`, and us-east-1's prices for x86 Lambda and on-demand DynamoDB.
 const MEGABYTES: f64 = 256.0;
@@ -88,8 +93,10 @@ async fn measure(groups: u32, nodes: u32) -> Result<()> {
             .await?;
     }
 
+    let mut limited = command("prlimit");
+    limited.arg(LAMBDAS_OPEN_FILES).arg(binary("status")?).envs(environment);
     let (mut status, started, mut record_bytes) =
-        (Function::start("status", &environment).await?, Instant::now(), 0);
+        (Function::start_command(&mut limited).await?, Instant::now(), 0);
     let roll = async {
         while !store.open_records().await?.is_empty() {
             status.invoke(json!({}), INVOCATION).await?;

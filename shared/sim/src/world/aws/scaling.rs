@@ -114,6 +114,12 @@ impl AutoScalingGroup {
         self.active().map(units).fold(0, u32::saturating_add)
     }
 
+    /// Capacity still to be launched. A review that could launch has left none.
+    pub fn missing(&self) -> u32 {
+        let may_be_short = self.review_planned || self.retry_planned || !self.allows("Launch");
+        if may_be_short { self.view.sizes.desired.saturating_sub(self.capacity()) } else { 0 }
+    }
+
     /// Instances in each of `view.zones`.
     pub fn spread(&self) -> Vec<usize> {
         let mut counts = vec![0; self.view.zones.len()];

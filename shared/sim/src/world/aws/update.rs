@@ -282,7 +282,7 @@ impl State {
     /// New nodes that are still to be launched or to become Ready.
     fn unready_new_nodes(&self, run: &mut Rollover) -> Result<usize, Stop> {
         let group = &self.aws.groups[&run.scaling_group];
-        let missing = group.view.sizes.desired.saturating_sub(group.capacity());
+        let missing = group.missing();
         run.short_since = (missing > 0).then(|| run.short_since.unwrap_or(self.now));
         let overdue = |since: &Timestamp| self.now >= *since + self.timings.eks_limit;
         if run.booting.values().any(overdue) {

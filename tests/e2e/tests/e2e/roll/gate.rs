@@ -200,7 +200,7 @@ async fn a_missing_permission_halts_within_minutes_and_is_named() {
         let outcome = rig.run().await;
         assert_failed(&outcome, action);
         assert!(world.elapsed() < seconds(600), "{action}: {:?}", world.elapsed());
-        let admitted = outcome.reason().contains("desired capacity 4 instead of 3");
+        let admitted = outcome.reason().contains("Left behind: desired capacity");
         assert_eq!(rig.damage().await.len(), usize::from(admitted), "{outcome:?}");
     }
 }
