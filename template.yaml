@@ -582,7 +582,8 @@ Resources:
       PackageType: Image
       ImageUri: !If [PushedImages, !Sub "${ImageRepository}/status:${Version}", status]
       Role: !If [OwnRoles, !GetAtt StatusRole.Arn, Fn::ImportValue: !Sub "${IAMStackName}-lambda-execution-role-arn"]
-      MemorySize: 256
+      # Lambda gives CPU in proportion. At 256 MB, a rollout of 5,000 nodes would wait for it.
+      MemorySize: 512
       Timeout: 900
 
   AuthMapFunction:

@@ -1,7 +1,7 @@
 //! A local view of some Kubernetes objects, kept current by a watch.
 
 use futures::{StreamExt, stream::BoxStream};
-use noderoll_core::kube::{Key, Object, Text, Typed};
+use noderoll_core::kube::{Key, Meta, Object, Text, Typed};
 use noderoll_ports::{
     Call, CallError,
     cluster::{Change, Cluster, Query},
@@ -51,6 +51,8 @@ pub struct Mirror<T> {
 
 pub struct View<T> {
     objects: BTreeMap<Key, Arc<T>>,
+    /// Rises when an object comes or goes or its spec changes, but not with its status.
+    edition: u64,
     live: bool,
     trouble: Option<CallError>,
     on_any: Bells,
@@ -66,6 +68,7 @@ impl<T: Typed + Send + Sync + 'static> Mirror<T> {
     pub fn of(mut changes: BoxStream<'static, Change>) -> Self {
         let view = Arc::new(Mutex::new(View {
             objects: BTreeMap::new(),
+            edition: 0,
             live: false,
             trouble: None,
             on_any: Bells::default(),
@@ -133,6 +136,10 @@ impl<T: Typed> View<T> {
         self.live
     }
 
+    pub fn edition(&self) -> u64 {
+        self.edition
+    }
+
     pub fn trouble(&self) -> Option<&CallError> {
         self.trouble.as_ref()
     }
@@ -148,8 +155,15 @@ impl<T: Typed> View<T> {
         self.on_next_change.remove(key).inspect(|bells| bells.ring());
     }
 
+    fn has_spec_of(&self, meta: &Meta) -> bool {
+        let held = self.objects.get(&meta.key()).map(|held| held.meta());
+        held.is_some_and(|held| (&held.uid, held.generation) == (&meta.uid, meta.generation))
+    }
+
     fn apply(&mut self, change: Change) {
         let entry = |object: &Object| Some((object.meta().key(), T::of(object)?));
+        let only_status = matches!(&change, Change::Put(object) if self.has_spec_of(object.meta()));
+        self.edition += u64::from(!only_status);
         match change {
             Change::Reset(objects) => {
                 self.objects = objects.iter().filter_map(entry).collect();

@@ -109,6 +109,8 @@ impl fmt::Display for Kind {
 /// A type that an [`Object`] can hold: `objects.iter().filter_map(Pod::of)`.
 pub trait Typed: Sized {
     fn of(object: &Object) -> Option<Arc<Self>>;
+
+    fn meta(&self) -> &Meta;
 }
 
 macro_rules! objects {
@@ -135,6 +137,10 @@ macro_rules! objects {
 
         $(
             impl Typed for $name {
+                fn meta(&self) -> &Meta {
+                    &self.meta
+                }
+
                 fn of(object: &Object) -> Option<Arc<Self>> {
                     match object {
                         Object::$name(object) => Some(Arc::clone(object)),

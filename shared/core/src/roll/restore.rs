@@ -163,7 +163,8 @@ impl<'a> Turn<'a> {
         let reopened = self.roster.seats.iter().all(|seat| {
             shedding.contains(seat.id()) || seat.node.and_then(KnownNode::mark).is_none()
         });
-        let may_start = self.settled && self.view.directive != Directive::Pause;
+        let is_sure = self.settled && !self.memory.nodes_in_doubt;
+        let may_start = is_sure && self.view.directive != Directive::Pause;
         for seat in fresh.into_iter().take(MOST_EDITS) {
             if let Some(objection) = self.quorum_objection(seat) {
                 self.plan.blocked(|| objection);

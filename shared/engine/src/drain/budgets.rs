@@ -1,25 +1,49 @@
 //! One watch of the cluster's disruption budgets, for any number of drains.
 
-use crate::mirror::{Bell, Mirror, lock};
+use crate::mirror::{Bell, Mirror, View, lock};
 use jiff::Timestamp;
 use noderoll_core::{
     drain::{Action, Ledger, Plan, Turns},
-    kube::{Budget, Key, Kind, Pod, Text},
+    kube::{Budget, Key, Kind, Labels, Pod, Text},
 };
 use noderoll_ports::cluster::{Cluster, Query};
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
 };
 
 pub(super) struct Budgets {
     pub mirror: Mirror<Budget>,
     turns: Mutex<Turns>,
+    matches: Mutex<Matches>,
+}
+
+/// The budgets that select each set of labels, so that they are searched once for a workload and
+/// not once for each of its pods.
+#[derive(Default)]
+struct Matches {
+    edition: u64,
+    found: HashMap<(Text, Labels), Vec<Key>>,
+}
+
+impl Matches {
+    fn of(&mut self, pod: &Pod, view: &View<Budget>) -> Vec<Key> {
+        if std::mem::replace(&mut self.edition, view.edition()) != view.edition() {
+            self.found.clear();
+        }
+        let search = || {
+            let covering = view.within(&pod.meta.namespace).filter(|budget| budget.covers(pod));
+            covering.map(|budget| budget.meta.key()).collect()
+        };
+        let likeness = (pod.meta.namespace.clone(), pod.meta.labels.clone());
+        self.found.entry(likeness).or_insert_with(search).clone()
+    }
 }
 
 impl Budgets {
     pub fn start(cluster: &dyn Cluster) -> Self {
-        Self { mirror: Mirror::start(cluster, Query::all(Kind::Budget)), turns: Mutex::default() }
+        let mirror = Mirror::start(cluster, Query::all(Kind::Budget));
+        Self { mirror, turns: Mutex::default(), matches: Mutex::default() }
     }
 }
 
@@ -59,10 +83,8 @@ impl<'a> Covers<'a> {
         let mut turns = lock(&self.budgets.turns);
         let mut view = self.budgets.mirror.view();
         let budgets_of = |pod: &Pod| {
-            let keys = self.by_pod.entry(pod.meta.uid.clone()).or_insert_with(|| {
-                let covering = view.within(&pod.meta.namespace).filter(|budget| budget.covers(pod));
-                covering.map(|budget| budget.meta.key()).collect()
-            });
+            let search = || lock(&self.budgets.matches).of(pod, &view);
+            let keys = self.by_pod.entry(pod.meta.uid.clone()).or_insert_with(search);
             let known = keys.iter().filter_map(|key| view.follow(key, &self.bell));
             known.filter(|budget| budget.covers(pod)).collect()
         };
@@ -73,7 +95,8 @@ impl<'a> Covers<'a> {
     pub fn afresh(&mut self, pod: &Pod) -> Vec<Arc<Budget>> {
         self.by_pod.remove(&pod.meta.uid);
         let view = self.budgets.mirror.view();
-        view.within(&pod.meta.namespace).filter(|budget| budget.covers(pod)).cloned().collect()
+        let keys = lock(&self.budgets.matches).of(pod, &view);
+        keys.iter().filter_map(|(namespace, name)| view.get(namespace, name)).cloned().collect()
     }
 
     pub fn turn(&self, action: &Action) -> Option<Turn<'a>> {

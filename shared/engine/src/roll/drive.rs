@@ -29,8 +29,11 @@ use tokio::{
 const STEP: Duration = Duration::from_millis(20);
 /// Between other turns. Each reads the whole group, so a large one is read less often.
 const SPACING: Duration = Duration::from_millis(250);
-const SPACING_PER_ROOT_OF_MEMBERS: Duration = Duration::from_millis(25);
+const SPACING_PER_ROOT_OF_MEMBERS: Duration = Duration::from_millis(30);
+/// Members that cost nothing to read.
 const SMALL: u32 = 20;
+/// After this many actions, more are likely to be due.
+const BUSY_TURN: usize = 25;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
 /// A refused call is not made in every turn, and must not be forgotten in between.
@@ -256,8 +259,8 @@ impl Driver<'_> {
         let for_size = SPACING_PER_ROOT_OF_MEMBERS * self.members.saturating_sub(SMALL).isqrt();
         if progressed || plan.recheck.is_zero() {
             // A turn that did little is no reason to read a large group again at once.
-            let share = for_size.checked_div(plan.actions.len() as u32);
-            return sleep(share.unwrap_or_default().max(STEP)).await;
+            let did_little = (1..BUSY_TURN).contains(&plan.actions.len());
+            return sleep(if did_little { STEP + for_size } else { STEP }).await;
         }
         let recheck = if plan.actions.is_empty() { plan.recheck } else { Duration::ZERO };
         tokio::select! {

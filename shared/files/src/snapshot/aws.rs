@@ -9,8 +9,7 @@ use noderoll_core::{
 };
 use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
 use serde_json::Value;
-use std::sync::Arc;
-use std::{collections::BTreeMap, fmt::Display, str::FromStr};
+use std::{collections::BTreeMap, fmt::Display, str::FromStr, sync::Arc};
 
 pub(super) const SSM_PREFIX: &str = "resolve:ssm:";
 

@@ -9,7 +9,7 @@ use noderoll_bed::{
     model_server,
     nodeevents::store_secret,
     process::{binary, command, serve},
-    stack::Ministack,
+    stack::{Ministack, template_as_json},
 };
 use noderoll_core::{
     rollout::{Order, Record},
@@ -28,9 +28,10 @@ const PODS_PER_NODE: u32 = 30;
 const INVOCATION: Duration = Duration::from_secs(900);
 const LAMBDAS_OPEN_FILES: &str = "--nofile=1024";
 
-/// The template's memory for `status`, and us-east-1's prices for x86 Lambda and on-demand DynamoDB.
-const MEGABYTES: f64 = 256.0;
 const MEGABYTES_PER_CORE: f64 = 1769.0;
+/// At most: marking, retiring and terminating, each with its intent, its pin and its result.
+const RECORD_WRITES_PER_NODE: f64 = 9.0;
+/// us-east-1's prices for x86 Lambda and on-demand DynamoDB.
 const DOLLARS_PER_GB_SECOND: f64 = 0.000_016_666_7;
 const DOLLARS_PER_KB_WRITTEN: f64 = 0.625e-6;
 const DOLLARS_PER_READ: f64 = 0.125e-6;
@@ -135,12 +136,17 @@ async fn measure(groups: u32, nodes: u32) -> Result<()> {
             world.call_counts().into_iter().filter(|(action, _)| action.contains(':') == aws);
         calls.map(|(_, count)| count).sum::<u64>() as f64 / f64::from(groups * nodes)
     };
+    let template = template_as_json("template.yaml")?;
+    let memory = &template["Resources"]["StatusFunction"]["Properties"]["MemorySize"];
+    let megabytes = memory.as_f64().context("status has no MemorySize")?;
     // Real nodes boot slowly, and Lambda gives CPU in proportion to memory. The slower sets the bill.
-    let seconds = (estimate as f64).max(cpu * MEGABYTES_PER_CORE / MEGABYTES);
+    let seconds = (estimate as f64).max(cpu * MEGABYTES_PER_CORE / megabytes);
     let kilobytes = record_bytes as f64 / 1000.0;
-    let table_per_second = kilobytes.ceil() * DOLLARS_PER_KB_WRITTEN / 8.0 + DOLLARS_PER_READ / 2.0;
-    let dollars = seconds
-        * (MEGABYTES / 1024.0 * DOLLARS_PER_GB_SECOND + f64::from(groups) * table_per_second);
+    let per_write = kilobytes.ceil() * DOLLARS_PER_KB_WRITTEN;
+    // A renewal every 8 s, and a look for a pause every 2 s.
+    let table_per_second = f64::from(groups) * (per_write / 8.0 + DOLLARS_PER_READ / 2.0);
+    let dollars = seconds * (megabytes / 1024.0 * DOLLARS_PER_GB_SECOND + table_per_second)
+        + f64::from(groups * nodes) * RECORD_WRITES_PER_NODE * per_write;
     println!(
         "{groups:>8}{:>7}{:>9.0}{kilobytes:>11.1}{:>16.1}{:>23.1}{cpu:>7.1}{wall:>8.0}{:>17.0}{dollars:>9.3}",
         groups * nodes,

@@ -11,8 +11,7 @@ use noderoll_core::{
     kube::{Resources, Taint},
     target::{Minor, TemplateVersion},
 };
-use std::sync::Arc;
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 /// For a template that a snapshot describes only in part.
 const UNKNOWN_IMAGE: &str = "ami-unknown";
@@ -243,13 +242,13 @@ impl State {
         let now = self.now;
         let machine = self.machine_mut(&member.id);
         (machine.state, machine.launched) = ("running", now);
-        self.group_of(&member.id).members.insert(member.id.clone(), member);
+        self.group_of(&member.id).enrol(member);
     }
 
     fn enter_service(&mut self, id: &str) {
         let group = self.group_of(id);
-        let Some(member) = group.members.get_mut(id).filter(|m| m.state == PENDING) else { return };
-        member.state = IN_SERVICE.into();
+        let Some(member) = group.members.get(id).filter(|m| m.state == PENDING) else { return };
+        group.enrol(Member { state: IN_SERVICE.into(), ..member.clone() });
         let name = group.view.name.clone();
         if group.allows("AddToLoadBalancer") {
             for target_group in group.view.target_groups.clone() {
