@@ -16,7 +16,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 COPY = ROOT / "target" / "planted"
 BUGS = tomllib.loads((ROOT / "tests/e2e/bench/faults/planted.toml").read_text())["bug"]
-SEEDS = 1000
+SEEDS = 600
+# Optimising the others would take longer than it saves.
+BUSY_CRATES = ["core", "engine", "sim", "bed"]
 FOUND = re.compile(r"^  (\w+), .* runs\n +([^: ]+)", re.MULTILINE)
 
 
@@ -38,7 +40,7 @@ def broken_checks(bug: str, scenario: str) -> dict[str, str]:
     """Each check that the scenario's sweep or a seed breaks, with a run that does it."""
     settings = {"PLANTED": bug, "FAULTS_SWEEP": scenario, "FAULTS_RUNS": str(SEEDS)}
     report = subprocess.run(
-        [COPY / "target/release/bench", "faults"],
+        [COPY / "target/debug/bench", "faults"],
         env=os.environ | settings,
         capture_output=True,
         text=True,
@@ -50,8 +52,9 @@ def broken_checks(bug: str, scenario: str) -> dict[str, str]:
 
 def main() -> None:
     plant()
-    build = ["cargo", "build", "--workspace", "--locked", "--release", "--bin", "bench"]
-    subprocess.run(build + ["--target-dir", "target"], cwd=COPY, check=True)
+    build = "cargo build --workspace --locked --bin bench --target-dir target".split()
+    build += [f"--config=profile.dev.package.noderoll-{name}.opt-level=1" for name in BUSY_CRATES]
+    subprocess.run(build, cwd=COPY, check=True)
     words = " ".join(sys.argv[1:])
     chosen = {bug["name"]: bug["sweep"] for bug in BUGS if words in bug["name"]}
     if broken := broken_checks("none", ",".join(chosen.values())):

@@ -5,13 +5,13 @@
 
 use crate::kube::{Budget, Key, Pod};
 use jiff::{SignedDuration, Timestamp};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 /// A budget that looks closed is still asked this often, in case our view of it is stale.
 const PROBE_EVERY: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
-pub struct Turns(BTreeMap<Key, Turn>);
+pub struct Turns(HashMap<Key, Turn>);
 
 struct Turn {
     seen: Arc<Budget>,

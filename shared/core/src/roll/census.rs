@@ -22,7 +22,7 @@ pub struct Census {
     nodes: BTreeMap<Text, Arc<KnownNode>>,
     by_instance: HashMap<String, Arc<KnownNode>>,
     daemon_sets: BTreeMap<Key, (String, Arc<Workload>)>,
-    pods: BTreeMap<u64, Resident>,
+    pods: HashMap<u64, Resident>,
     by_node: HashMap<Text, Vec<u64>>,
     /// For each workload, how many ready pods it has on each node.
     ready: HashMap<Text, BTreeMap<Text, u32>>,

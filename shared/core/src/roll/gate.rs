@@ -18,7 +18,7 @@ const SKEW_SECONDS: u32 = 5;
 /// No new drain starts while a workload has been down on the new nodes for this long.
 const HESITATE_SECONDS: u32 = 120;
 /// Between searches of the whole cluster for a first ailing workload, once the new nodes work.
-const ROUTINE_SECONDS: u32 = 3;
+const ROUTINE_SECONDS: u32 = 5;
 /// A canary may vanish before joining, or falter while baking, this many times.
 pub(super) const CANARY_STRIKES: u32 = 3;
 
@@ -117,14 +117,18 @@ impl<'a> Turn<'a> {
 
     pub fn check_workloads(&mut self) -> Result<Caution, Failure> {
         let Ok(census) = self.view.cluster else { return Ok(Caution::default()) };
-        for node in self.roster.retiring().filter_map(|seat| seat.node_name()) {
-            self.memory.moved.extend(census.workloads_on(node).cloned());
-        }
         let is_routine = self.run.proven
             && self.run.stage == Stage::Replacing
             && self.run.suspects.is_empty()
             && self.roster.unwanted().next().is_some();
-        if is_routine && self.now < after(self.memory.workloads_checked, ROUTINE_SECONDS) {
+        let can_wait =
+            is_routine && self.now < after(self.memory.workloads_checked, ROUTINE_SECONDS);
+        for node in self.roster.retiring().filter_map(|seat| seat.node_name()) {
+            if !(can_wait && self.memory.drains.contains_key(node)) {
+                self.memory.moved.extend(census.workloads_on(node).cloned());
+            }
+        }
+        if can_wait {
             return Ok(Caution::default());
         }
         self.memory.workloads_checked = self.now;

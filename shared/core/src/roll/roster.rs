@@ -1,7 +1,7 @@
 //! Each instance of the group, with its node and whether it counts as capacity.
 
 use super::{
-    Memory, Spec, View,
+    Goal, Memory, Spec, View,
     census::KnownNode,
     mark::Retirement,
     state::{Run, Stage},
@@ -178,14 +178,18 @@ impl<'a> Roster<'a> {
 impl Run {
     /// Whether a member is new, if that can be told yet, and whether it has to go.
     pub fn judge(&self, member: &Member, view: &View) -> (Option<bool>, bool) {
-        let instance = view.instances.get(&member.id);
-        let new = self.goal.is_met_by(member, instance);
+        // Most goals are settled without the instance, and every turn judges every member.
+        let meets = |goal: &Goal| {
+            let by_image = || goal.is_met_by(member, view.instances.get(&member.id));
+            goal.is_met_by(member, None).or_else(by_image)
+        };
+        let new = meets(&self.goal);
         let unwanted = match (&self.stage, &self.switch) {
             (Stage::Restoring(_), _) => false,
 
             // An override with a template of its own meets both goals, and stays.
             (Stage::RollingBack { .. }, Some(switch)) => {
-                new == Some(true) && switch.fallback.is_met_by(member, instance) == Some(false)
+                new == Some(true) && meets(&switch.fallback) == Some(false)
             }
             _ => new == Some(false) || self.condemned.contains(&member.id),
         };

@@ -84,7 +84,7 @@ pub struct Memory {
     pub(super) seen: HashMap<String, bool>,
     /// Instances that have been reported drained.
     pub(super) emptied: BTreeSet<String>,
-    pub(super) moved: BTreeSet<Text>,
+    pub(super) moved: HashSet<Text>,
     pub(super) deregistered: BTreeMap<String, Timestamp>,
     /// A termination may be under way that reads do not show yet.
     pub(super) quiet_until: Timestamp,

@@ -53,7 +53,8 @@ fn edit_node(node: &mut Node, edit: &Edit) {
 
 impl State {
     fn named_pod(&self, removal: &Removal) -> Option<Arc<Pod>> {
-        self.kube.store.get(Kind::Pod, &((&removal.namespace).into(), (&removal.name).into()))
+        let key = ((&removal.namespace).into(), (&removal.name).into());
+        self.kube.pods.get(&key).map(|tracked| tracked.pod.clone())
     }
 
     pub(super) fn serve_eviction(&mut self, removal: &Removal) -> Eviction {

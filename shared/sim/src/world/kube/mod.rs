@@ -25,14 +25,17 @@ use noderoll_core::{
     kube::{Key, Text},
 };
 use noderoll_ports::cluster::{Event, Lease};
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 #[derive(Default)]
 pub(super) struct Kube {
     enabled: bool,
     store: store::Store,
     hosts: nodes::Hosts,
-    pods: BTreeMap<Key, pods::Tracked>,
+    pods: HashMap<Key, pods::Tracked>,
     controllers: controllers::Controllers,
     budgets: budgets::Budgets,
     queue: scheduler::Queue,
