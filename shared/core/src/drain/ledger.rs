@@ -25,6 +25,8 @@ const AFTER_FORCE: SignedDuration = SignedDuration::from_secs(120);
 const MARGIN: SignedDuration = SignedDuration::from_secs(5);
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_millis(250);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(5);
+/// Asking again sooner would only add to the load that keeps a watch behind.
+const WATCH_LAG: SignedDuration = SignedDuration::from_secs(120);
 /// Answers in a row that waiting cannot mend, before we believe them.
 const STRIKES: u32 = 4;
 
@@ -319,11 +321,8 @@ impl Ledger {
                 return self.costs.extend(cause.clone().map(|c| (pod.clone(), Why::NotMoved(c))));
             }
             // The pause lets the watch catch up.
-            Answer::Moved
-            | Answer::Deleted
-            | Answer::Eviction(Eviction::Accepted | Eviction::Gone) => {
-                (Why::Terminating, LONGEST_PAUSE)
-            }
+            Answer::Moved | Answer::Deleted => (Why::Terminating, LONGEST_PAUSE),
+            Answer::Eviction(Eviction::Accepted | Eviction::Gone) => (Why::Terminating, WATCH_LAG),
             Answer::Eviction(Eviction::Blocked(words)) => match budgets {
                 // Its turns say when to ask again.
                 [budget] if !goes_free(pod, budget) => {

@@ -159,6 +159,18 @@ async fn a_node_that_cannot_be_listed_is_never_called_drained() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_watch_that_lags_causes_no_second_eviction() {
+    let world = scene(0, 1, [App::deployment("api", 3)]);
+    let job = &jobs(&world)[0];
+    let pods = world.pods_of("api").iter().filter(|pod| pod.is_on(&job.node)).count() as u64;
+    world.inject(Trouble::stale("watch pods", Duration::from_secs(20)));
+    let drainer = Drainer::new(world.cluster(), world.clock());
+    assert!(drainer.drain(job, &Unfenced, &|_| ()).await.unwrap().is_done());
+    assert!(pods > 0 && world.elapsed() > Duration::from_secs(20));
+    assert_eq!(world.count("create pods/eviction"), pods);
+}
+
+#[tokio::test(start_paused = true)]
 async fn nothing_is_written_once_the_lease_is_lost() {
     struct LostAfter(World, usize);
     #[async_trait::async_trait]
