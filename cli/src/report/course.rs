@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 
 /// Shorter waits are the ordinary business of a rollout.
 const NOTABLE_SECONDS: f64 = 30.0;
+/// A worker that takes over needs up to this long to find the same blocker again.
+const HAND_OVER_SECONDS: f64 = 300.0;
 const WAITS_KEPT: usize = 8;
 
 #[derive(Debug, Default)]
@@ -126,11 +128,10 @@ impl Course {
             let before = before.filter(|(name, _)| *name == group).map(|(_, before)| before);
             let goes_on = |last: &Wait, reason: &String| {
                 (last.group.as_str(), &last.reason) == (group, reason)
-                    && from - (last.at_seconds + last.seconds) < NOTABLE_SECONDS
+                    && from - (last.at_seconds + last.seconds) < HAND_OVER_SECONDS
             };
             match (&progress.blocker, self.waits.last_mut()) {
                 (None, _) => {}
-                // A worker that takes over needs a moment to find the same blocker again.
                 (Some(reason), Some(last)) if goes_on(last, reason) => {
                     last.seconds = tenths(to - last.at_seconds);
                 }
