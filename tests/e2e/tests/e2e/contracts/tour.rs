@@ -40,6 +40,8 @@ async fn a_rollout_with_every_option_and_then_one_that_is_cancelled() {
         ..Group::new("pool", 2).behind(&balancer).tag("roll", "")
     });
     world.add_app(App::deployment("web", 4).max_unavailable(1));
+    // A group's activities are read only once it has been short for a while.
+    world.edit_timings(|timings| timings.scaling = Duration::from_secs(8));
     world.set_alarm("errors", false);
     let stack = Stack::new(&world);
     let everything: Value = json!({
