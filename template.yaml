@@ -582,7 +582,7 @@ Resources:
       PackageType: Image
       ImageUri: !If [PushedImages, !Sub "${ImageRepository}/status:${Version}", status]
       Role: !If [OwnRoles, !GetAtt StatusRole.Arn, Fn::ImportValue: !Sub "${IAMStackName}-lambda-execution-role-arn"]
-      # Lambda gives CPU in proportion. At 256 MB, a rollout of 5,000 nodes would wait for it.
+      # Lambda gives CPU in proportion. At 256 MB, 5,000 nodes would use half of it, in bursts.
       MemorySize: 512
       Timeout: 900
 
