@@ -4,7 +4,8 @@
 #![recursion_limit = "256"]
 
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
-use noderoll_cfn::{Answer, Failure, HttpCourier, Kind, Reply, Request, serve};
+use noderoll_aws::stack::HttpCourier;
+use noderoll_cfn::{Answer, Failure, Kind, Reply, Request, serve};
 use noderoll_core::{
     finding::Finding,
     nodeevents::{Settings, queue},

@@ -6,6 +6,6 @@ mod request;
 mod serve;
 
 pub use body::{Reply, signal_body};
-pub use courier::{Courier, HttpCourier, deliver};
+pub use courier::{Courier, deliver};
 pub use request::{Kind, Request, ReturnAddress};
 pub use serve::{Answer, Failure, serve};

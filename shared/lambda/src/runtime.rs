@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use lambda_runtime::{Error, LambdaEvent, service_fn};
-use noderoll_aws::{SdkConfig, load_config};
-use noderoll_cfn::{Answer, Failure, HttpCourier, Request, serve};
+use noderoll_aws::{SdkConfig, load_config, stack::HttpCourier};
+use noderoll_cfn::{Answer, Failure, Request, serve};
 use noderoll_ports::{Clock, SystemClock, stack::Invocation};
 use serde_json::Value;
 use std::{process::ExitCode, time::Duration};

@@ -2,8 +2,7 @@
 
 use crate::{aws_config, cluster, setting};
 use async_trait::async_trait;
-use noderoll_aws::stack::{DynamoTable, EventBridge};
-use noderoll_cfn::HttpCourier;
+use noderoll_aws::stack::{DynamoTable, EventBridge, HttpCourier};
 use noderoll_engine::rollout::{Services, store::Store};
 use noderoll_ports::{
     Call,

@@ -1,7 +1,7 @@
 //! The servers and stand-ins that tests and benchmarks run against.
 
 pub mod access;
-pub mod faults;
+pub mod cli;
 pub mod kubernetes;
 pub mod lambda;
 pub mod ledger;

@@ -1,7 +1,6 @@
 //! Benchmarks. `scripts/bench NAME` builds the release binaries and runs one.
 
 mod drain;
-mod faults;
 mod functions;
 mod nodeevents;
 mod plan;
@@ -27,7 +26,6 @@ enum Benchmark {
     Nodeevents,
     Rehearse,
     Scale,
-    Faults,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -39,7 +37,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Roll => roll::run(),
         Benchmark::Rehearse => rehearse::run(),
         Benchmark::Scale => scale::run(),
-        Benchmark::Faults => faults::run(),
+
         Benchmark::Nodeevents => nodeevents::run(),
     }
 }

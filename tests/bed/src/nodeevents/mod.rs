@@ -1,13 +1,11 @@
 //! What tests and benchmarks of drains and node events share.
 
 mod availability;
-pub mod events;
+
 mod kops;
 
 pub use availability::Availability;
-pub use kops::{
-    CLUSTER, HOOK, Kops, MANAGED_TAG, MASTERS, WORKERS, deliver, kops_world, store_secret,
-};
+pub use kops::{Kops, deliver, store_secret};
 
 use serde_json::{Value, json};
 

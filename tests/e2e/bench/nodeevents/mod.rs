@@ -1,5 +1,6 @@
 //! How soon an event cordons its node, and a storm of Spot warnings.
 
+use noderoll_quick::events;
 use anyhow::{Context, Result, ensure};
 use futures::{
     StreamExt,
@@ -13,7 +14,7 @@ use noderoll_bed::{
         objects::{budget, deployment, pod},
     },
     lambda::Function,
-    nodeevents::{Availability, Kops, deliver, events},
+    nodeevents::{Availability, Kops, deliver},
     process::eventually,
 };
 use noderoll_core::kube::{Kind, Object};

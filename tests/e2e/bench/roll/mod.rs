@@ -1,8 +1,8 @@
 //! Rolls a self-managed group on the model, in virtual time, and compares it with the floor.
 
 use anyhow::{Result, ensure};
-use noderoll_bed::roll::Rig;
 use noderoll_core::{amount::Amount, progress::Outcome};
+use noderoll_quick::rig::Rig;
 use noderoll_sim::{
     floor::Floor,
     world::{App, Group, Settings, Timings, World},

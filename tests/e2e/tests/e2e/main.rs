@@ -1,14 +1,6 @@
-//! Every test that crosses a crate boundary, in one binary to keep linking short.
+//! Tests that start other programs, by what they need. They share one binary to keep linking short.
 
-mod access;
-mod adapters;
-mod contracts;
-mod drain;
-mod faults;
-mod model;
-mod nodeevents;
-mod preflight;
-mod registry;
-mod rehearse;
-mod roll;
-mod rollout;
+mod cluster;
+mod ledger;
+mod loopback;
+mod stack;

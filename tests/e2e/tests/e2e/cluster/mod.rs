@@ -1,0 +1,9 @@
+//! Against a real control plane. The harness is `noderoll_bed::kubernetes::Kubernetes`.
+
+mod access;
+mod budgets;
+mod drain;
+mod eviction;
+mod nodeevents;
+mod plan;
+mod twins;

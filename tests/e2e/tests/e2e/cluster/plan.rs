@@ -1,0 +1,91 @@
+//! `noderoll plan` and `noderoll snapshot` on a live cluster.
+
+use crate::loopback::plan::{MANAGED, example, offline};
+use anyhow::Result;
+use noderoll_bed::{
+    cli::{self, with_code},
+    kubernetes::{Kubernetes, NodeSpec, Options, User, objects},
+    model_server,
+};
+use noderoll_engine::preflight::blocker_now;
+use noderoll_files::Snapshot;
+use noderoll_kubernetes::{cluster::cluster, connect::Connection};
+use noderoll_sim::world::{Inventory, Settings, World};
+use serde_json::{Value, json};
+use std::{fs, path::PathBuf};
+
+/// `paths` follow `words`. `aws` is the endpoint of AWS's stand-in.
+async fn noderoll(words: &str, paths: &[&PathBuf], aws: &str) -> Result<(i32, Value)> {
+    let mut call = cli::noderoll(&format!("--output json {words}"))?;
+    call.args(paths).envs(model_server::environment(aws));
+    let ran = cli::run(call).await?;
+    Ok((ran.code, ran.json()))
+}
+
+/// https://github.com/kubernetes-sigs/aws-ebs-csi-driver/issues/758
+/// https://github.com/DataDog/datadog-agent/issues/13207
+#[tokio::test]
+async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot() -> Result<()> {
+    let bed = Kubernetes::start(Options::default()).await?;
+    bed.add_node(NodeSpec::instance("old", "eu-west-1a", "i-0a11ce0000000a001")).await?;
+    let mut agent = objects::deployment("default", "agent", 1);
+    let container = &mut agent["spec"]["template"]["spec"]["containers"][0];
+    container["env"] = json!([{"name": "KEY", "value": "hunter2"}]);
+    container["args"] = json!(["--key=hunter2"]);
+    agent["metadata"]["annotations"] = json!({"example.com/token": "hunter2"});
+    let mut csi = objects::deployment("default", "csi", 2);
+    csi["spec"]["template"]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+    bed.apply_all([agent, csi, objects::budget("default", "agent", json!({"minAvailable": 1}))])
+        .await?;
+    bed.wait_for_deployment("default", "csi").await?;
+    bed.wait_for_budget("default", "agent", 1).await?;
+
+    let account = Snapshot::load(&example("managed"))?;
+    let inventory = Inventory {
+        cluster: account.clusters.values().next().cloned(),
+        node_groups: account.node_groups.values().cloned().collect(),
+        scaling_groups: account.scaling_groups.values().cloned().collect(),
+        templates: account.templates.values().cloned().collect(),
+        subnets: account.subnets.values().cloned().collect(),
+        ..Inventory::default()
+    };
+    let world = World::from_inventory(Settings::default(), inventory);
+    let aws = model_server::start(world.cloud()).await?;
+    let kubeconfig = bed.kubeconfig(User::Noderoll);
+    let words = format!("{MANAGED} --cluster store --kubeconfig");
+    let folder = tempfile::tempdir()?;
+    let (ours, theirs) = (folder.path().join("ours"), folder.path().join("theirs"));
+    let (status, saved) =
+        noderoll("snapshot --cluster store --kubeconfig", &[&kubeconfig, &ours], &aws).await?;
+    assert_eq!((status, &saved["nodes"], &saved["pods"]), (0, &json!(1), &json!(3)), "{saved:#}");
+    for file in fs::read_dir(&ours)? {
+        assert!(!fs::read_to_string(file?.path())?.contains("hunter2"));
+    }
+
+    fs::create_dir(&theirs)?;
+    fs::copy(ours.join("nodegroups.json"), theirs.join("nodegroups.json"))?;
+    fs::copy(ours.join("scaling-groups.json"), theirs.join("groups.json"))?;
+    for (kinds, format) in [("nodes,pods", "json"), ("deploy,rs,pdb,pods", "yaml")] {
+        let mut kubectl = tokio::process::Command::from(bed.kubectl()?);
+        let printed = kubectl.args(["get", kinds, "-A", "--show-managed-fields", "-o", format]);
+        fs::write(theirs.join(format), printed.output().await?.stdout)?;
+    }
+
+    let live = noderoll(&words, &[&kubeconfig], &aws).await?;
+    for (status, plan) in [live, offline(MANAGED, &ours).await?, offline(MANAGED, &theirs).await?] {
+        assert_eq!((status, &plan["verdict"]), (1, &json!("refused")), "{plan:#}");
+        let named = &with_code(&plan, "budget-never-allows")[0]["objects"];
+        assert_eq!(named[0], "PodDisruptionBudget/default/agent");
+        assert!(named[1].as_str().is_some_and(|pod| pod.starts_with("Pod/default/agent-")));
+        assert_eq!(with_code(&plan, "pod-returns")[0]["objects"][0], "Deployment/default/csi");
+    }
+
+    let cluster = cluster(Connection::like_kubectl(Some(&kubeconfig), None)?);
+    let held = blocker_now(&*cluster, &["old".to_owned()], jiff::Timestamp::now()).await?;
+    let message = held.map(|finding| finding.message).unwrap_or_default();
+    assert!(
+        message.contains("on Node/old is held by PodDisruptionBudget/default/agent"),
+        "{message}"
+    );
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! The real command, where it needs no server.
+
+use noderoll_bed::cli::{self, Ran};
+use serde_json::json;
+
+async fn run(words: &str) -> Ran {
+    let ran = cli::run(cli::noderoll(words).unwrap()).await.unwrap();
+    assert!(!ran.out.contains('\x1b') && !ran.err.contains('\x1b'), "{ran:?}");
+    ran
+}
+
+#[tokio::test]
+async fn the_demo_shows_two_successes_and_a_failure_that_names_its_budget() {
+    let ran = run("demo --output json").await;
+    let (summary, signals) = (ran.json(), ran.json()["signals"].as_array().unwrap().clone());
+    assert_eq!(
+        signals.iter().map(|signal| &signal["status"]).collect::<Vec<_>>(),
+        ["SUCCESS", "SUCCESS", "FAILURE"]
+    );
+    assert!(signals[2]["reason"].as_str().unwrap().contains("PodDisruptionBudget/default/ledger"));
+    assert!(signals.iter().all(|signal| signal["lag_seconds"].as_f64().unwrap() > 0.0));
+    assert_eq!((ran.code, &summary["status_invocations_per_idle_day"]), (0, &json!(1)));
+    assert!(ran.err.contains("2/3 nodes, replacing"), "{}", ran.err);
+}
+
+#[tokio::test]
+async fn every_subcommand_has_an_example_and_a_completion() {
+    let completions = run("completions fish").await.out;
+    for name in [
+        "demo",
+        "plan",
+        "rehearse",
+        "snapshot",
+        "drain",
+        "access plan",
+        "start",
+        "status",
+        "watch",
+        "pause",
+        "resume",
+        "abort",
+        "history",
+    ] {
+        assert!(
+            run(&format!("{name} --help")).await.out.contains(&format!("  noderoll {name}")),
+            "{name}"
+        );
+        assert!(
+            completions.contains(&format!("-a \"{}\"", name.split(' ').next().unwrap())),
+            "{name}"
+        );
+    }
+    assert_eq!(run("start").await.code, 2);
+}

@@ -1,0 +1,14 @@
+//! The binaries and adapters on their own, or against one emulator. No Kubernetes runs.
+
+mod access;
+mod adapters;
+mod commands;
+mod examples;
+mod fuzz;
+mod limits;
+pub mod plan;
+mod protocol;
+mod registrar;
+mod rehearse;
+mod table;
+mod template;

@@ -1,0 +1,15 @@
+//! `noderoll rehearse` and its report, through the real binary.
+
+mod command;
+mod report;
+
+use noderoll_bed::cli::with_code;
+use serde_json::Value;
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}

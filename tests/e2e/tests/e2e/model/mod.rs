@@ -1,3 +1,0 @@
-//! The model's Kubernetes, judged by the real API server and controllers.
-
-mod eviction;

@@ -1,4 +1,0 @@
-//! Preflight, `noderoll plan` and `noderoll snapshot`.
-
-mod agreement;
-mod commands;

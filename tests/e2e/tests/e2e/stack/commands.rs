@@ -1,0 +1,85 @@
+//! The real command: steering a stack on ministack.
+
+use super::add_workers;
+use noderoll_bed::{
+    cli::{self, Ran},
+    process::eventually,
+    stack::DeployedStack,
+};
+use noderoll_sim::world::{Managed, Script, Settings, World};
+use serde_json::{Value, json};
+use std::time::Duration;
+
+async fn noderoll(endpoint: &str, words: &str) -> Ran {
+    let mut call = cli::noderoll(words).unwrap();
+    call.env("AWS_ENDPOINT_URL", endpoint).env("NODEROLL_STACK", "noderoll");
+    let ran = cli::run(call).await.unwrap();
+    for text in [&ran.out, &ran.err] {
+        assert!(!text.contains('\x1b') && !text.contains(endpoint), "{text}");
+    }
+    ran
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_deployed_stack_is_started_watched_paused_resumed_and_aborted() {
+    let world = World::new(Settings::real_time());
+    add_workers(&world);
+    world.add_managed(Managed::new("more", 1).template("workers", 1));
+    let stack = DeployedStack::start(world.cloud()).await.unwrap();
+    let run = async |words: &str| noderoll(&stack.ministack.url, words).await;
+    let latest = async || run("status -o json").await.json()["rollouts"][0].clone();
+    let deployed = stack.deploy(&[("EksClusterName", &world.cluster_name())]).await.unwrap();
+    assert_eq!(deployed.status, "CREATE_COMPLETE", "{deployed:?}");
+    assert_eq!(run("status -o json").await.json(), json!({"rollouts": []}));
+
+    let refused = run("start --nodegroup workers --template-version 99").await;
+    assert!(
+        refused.code == 1 && refused.out.contains("does not exist"),
+        "{}{}",
+        refused.out,
+        refused.err
+    );
+    assert_eq!(run("start --cluster other --nodegroup workers").await.code, 2);
+
+    world.script_update("workers", Script::stall_after(1, Duration::from_secs(20)));
+    let id = run("start --nodegroup workers --nodegroup more --template-version 2 -o json")
+        .await
+        .json()["id"]
+        .clone();
+    eventually("EKS to begin", async || Ok(world.updates().pop())).await.unwrap();
+    assert!(run("pause").await.out.contains("EKS cannot pause"));
+    eventually("the pause", async || Ok((latest().await["phase"] == "paused").then_some(())))
+        .await
+        .unwrap();
+    assert_eq!((world.versions("workers"), world.versions("more")), (vec![2; 3], vec![1]));
+    assert_eq!(run("resume -o json").await.json()["state"], "running");
+    let watched = run("watch -o json").await;
+    assert_eq!(
+        (watched.code, &watched.json()["id"], &watched.json()["replaced"]),
+        (0, &id, &json!(4))
+    );
+    assert!(watched.err.contains("min left"), "{}", watched.err);
+    assert_eq!(run("pause").await.code, 1);
+
+    let page = tempfile::NamedTempFile::with_suffix(".html").unwrap();
+    let one = run(&format!(
+        "history --rollout {} --report {}",
+        &id.as_str().unwrap()[..6],
+        page.path().display()
+    ))
+    .await;
+    assert!(one.out.contains("Nodegroup/more paused"), "{}{}", one.out, one.err);
+    assert!(
+        std::fs::read_to_string(page.path()).unwrap().contains("All 2 groups are at the target")
+    );
+
+    world.script_update("workers", Script::stall_after(0, Duration::from_secs(3600)));
+    assert_eq!(run("start --nodegroup workers --template-version 3").await.code, 0);
+    assert_eq!(run("abort -o json").await.json()["state"], "stopping");
+    assert_eq!(run("watch").await.code, 1);
+    let listed = run("history -o json").await.json();
+    let states: Vec<&Value> =
+        listed["rollouts"].as_array().unwrap().iter().map(|rollout| &rollout["state"]).collect();
+    assert_eq!(states, ["stopped", "succeeded", "failed"]);
+    stack.wait_for_schedule_off().await.unwrap();
+}

@@ -1,0 +1,227 @@
+//! One run: set the scene, deploy under the case's mishaps, let it come to rest, and check.
+
+use super::{
+    Case, Check, Mishap, Scenario, Violation,
+    ending::{PATIENCE, is_gone},
+    mishap::Cue,
+    queue,
+    scenario::WORKERS,
+    seconds,
+    witness::Witness,
+};
+use crate::events;
+use jiff::{SignedDuration, Timestamp};
+use noderoll_ports::Clock;
+use noderoll_sim::{
+    stack::{Deployment, Function, Received, Stack},
+    world::{CallRecord, Entry},
+};
+use serde_json::json;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, Ordering},
+    },
+    time::Duration,
+};
+use tokio::{
+    sync::Notify,
+    task::{LocalSet, spawn_local},
+    time::{sleep, timeout},
+};
+
+/// A crash or a stall whose cue has not come by then does not happen.
+const CUE_LIMIT: Duration = seconds(600);
+/// Lambda drops an event after three attempts, and then nobody is left to answer.
+const MOST_REQUEST_CRASHES: u32 = 2;
+
+pub struct Run {
+    pub violations: Vec<Violation>,
+    /// The stack's status, and each group's settings and nodes.
+    pub end: String,
+    pub began: Timestamp,
+    /// Until the stack's verdict, or the hook's completion.
+    pub took: Duration,
+    /// From the start of the deployment.
+    pub calls: Vec<CallRecord>,
+    pub timeline: Vec<Entry>,
+    pub received: Vec<Received>,
+    pub notes: Vec<(Timestamp, String)>,
+}
+
+/// In a runtime of its own, in virtual time.
+pub fn run(case: &Case) -> Run {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().expect("a runtime");
+    LocalSet::new().block_on(&runtime, Box::pin(play(case)))
+}
+
+#[derive(Clone)]
+struct Stage {
+    witness: Witness,
+    /// The message that announces the node event.
+    event: Option<String>,
+    deletion: Arc<Notify>,
+    interrupted: Arc<AtomicBool>,
+    request_crashes: Arc<AtomicU32>,
+}
+
+async fn play(case: &Case) -> Run {
+    let scenario = case.scenario;
+    let world = scenario.world(case.seed, if case.seed == 0 { 0.0 } else { 0.3 });
+    let stack = Stack::new(&world);
+    if !scenario.creates_the_stack() && scenario != Scenario::NodeEvent {
+        let created = stack.deploy(scenario.properties(1)).await;
+        assert!(created.succeeded(), "{created:?}");
+    }
+    // The minute's tick can fall anywhere in the rollout.
+    sleep(Duration::from_millis(1000 + case.seed * 7919 % 60_000)).await;
+    let event =
+        if scenario == Scenario::NodeEvent { Some(lose_a_node(&stack).await) } else { None };
+
+    let (began, earlier_calls) = (world.now(), world.calls().len());
+    let witness = Witness::start(&stack, scenario);
+    let stage = Stage {
+        witness,
+        event,
+        deletion: Arc::default(),
+        interrupted: Arc::default(),
+        request_crashes: Arc::default(),
+    };
+    for (number, (at, mishap)) in case.mishaps.iter().cloned().enumerate() {
+        spawn_local(stage.clone().befall(number + 1, at, mishap));
+    }
+    tokio::task::yield_now().await;
+    let last_mishap = case.mishaps.iter().map(|(at, _)| *at).max().unwrap_or_default();
+    let (status, ended) = match timeout(PATIENCE, stage.act()).await {
+        Ok(ended) => ended,
+        Err(_) => {
+            stage.witness.report(Check::Completion, "the stack still waits", "");
+            (String::new(), world.now())
+        }
+    };
+    sleep(world.until(began + last_mishap)).await;
+    stage.witness.check_the_end(&status, ended).await;
+
+    let group = |name| {
+        let group = world.group(name);
+        let launches = group.source.own_template().map(|template| template.version);
+        format!("; {name} {:?} launches {launches:?}, runs {:?}", group.sizes, world.versions(name))
+    };
+    let end = status + &scenario.groups().map(group).collect::<String>();
+    let (violations, notes) = stage.witness.take();
+    Run {
+        violations,
+        end,
+        began,
+        took: ended.duration_since(began).unsigned_abs(),
+        calls: world.calls().split_off(earlier_calls),
+        timeline: world.timeline(),
+        received: stack.received(),
+        notes,
+    }
+}
+
+/// Auto Scaling takes the node of the single replica. Gives the hook's event.
+async fn lose_a_node(stack: &Stack) -> String {
+    let world = stack.world();
+    let pod = world.pods_of("solo").remove(0);
+    let mut machines = world.running(WORKERS).into_iter();
+    let machine = machines.find(|machine| pod.is_on(&machine.node_name)).expect("the pod's node");
+    world.mark_unhealthy(&machine.id);
+    sleep(seconds(1)).await;
+    events::hook(&world.waiting_hooks()[0], world.now())
+}
+
+impl Stage {
+    async fn befall(self, number: usize, at: Duration, mishap: Mishap) {
+        if !at.is_zero() {
+            sleep(at).await;
+        }
+        let (stack, world) = (&self.witness.stack, self.witness.world());
+        self.witness.note(format!("MISHAP {mishap:?}"));
+        match mishap {
+            Mishap::Crash(cue) => self.on_cue(cue, |name| self.crash(name)).await,
+            Mishap::Stall(cue, length) => self.on_cue(cue, |name| stack.stall(name, length)).await,
+            Mishap::Trouble(trouble) => world.inject(trouble),
+            Mishap::RepeatEvent(request) => match self.event.clone() {
+                Some(body) => queue::deliver(stack.clone(), number, body).await,
+                None => stack.repeat_request(request),
+            },
+            Mishap::ExtraWorkers => (0..2).for_each(|_| stack.invoke(Function::Status, json!({}))),
+            Mishap::BreakWatches => world.break_watches(),
+            Mishap::SkewClocks(millis) => {
+                stack.skew_clocks(millis.into_iter().map(SignedDuration::from_millis));
+            }
+            Mishap::CancelUpdate => {
+                self.interrupted.store(true, Ordering::Relaxed);
+                stack.cancel();
+            }
+            Mishap::DeleteStack => self.deletion.notify_one(),
+        }
+    }
+
+    fn crash(&self, name: &str) {
+        let count = || self.request_crashes.fetch_add(1, Ordering::Relaxed);
+        if !name.starts_with("NodeUpdate") || count() < MOST_REQUEST_CRASHES {
+            self.witness.stack.crash(name);
+        }
+    }
+
+    async fn on_cue(&self, cue: Cue, strike: impl Fn(&str)) {
+        let trap = match cue {
+            Cue::Now => return self.witness.stack.running().iter().for_each(|name| strike(name)),
+            Cue::Write(nth, side) => self.witness.world().trap_write(nth, side),
+            Cue::Call(pattern, side) => self.witness.world().trap_call(pattern, 1, side),
+        };
+        if let Ok(CallRecord { caller: Some(name), action, .. }) =
+            timeout(CUE_LIMIT, trap.sprung()).await
+        {
+            self.witness.note(format!("STRIKES {name} at {action}: {cue:?}"));
+            strike(&name);
+        }
+    }
+
+    /// Gives the stack's last status, and when it was reached.
+    async fn act(&self) -> (String, Timestamp) {
+        let Witness { stack, scenario, .. } = &self.witness;
+        let world = stack.world();
+        if let Some(body) = self.event.clone() {
+            spawn_local(queue::deliver(stack.clone(), 0, body));
+            while !world.waiting_hooks().is_empty() {
+                sleep(seconds(1)).await;
+            }
+            return (String::new(), world.now());
+        }
+        let deployed = tokio::select! {
+            biased;
+            deployed = stack.deploy(scenario.properties(scenario.version())) => deployed,
+            () = self.deletion.notified() => stack.delete().await,
+        };
+        self.witness.note(format!("STACK {}", deployed.status));
+        self.check_verdict(&deployed);
+        if is_gone(&deployed.status) {
+            stack.dismantle();
+        }
+        (deployed.status, world.now())
+    }
+
+    fn check_verdict(&self, deployed: &Deployment) {
+        let (witness, reason) = (&self.witness, &deployed.reason);
+        let deleted = deployed.status.starts_with("DELETE");
+        let cancelled = self.interrupted.load(Ordering::Relaxed) && deployed.signal.is_none();
+        if deployed.status.ends_with("FAILED") {
+            witness.report(Check::Completion, "the stack is stuck", format!("{deployed:?}"));
+        } else if deployed.succeeded() && !deleted {
+            witness.check_success();
+        } else if !deleted && !cancelled {
+            match witness.scenario.failure() {
+                Some(words) if reason.contains(words) => {}
+                Some(_) => {
+                    witness.report(Check::Completion, "it failed for another reason", reason)
+                }
+                None => witness.report(Check::Completion, "a passing fault failed it", reason),
+            }
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! The harness for tests that run on the model alone, in virtual time.
+
+pub mod events;
+pub mod faults;
+pub mod kops;
+pub mod registry;
+pub mod rig;

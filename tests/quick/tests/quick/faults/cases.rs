@@ -1,0 +1,141 @@
+//! Faults that the seeded runs meet too rarely to be left to the quick set.
+
+use noderoll_quick::faults::{Case, Check, Cue, Mishap, Scenario, run};
+use noderoll_sim::world::{Entry, Happening, Side, Trouble};
+use std::time::Duration;
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn case(scenario: Scenario, mishaps: impl IntoIterator<Item = (u64, Mishap)>) -> Case {
+    let mishaps = mishaps.into_iter().map(|(at, mishap)| (seconds(at), mishap)).collect();
+    Case { mishaps, ..Case::undisturbed(scenario) }
+}
+
+fn outage(pattern: &str, length: u64) -> Mishap {
+    Mishap::Trouble(Trouble::outage(pattern).lasting(seconds(length)))
+}
+
+#[track_caller]
+fn assert_ends(case: &Case, status: &str) {
+    let run = run(case);
+    assert!(run.violations.is_empty() && run.end.starts_with(status), "{}", run.story(false));
+}
+
+#[test]
+fn a_request_that_its_rollback_overtakes_starts_nothing() {
+    for scenario in [Scenario::Managed, Scenario::SingleReplica] {
+        let mishaps = [(0, outage("autoscaling:*", 30)), (5, Mishap::CancelUpdate)];
+        assert_ends(&case(scenario, mishaps), "UPDATE_ROLLBACK_COMPLETE");
+    }
+}
+
+#[test]
+fn an_outage_at_the_start_is_no_verdict() {
+    for pattern in ["* nodes", "events:*", "dynamodb:*", "cloudformation:*"] {
+        assert_ends(&case(Scenario::SingleReplica, [(0, outage(pattern, 100))]), "UPDATE_COMPLETE");
+    }
+}
+
+#[test]
+fn the_groups_lease_is_released_after_an_outage() {
+    assert_ends(&case(Scenario::SingleReplica, [(20, outage("* leases", 60))]), "UPDATE_COMPLETE");
+}
+
+#[test]
+fn a_move_beside_eks_is_undone_whenever_the_stack_rolls_back() {
+    for at in 30..36 {
+        let mishaps = [(at, outage("* deployments", 60)), (at, Mishap::CancelUpdate)];
+        assert_ends(&case(Scenario::ManagedMove, mishaps), "UPDATE_ROLLBACK_COMPLETE");
+    }
+}
+
+#[test]
+fn no_worker_takes_over_from_one_that_may_still_send_a_write() {
+    let writes =
+        ["autoscaling:Suspend*", "autoscaling:Update*", "autoscaling:Terminate*", "patch *"];
+    // The longer freeze lasts until Lambda ends the invocation.
+    for (write, length) in writes.into_iter().flat_map(|write| [(write, 240), (write, 2000)]) {
+        let stall = Mishap::Stall(Cue::Call(write, Side::Before), seconds(length));
+        assert_ends(&case(Scenario::SlowSurge, [(0, stall)]), "UPDATE_COMPLETE");
+    }
+}
+
+#[test]
+fn a_worker_that_wakes_after_its_pin_has_run_out_does_leave_a_setting() {
+    let stall = Mishap::Stall(Cue::Call("autoscaling:Suspend*", Side::Before), seconds(600));
+    let found = run(&case(Scenario::Surge, [(0, stall)])).violations;
+    assert_eq!(found.iter().map(|one| one.check).collect::<Vec<_>>(), [Check::SettingsPutBack]);
+}
+
+#[test]
+fn a_drain_whose_time_ran_out_during_a_freeze_gets_another_look() {
+    let stall = Mishap::Stall(Cue::Call("update leases", Side::Before), seconds(200));
+    assert_ends(&case(Scenario::ForcedDrain, [(0, stall)]), "UPDATE_COMPLETE");
+}
+
+#[test]
+fn an_outage_past_a_drains_deadline_is_no_verdict() {
+    for at in (40..100).step_by(10) {
+        let run = run(&case(Scenario::BlockedDrain, [(at, outage("* pods", 100))]));
+        assert!(run.violations.is_empty(), "{}", run.story(false));
+    }
+}
+
+#[test]
+fn an_instance_that_is_given_back_while_it_boots_takes_no_pod_with_it() {
+    for seed in 1..=60 {
+        let stopped = case(Scenario::LoadBalancer, [(48 + seed % 12, Mishap::CancelUpdate)]);
+        let run = run(&Case { seed, ..stopped });
+        let ended_unjoined = |entry: &&Entry| match &entry.what {
+            Happening::Leaving { instance, .. } => (run.timeline.iter()).any(|it| {
+                it.at > entry.at && it.what == Happening::Joined { instance: instance.clone() }
+            }),
+            _ => false,
+        };
+        assert_eq!(run.timeline.iter().find(ended_unjoined), None, "{}", run.story(false));
+    }
+}
+
+#[test]
+fn a_slow_copy_of_a_request_does_not_signal_for_the_first() {
+    for length in 55..80 {
+        let stall =
+            Mishap::Stall(Cue::Call("autoscaling:Describe*", Side::Before), seconds(length));
+        let mishaps = [(0, stall), (1, Mishap::RepeatEvent(1))];
+        assert_ends(&case(Scenario::ControlPlane, mishaps), "UPDATE_COMPLETE");
+    }
+}
+
+#[test]
+fn sizes_that_were_read_before_a_freeze_are_not_taken_for_fresh() {
+    let stale = || Mishap::Trouble(Trouble::stale("autoscaling:*", seconds(10)));
+    for at in 2..30 {
+        let stall = Mishap::Stall(Cue::Call("autoscaling:DescribeAuto*", Side::After), seconds(25));
+        assert_ends(&case(Scenario::Surge, [(0, stale()), (at, stall)]), "CREATE_COMPLETE");
+    }
+}
+
+#[test]
+fn a_raise_that_evens_out_the_zones_is_waited_for_however_late_it_arrives() {
+    let stall = Mishap::Stall(Cue::Call("autoscaling:Update*", Side::Before), seconds(200));
+    assert_ends(&case(Scenario::LoadBalancer, [(30, stall)]), "UPDATE_COMPLETE");
+}
+
+#[test]
+fn the_zones_are_evened_out_even_if_kubernetes_is_away_at_the_end() {
+    let crash = Mishap::Crash(Cue::Call("autoscaling:Terminate*", Side::After));
+    for at in (40..100).step_by(4) {
+        let mishaps = [(at, crash.clone()), (at + 30, outage("watch pods", 90))];
+        assert_ends(&case(Scenario::LoadBalancer, mishaps), "UPDATE_COMPLETE");
+    }
+}
+
+#[test]
+fn a_crash_within_a_write_costs_only_the_pause_before_lambdas_retry() {
+    let usual = run(&Case::undisturbed(Scenario::Surge)).took;
+    let crash = Mishap::Crash(Cue::Call("autoscaling:Suspend*", Side::Before));
+    let took = run(&case(Scenario::Surge, [(0, crash)])).took;
+    assert!(usual + seconds(30) < took && took < usual + seconds(90), "{usual:?} and {took:?}");
+}

@@ -1,0 +1,58 @@
+//! The quick set of faults. `scripts/faults` runs the full one.
+
+mod cases;
+
+use noderoll_quick::faults::{Blow, Case, Report, Scenario, random_runs, run, sweep};
+use std::collections::BTreeMap;
+
+const BLOWS: [Blow; 3] = [Blow::CrashBefore, Blow::CrashAfter, Blow::LostReply];
+/// Most of these only renew a lease, confirm the schedule or add to the history.
+const REPETITIVE: [&str; 3] = ["dynamodb:PutItem", "events:", "create pods/eviction"];
+const SAMPLE_EVERY: u32 = 7;
+
+#[track_caller]
+fn assert_sound(report: &Report) {
+    assert!(report.runs > 10 && report.failed == 0, "{report}");
+}
+
+fn sweep_quickly(scenarios: &[Scenario]) {
+    for scenario in scenarios {
+        let mut seen = BTreeMap::new();
+        let report = sweep(*scenario, &BLOWS, 1, |call| {
+            let count = seen.entry(call.action.clone()).or_insert(0);
+            *count += 1;
+            *count % SAMPLE_EVERY == 1 || !REPETITIVE.iter().any(|r| call.action.starts_with(r))
+        });
+        assert_sound(&report);
+    }
+}
+
+#[test]
+fn a_managed_rollout_ends_the_same_after_any_crash_or_lost_reply() {
+    sweep_quickly(&Scenario::ALL[..5]);
+}
+
+#[test]
+fn a_self_managed_rollout_ends_the_same_after_any_crash_or_lost_reply() {
+    sweep_quickly(&Scenario::ALL[5..13]);
+}
+
+#[test]
+fn a_control_plane_several_groups_and_a_node_event_end_the_same_too() {
+    sweep_quickly(&Scenario::ALL[13..]);
+}
+
+#[test]
+fn seeded_mixes_of_every_fault_break_nothing() {
+    assert_sound(&random_runs(1..321, 1));
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let story = |seed| run(&Case::of_seed(seed)).story(true);
+    for seed in 1..=32 {
+        let elsewhere = std::thread::spawn(move || story(seed));
+        assert!(story(seed) == elsewhere.join().unwrap(), "seed {seed}");
+    }
+    assert!(story(1) != story(1 + Scenario::ALL.len() as u64));
+}

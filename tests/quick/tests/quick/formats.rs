@@ -1,0 +1,135 @@
+//! What format 1 stored opens whole. The fixtures are never regenerated.
+
+use noderoll_core::{
+    kube::Kind,
+    managed::Restore,
+    rollout::{Control, Happening, Order, Record, Verdict, Work},
+    secret::Secret,
+    target::{GroupName, Target, TemplateVersion},
+};
+use noderoll_engine::rollout::{prepare, store::FORMAT};
+use noderoll_files::Snapshot;
+use noderoll_ports::stack::{Item, Revision};
+use noderoll_sim::{
+    stack::{Function, Stack},
+    world::{Managed, Settings, World},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use tokio::time::sleep;
+
+fn fixture(name: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../fixtures/format-1").join(name)
+}
+
+fn items() -> Vec<Item> {
+    let text = std::fs::read_to_string(fixture("table.jsonl")).unwrap();
+    let item = |line| {
+        let stored: Value = serde_json::from_str(line).unwrap();
+        Item {
+            partition: stored["pk"].as_str().unwrap().to_owned(),
+            key: stored["sk"].as_str().unwrap().to_owned(),
+            revision: Revision { writer: "format-1".to_owned(), serial: 1 },
+            format: 1,
+            body: Secret::new(stored["body"].to_string()),
+            expires: None,
+        }
+    };
+    text.lines().map(item).collect()
+}
+
+/// Later versions may add fields, but not lose or change one.
+fn keeps(now: &Value, stored: &Value) -> bool {
+    match (now, stored) {
+        (Value::Object(now), Value::Object(stored)) => {
+            stored.iter().all(|(name, value)| now.get(name).is_some_and(|now| keeps(now, value)))
+        }
+        (Value::Array(now), Value::Array(stored)) => {
+            now.len() == stored.len()
+                && now.iter().zip(stored).all(|(now, stored)| keeps(now, stored))
+        }
+        _ => now == stored,
+    }
+}
+
+#[track_caller]
+fn opens_whole<T: Serialize + DeserializeOwned>(item: &Item) -> T {
+    let stored: Value = serde_json::from_str(item.body.expose()).unwrap();
+    let opened =
+        T::deserialize(&stored).unwrap_or_else(|error| panic!("{}: {error}", item.partition));
+    assert!(keeps(&json!(opened), &stored), "{}/{}", item.partition, item.key);
+    opened
+}
+
+#[test]
+fn every_kind_of_item_opens_whole() {
+    let mut kinds = BTreeSet::new();
+    for item in items() {
+        let partition = item.partition.split('/').next().unwrap();
+        kinds.insert(match partition {
+            "open" | "done" => match opens_whole::<Record>(&item).work {
+                Some(Work::Managed(_)) => "managed",
+                Some(Work::SelfManaged(_)) => "self-managed",
+                Some(Work::Departure(_)) => "departure",
+                None => "finished",
+            },
+            "control" => (opens_whole::<Control>(&item), "control").1,
+            "history" => (opens_whole::<Vec<Happening>>(&item), "history").1,
+            "leftovers" => (opens_whole::<Restore>(&item), "leftover").1,
+            "orders" => (opens_whole::<Order>(&item), "order").1,
+            other => panic!("{other} has no reader"),
+        });
+    }
+    assert_eq!(kinds.len(), 8, "{kinds:?}");
+}
+
+fn world_with(format: u32) -> (World, Stack, Item) {
+    let world = World::new(Settings::default());
+    world.add_template("workers", &["", ""]);
+    world.add_managed(Managed::new("workers", 3).template("workers", 1));
+    let is_managed =
+        |item: &Item| item.partition == "open" && item.body.expose().contains("\"starting\"");
+    let item = Item { format, ..items().into_iter().find(is_managed).unwrap() };
+    let stack = Stack::new(&world);
+    stack.insert_item(item.clone());
+    stack.invoke(Function::Status, json!({}));
+    (world, stack, item)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_rollout_is_carried_to_its_end() {
+    let (world, stack, _) = world_with(1);
+    sleep(Duration::from_secs(3600)).await;
+    assert_eq!(world.versions("workers"), [2, 2, 2]);
+    assert_eq!(
+        stack.received().iter().map(|put| &put.body["Status"]).collect::<Vec<_>>(),
+        ["SUCCESS"]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newer_record_is_refused_and_left_untouched() {
+    let (world, stack, item) = world_with(FORMAT + 1);
+    sleep(Duration::from_secs(3600)).await;
+    let refusal = stack.services("the test").store.find(&item.key).await.unwrap_err();
+    assert!(refusal.message.contains("Deploy the newer noderoll"), "{refusal}");
+    assert_eq!((stack.items(), world.updates()), (vec![item], vec![]));
+}
+
+#[tokio::test]
+async fn a_stored_snapshot_gives_the_plan_that_it_gave() {
+    let snapshot = Snapshot::load(&fixture("snapshot")).unwrap();
+    let order = Order {
+        cluster: snapshot.cluster_name().map(str::to_owned),
+        groups: vec![GroupName::Managed("general".to_owned())],
+        target: Target { template_version: Some(TemplateVersion::Latest), ..Target::default() },
+        ..Order::default()
+    };
+    let plan = prepare(&snapshot.cloud(), snapshot.cluster().as_ref(), &order).await.unwrap();
+    let named = |object: &str| {
+        plan.findings.iter().any(|finding| finding.objects.iter().any(|o| o == object))
+    };
+    assert_eq!((plan.verdict, snapshot.objects[&Kind::Pod].len()), (Verdict::Refused, 3));
+    assert!(named("PodDisruptionBudget/default/agent") && named("Deployment/default/csi"));
+}

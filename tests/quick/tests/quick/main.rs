@@ -1,0 +1,9 @@
+//! The real handlers on the model, in virtual time. `scripts/quick` runs them.
+
+mod drain;
+mod faults;
+mod formats;
+mod nodeevents;
+mod registry;
+mod roll;
+mod rollout;

@@ -1,0 +1,92 @@
+//! Self-managed groups.
+
+mod control_plane;
+mod directives;
+mod faults;
+mod gate;
+mod neighbours;
+mod outdated;
+mod replacing;
+
+use noderoll_core::progress::Outcome;
+use noderoll_quick::rig::Rig;
+use noderoll_sim::world::{App, Flaw, Group, Happening, Settings, TemplateSpec, World};
+use std::time::Duration;
+
+const WORKERS: &str = "workers";
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// Version 1 of the template is what runs, and version 2 has `flaw`.
+fn empty_world(seed: u64, flaw: Option<Flaw>) -> World {
+    let world = World::new(Settings::seeded(seed));
+    world.add_template(WORKERS, &["ami-1"]);
+    world.add_template_version(WORKERS, TemplateSpec { flaw, ..TemplateSpec::image("ami-2") });
+    world
+}
+
+fn populate(world: &World, group: Group) {
+    let nodes = group.sizes.desired;
+    world.add_group(group);
+    world.add_app(App::daemon_set("agent"));
+    world.add_app(App::deployment("web", nodes * 2).max_unavailable(1));
+}
+
+/// A group whose minimum and maximum leave no room.
+fn workers(nodes: u32, flaw: Option<Flaw>) -> World {
+    let world = empty_world(0, flaw);
+    populate(&world, Group::new(WORKERS, nodes).bounds(nodes, nodes));
+    world
+}
+
+fn balanced_workers(seed: u64, nodes: u32, flaw: Option<Flaw>) -> World {
+    let world = empty_world(seed, flaw);
+    let arn = world.add_target_group("web", seconds(60));
+    populate(&world, Group::new(WORKERS, nodes).bounds(nodes, nodes).behind(&arn));
+    world
+}
+
+fn ids(world: &World, group: &str) -> Vec<String> {
+    world.running(group).into_iter().map(|machine| machine.id).collect()
+}
+
+fn count(world: &World, of: impl Fn(&Happening) -> bool) -> usize {
+    world.timeline().iter().filter(|entry| of(&entry.what)).count()
+}
+
+fn launches(world: &World) -> usize {
+    world.machines().iter().filter(|machine| machine.launched > world.started()).count()
+}
+
+/// Waits for the next happening of a kind, counting from the world's start.
+async fn happens(world: &World, nth: usize, of: impl Fn(&Happening) -> bool) {
+    let (mut entries, mut seen) = (world.subscribe(), 0);
+    while seen < nth {
+        seen += usize::from(of(&entries.recv().await.unwrap().what));
+    }
+}
+
+fn is_cordon(what: &Happening) -> bool {
+    matches!(what, Happening::Cordoned { .. })
+}
+
+async fn assert_whole(rig: &Rig) {
+    assert_eq!(rig.damage().await, [""; 0]);
+}
+
+#[track_caller]
+fn assert_succeeded(outcome: &Outcome) {
+    assert!(matches!(outcome, Outcome::Succeeded(text) if !text.contains("Left")), "{outcome:?}");
+}
+
+#[track_caller]
+fn assert_failed(outcome: &Outcome, naming: &str) {
+    assert!(matches!(outcome, Outcome::Failed(text) if text.contains(naming)), "{outcome:?}");
+}
+
+#[track_caller]
+fn assert_rolled_back(outcome: &Outcome, naming: &str) {
+    assert!(matches!(outcome, Outcome::RolledBack(text) if text.contains(naming)), "{outcome:?}");
+}
