@@ -1,6 +1,5 @@
 //! How soon an event cordons its node, and a storm of Spot warnings.
 
-use noderoll_quick::events;
 use anyhow::{Context, Result, ensure};
 use futures::{
     StreamExt,
@@ -20,6 +19,7 @@ use noderoll_bed::{
 use noderoll_core::kube::{Kind, Object};
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::cluster::{Change, Query};
+use noderoll_quick::events;
 use noderoll_sim::world::Happening;
 use serde_json::json;
 use std::{

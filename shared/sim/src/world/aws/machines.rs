@@ -28,6 +28,8 @@ pub enum Flaw {
     NeverReady,
     /// The node and its DaemonSet pods are Ready, but no other pod on it ever is.
     BreaksPods,
+    /// Its pods, but for DaemonSets', crash each time that they have been Ready for this long.
+    CrashesPods(Duration),
     /// The node is Ready, but its DaemonSet pods never are.
     BreaksDaemons,
     /// Kubernetes is content, but target groups call it unhealthy.

@@ -146,8 +146,12 @@ impl App {
         Self { has_volume: true, ..self }
     }
 
+    pub fn strategy(self, strategy: Strategy) -> Self {
+        Self { strategy, ..self }
+    }
+
     pub fn recreate(self) -> Self {
-        Self { strategy: Strategy::Recreate, ..self }
+        self.strategy(Strategy::Recreate)
     }
 
     pub fn starts_in(mut self, time: Duration) -> Self {

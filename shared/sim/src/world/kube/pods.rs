@@ -148,7 +148,8 @@ impl State {
         let Some(host) = self.kube.hosts.of(&pod).filter(|host| host.alive) else { return };
         let breaking = if pod.is_daemon() { Flaw::BreaksDaemons } else { Flaw::BreaksPods };
         let ready = host.flaw != Some(breaking) && !self.controller_of(&pod).habits.never_ready;
-        self.put_pod(Pod {
+        let flaw = host.flaw;
+        let pod = self.put_pod(Pod {
             phase: Phase::Running,
             ready,
             ready_since: Some(self.now),
@@ -156,6 +157,17 @@ impl State {
             trouble: (!ready).then(|| "CrashLoopBackOff".into()),
             ..Pod::clone(&pod)
         });
+        if let (Some(Flaw::CrashesPods(uptime)), false) = (flaw, pod.is_daemon()) {
+            self.after(uptime, move |state| state.crash(&pod));
+        }
+    }
+
+    /// Its container exits, and the kubelet starts it again.
+    fn crash(&mut self, pod: &Pod) {
+        let Some(pod) = self.current(pod).filter(|pod| is_serving(pod)) else { return };
+        let pod =
+            self.put_pod(Pod { ready: false, ready_since: Some(self.now), ..Pod::clone(&pod) });
+        self.start_pod(pod);
     }
 
     /// Its kubelet is back.
