@@ -3,6 +3,7 @@
 use super::PlanArgs;
 use crate::output::{Globals, Problem};
 use noderoll_aws::access::{AccessEntries, ProfileRoles};
+use noderoll_core::code::Code;
 use noderoll_core::{
     access::{Admins, AuthMap, Facts, Observed, Plan, Principal, RunningNode, Wish, plan},
     finding::Finding,
@@ -52,7 +53,7 @@ pub async fn live(
 pub fn snapshot(folder: &Path, name: &str, wish: &Wish) -> Result<(Observed, Plan), Problem> {
     let snapshot = Snapshot::load(folder).map_err(|error| Problem::BadInput(error.to_string()))?;
     let mut findings = snapshot.remarks.clone();
-    let mut not_run = |what: &str, fix: &str| findings.push(Finding::note("not-run", what, fix));
+    let mut not_run = |what: &str, fix: &str| findings.push(Finding::note(Code::NotRun, what, fix));
     let mode = match (snapshot.clusters.get(name), snapshot.cluster_name()) {
         (Some(cluster), _) => cluster.authentication_mode,
         (None, Some(other)) if other != name => {

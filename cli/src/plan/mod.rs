@@ -4,6 +4,7 @@ pub mod source;
 pub mod target;
 
 use crate::output::{Exit, Globals, finding_lines};
+use noderoll_core::code::Code;
 use noderoll_core::{
     finding::{Finding, Severity},
     rollout::{LONGEST_WAIT_SECONDS, Plan, Verdict},
@@ -60,8 +61,7 @@ fn lines(plan: &Plan) -> Vec<String> {
     let count = |severity, noun| {
         counted(plan.findings.iter().filter(|finding| finding.severity == severity).count(), noun)
     };
-    let unchecked =
-        plan.findings.iter().any(|it| it.code == noderoll_core::preflight::code::NOT_RUN);
+    let unchecked = plan.findings.iter().any(|it| it.code == Code::NotRun);
     let caveat = if unchecked { " Some checks did not run." } else { "" };
     lines.push(match plan.verdict {
         Verdict::Refused => format!("Refused: {}.", count(Severity::Blocker, "blocker")),

@@ -1,7 +1,8 @@
 //! Where a read-only command looks: at AWS and the cluster, or at a snapshot.
 
 use crate::output::{Globals, Problem};
-use noderoll_core::{finding::Finding, preflight::code, rollout::Order, target::GroupName};
+use noderoll_core::code::Code;
+use noderoll_core::{finding::Finding, rollout::Order, target::GroupName};
 use noderoll_files::{BadFile, Snapshot};
 use noderoll_kubernetes::{
     cluster::cluster,
@@ -91,7 +92,7 @@ impl LiveArgs {
         };
         let remarks = connection.as_ref().err().map(|error| {
             let message = format!("The cluster cannot be reached: {}", error.message);
-            Finding::warning(code::NOT_RUN, message, "Pass --cluster or --kubeconfig.")
+            Finding::warning(Code::NotRun, message, "Pass --cluster or --kubeconfig.")
         });
         Ok(Source {
             cloud,

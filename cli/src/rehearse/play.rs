@@ -10,6 +10,8 @@ use crate::{
     output::Problem,
     report::{course::Course, describe_order},
 };
+use noderoll_core::code::Code;
+use noderoll_core::outcome::{Cause, Outcome, Status};
 use noderoll_core::{
     finding::{Finding, Severity},
     progress::{NodeEvent, NodeStep},
@@ -42,11 +44,14 @@ pub async fn play(
     let world = copy(Arc::unwrap_or_clone(snapshot), &order, &plan, &scenario);
     let before = world.account();
     let floor_seconds = floor(&world, &order, &plan, &scenario).as_secs();
-    let (outcome, reason, replaced, course) = match plan.refusal() {
-        Some(refusal) => (Ending::Refused, refusal, 0, Course::default()),
+    let (ending, outcome, replaced, course) = match plan.refusal() {
+        Some(refusal) => (Ending::Refused, refusal.ends(Status::Failed), 0, Course::default()),
         None if plan.stages.is_empty() => {
-            let reason = "Already at the target: there is nothing to replace.".to_owned();
-            (Ending::Succeeded, reason, 0, Course::default())
+            let cause = Cause::new(
+                Code::NothingToDo,
+                "Already at the target: there is nothing to replace.",
+            );
+            (Ending::Succeeded, cause.ends(Status::Succeeded), 0, Course::default())
         }
         None => {
             let rolled: BTreeMap<String, String> = (plan.stages.iter())
@@ -54,15 +59,14 @@ pub async fn play(
                 .collect();
             let names: Vec<&str> = rolled.keys().map(String::as_str).collect();
             scenario.what_ifs().for_each(|what_if| world.what_if(what_if, &names));
-            let (record, mut happenings) = roll(&world, &order, &plan).await?;
+            let (record, outcome, mut happenings) = roll(&world, &order, &plan).await?;
             settle(&world, &scenario).await;
             // The model knows more of each node than the record does, above all in a managed group.
             happenings.retain(|happening| matches!(happening, Happening::Progress { .. }));
             happenings.extend(node_events(&world, &rolled));
             let course =
                 Course::of(record.created, record.finished.unwrap_or(world.now()), &happenings);
-            let reason = record.outcome.as_ref().map(|outcome| outcome.reason().to_owned());
-            (Ending::of(&record), reason.unwrap_or_default(), record.nodes().0, course)
+            (Ending::of(outcome.status), outcome, record.nodes().0, course)
         }
     };
 
@@ -75,8 +79,11 @@ pub async fn play(
     findings.extend(missed_spot_loss(&scenario, &course));
     findings.sort_by_key(|finding| finding.severity);
     Ok(Rehearsal {
-        outcome,
-        reason,
+        outcome: ending,
+        reason: outcome.to_string(),
+        code: outcome.cause.code,
+        objects: outcome.cause.objects,
+        left_behind: outcome.left_behind,
         replaced,
         total: plan.stages.iter().map(|stage| stage.nodes).sum(),
         seconds,
@@ -87,7 +94,7 @@ pub async fn play(
         ready_nodes_before: before.lowest_ready_nodes,
         lowest_ready_nodes: after.lowest_ready_nodes,
         groups_after: groups.iter().map(|group| GroupAfter::of(&world, group)).collect(),
-        stall: course.stall().filter(|_| outcome != Ending::Succeeded).cloned(),
+        stall: course.stall().filter(|_| ending != Ending::Succeeded).cloned(),
         waits: course.longest_waits().into_iter().cloned().collect(),
         order: course.departures(),
         workloads,
@@ -106,7 +113,7 @@ async fn roll(
     world: &World,
     order: &Order,
     plan: &Plan,
-) -> Result<(Record, Vec<Happening>), Problem> {
+) -> Result<(Record, Outcome, Vec<Happening>), Problem> {
     let stack = Stack::new(world);
     let services = stack.services(ID);
     let nobody = (Waiter::Nobody, None);
@@ -115,8 +122,10 @@ async fn roll(
     services.remote().wake().await;
     while world.elapsed() < OVERDUE {
         sleep(LOOK_EVERY).await;
-        if let Some(record) = services.store.closed(ID).await? {
-            return Ok((record, services.store.history(ID).await?));
+        if let Some(record) = services.store.closed(ID).await?
+            && let Some(outcome) = record.outcome.clone()
+        {
+            return Ok((record, outcome, services.store.history(ID).await?));
         }
     }
     Err(Problem::Failed("The rehearsal ran past the rollout's own deadline.".to_owned()))
@@ -172,7 +181,7 @@ fn missed_spot_loss(scenario: &Scenario, course: &Course) -> Option<Finding> {
     let missed = course.seconds > 0.0 && lost_at.as_secs_f64() > course.seconds;
     (missed && scenario.what_if.contains(&Mishap::SpotLoss)).then(|| {
         Finding::note(
-            "what-if-too-late",
+            Code::WhatIfTooLate,
             format!("The rollout ended before the Spot loss, due at {}.", span(lost_at.as_secs())),
             "Lower --spot-loss-after. The notice takes two minutes more.",
         )

@@ -6,11 +6,11 @@ use crate::report::{
     course::{Course, Departure, Wait},
 };
 use jiff::Timestamp;
+use noderoll_core::code::Code;
 use noderoll_core::{
     finding::Finding,
     fleet::{ScalingGroup, Sizes},
-    progress::Outcome,
-    rollout::Record,
+    outcome::{LeftBehind, Status},
     target::GroupName,
     text::{counted, some_of},
 };
@@ -23,6 +23,9 @@ const NAMED: usize = 3;
 #[derive(Serialize)]
 pub struct Rehearsal {
     pub outcome: Ending,
+    pub code: Code,
+    pub objects: Vec<String>,
+    pub left_behind: Vec<LeftBehind>,
     /// What the stack's events would say.
     pub reason: String,
     pub replaced: u32,
@@ -63,11 +66,11 @@ pub enum Ending {
 
 impl Ending {
     /// Nobody steers a rehearsal, so only a deadline can have stopped it.
-    pub fn of(record: &Record) -> Self {
-        match record.outcome {
-            Some(Outcome::Succeeded(_)) => Self::Succeeded,
-            Some(Outcome::RolledBack(_)) => Self::RolledBack,
-            Some(Outcome::Failed(_) | Outcome::Stopped(_)) | None => Self::Failed,
+    pub fn of(status: Status) -> Self {
+        match status {
+            Status::Succeeded => Self::Succeeded,
+            Status::RolledBack => Self::RolledBack,
+            Status::Failed | Status::Stopped => Self::Failed,
         }
     }
 }
@@ -122,21 +125,21 @@ pub fn harms(account: &Account, workloads: &[Workload]) -> Vec<Finding> {
     };
     let findings = [
         warn(
-            "workload-down",
+            Code::WorkloadDown,
             down.map(|it| it.workload.clone()).collect(),
             "workload",
             "had no ready pod for a while",
             "Run two or more replicas under a disruption budget, or set MoveSingleReplicas.",
         ),
         warn(
-            "budget-broken",
+            Code::BudgetBroken,
             broken.collect(),
             "disruption budget",
             "fell short, through pods that were lost without an eviction",
             "Leave Force off, and keep a spare replica on Spot capacity.",
         ),
         warn(
-            "pods-not-drained",
+            Code::PodsNotDrained,
             undrained.collect(),
             "pod",
             lost.as_str(),

@@ -8,7 +8,8 @@ use super::{
 use crate::output::Problem;
 use jiff::Timestamp;
 use noderoll_core::{
-    progress::{NodeStep, Outcome},
+    outcome::Status,
+    progress::NodeStep,
     rollout::{Happening, Record},
     target::GroupName,
     text::span,
@@ -44,11 +45,12 @@ pub fn write_history(
     }
     let course = Course::of(record.created, record.finished.unwrap_or(now), &happenings);
     let time = moment(course.seconds);
-    let (tone, headline) = match &record.outcome {
-        Some(Outcome::Succeeded(_)) => (Tone::Good, format!("Succeeded in {time}")),
-        Some(Outcome::Failed(_)) => (Tone::Bad, format!("Failed after {time}")),
-        Some(Outcome::RolledBack(_)) => (Tone::Wary, format!("Rolled back after {time}")),
-        Some(Outcome::Stopped(_)) => (Tone::Wary, format!("Stopped after {time}")),
+    let status = record.outcome.as_ref().map(|outcome| outcome.status);
+    let (tone, headline) = match status {
+        Some(Status::Succeeded) => (Tone::Good, format!("Succeeded in {time}")),
+        Some(Status::Failed) => (Tone::Bad, format!("Failed after {time}")),
+        Some(Status::RolledBack) => (Tone::Wary, format!("Rolled back after {time}")),
+        Some(Status::Stopped) => (Tone::Wary, format!("Stopped after {time}")),
         None => (Tone::Open, format!("Still open after {time}: {}", record.progress.phase)),
     };
     let (replaced, total) = record.nodes();
@@ -56,23 +58,23 @@ pub fn write_history(
     let figure = |name, value: String, remark: String| Figure { name, value, remark };
     let mut limits = vec![COUNTED, ABRIDGED];
     limits.extend((!managed.is_empty()).then_some(MANAGED));
-    let reason = record.outcome.as_ref().map(Outcome::reason);
+    let reason = record.reason();
     let page = Page {
         kind: "Rollout",
         subject: &describe_order(&record.order, &record.stages),
         tags: Vec::new(),
         tone,
         headline,
-        reason: reason.or(record.progress.blocker.as_deref()).unwrap_or_default(),
+        reason: reason.as_deref().or(record.progress.blocker.as_deref()).unwrap_or_default(),
         figures: vec![
             figure("Nodes replaced", replaced.to_string(), format!("of {total}")),
             figure("Duration", time, format!("the estimate was {}", span(estimate))),
             figure("Instances launched", course.new.len().to_string(), "surge included".into()),
         ],
         course: &course,
-        stall: course.stall().filter(|_| {
-            matches!(record.outcome, Some(Outcome::Failed(_) | Outcome::RolledBack(_)))
-        }),
+        stall: course
+            .stall()
+            .filter(|_| matches!(status, Some(Status::Failed | Status::RolledBack))),
         capacity: capacity(&course, total),
         capacity_scope: "in this rollout",
         workloads: &[],

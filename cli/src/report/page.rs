@@ -107,7 +107,7 @@ fn findings(all: &[Finding]) -> Markup {
             li class=(tone) {
                 span.tag { (severity) }
                 div {
-                    p { (printable(&finding.message)) " " code { (printable(&finding.code)) } }
+                    p { (printable(&finding.message)) " " code { (finding.code) } }
                     p.quiet { (printable(&finding.fix)) }
                     @if !objects.is_empty() { p.objects { (printable(&objects)) } }
                 }

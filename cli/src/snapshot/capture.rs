@@ -2,6 +2,7 @@
 
 use crate::plan::source::Source;
 use futures::{StreamExt, stream};
+use noderoll_core::code::Code;
 use noderoll_core::{
     finding::Finding,
     fleet::{LaunchSource, TemplateRef},
@@ -59,7 +60,7 @@ impl Capture<'_> {
     fn keep<T>(&mut self, answer: Call<T>) -> Option<T> {
         answer.or_absent().unwrap_or_else(|error| {
             let remark = Finding::warning(
-                "snapshot-incomplete",
+                Code::SnapshotIncomplete,
                 format!("Left out: {error}"),
                 "Checks that need it will be reported as not run.",
             );

@@ -2,6 +2,7 @@
 
 use super::{connect::WhichRollout, summary::Summary};
 use crate::output::{Exit, Globals, Problem};
+use noderoll_core::{code::Code, outcome::Cause};
 use noderoll_core::{
     rollout::{Record, Waiter},
     target::GroupName,
@@ -18,15 +19,14 @@ pub enum Steer {
 pub async fn run(which: &WhichRollout, steer: Steer, globals: &Globals) -> Exit {
     let remote = which.stack.connect(globals).await?.remote;
     let record = which.select_one(&remote).await?;
-    if let Some(outcome) = &record.outcome {
-        return Err(Problem::Failed(format!(
-            "Rollout {} has already ended. {}",
-            record.id,
-            outcome.reason()
-        )));
+    if let Some(reason) = record.reason() {
+        return Err(Problem::Failed(format!("Rollout {} has already ended. {reason}", record.id)));
     }
     match steer {
-        Steer::Abort => remote.ask_to_stop(&record.id, "Someone ran noderoll abort.").await?,
+        Steer::Abort => {
+            let cause = Cause::new(Code::Aborted, "Someone ran noderoll abort.");
+            remote.ask_to_stop(&record.id, &cause).await?
+        }
         _ if remote.store.control(&record.id).await?.stop.is_some() => {
             return Err(Problem::Failed(format!(
                 "Rollout {} is stopping, which cannot be undone.",

@@ -3,8 +3,10 @@
 use crate::output::finding_lines;
 use jiff::Timestamp;
 use noderoll_core::{
+    code::Code,
     finding::Finding,
-    progress::{Outcome, Phase},
+    outcome::LeftBehind,
+    progress::Phase,
     rollout::{Control, Record, Waiter},
     text::{some_of, span},
 };
@@ -17,7 +19,7 @@ pub struct Summary {
     id: String,
     update_id: String,
     /// `running`, `paused`, `stopping`, or how it ended.
-    state: &'static str,
+    state: String,
     phase: Phase,
     groups: Vec<String>,
     current_group: Option<String>,
@@ -29,6 +31,9 @@ pub struct Summary {
     seconds_left: u64,
     /// When it must stop, because a stack is waiting.
     stops_at: Option<Timestamp>,
+    code: Option<Code>,
+    objects: Vec<String>,
+    left_behind: Vec<LeftBehind>,
     reason: Option<String>,
     findings: Vec<Finding>,
 }
@@ -36,7 +41,8 @@ pub struct Summary {
 impl Summary {
     pub fn of(record: &Record, control: &Control, now: Timestamp) -> Self {
         let (replaced, total) = record.nodes();
-        let running = record.outcome.is_none();
+        let outcome = record.outcome.as_ref();
+        let running = outcome.is_none();
         let groups = match record.stages.as_slice() {
             [] => record.order.groups.iter().map(ToString::to_string).collect(),
             stages => stages.iter().map(|stage| stage.group.to_string()).collect(),
@@ -45,13 +51,10 @@ impl Summary {
             id: record.id.clone(),
             update_id: record.update_id().to_owned(),
             state: match &record.outcome {
-                Some(Outcome::Succeeded(_)) => "succeeded",
-                Some(Outcome::Failed(_)) => "failed",
-                Some(Outcome::RolledBack(_)) => "rolled-back",
-                Some(Outcome::Stopped(_)) => "stopped",
-                None if control.stop.is_some() => "stopping",
-                None if control.paused => "paused",
-                None => "running",
+                Some(outcome) => outcome.status.to_string(),
+                None if control.stop.is_some() => "stopping".to_owned(),
+                None if control.paused => "paused".to_owned(),
+                None => "running".to_owned(),
             },
             phase: if running { record.progress.phase } else { Phase::Finished },
             groups,
@@ -63,7 +66,12 @@ impl Summary {
             finished: record.finished,
             seconds_left: record.seconds_left(now),
             stops_at: (running && record.waiter != Waiter::Nobody).then_some(record.stop_at),
-            reason: record.outcome.as_ref().map(|outcome| outcome.reason().to_owned()),
+            code: outcome.map(|outcome| outcome.cause.code),
+            objects: outcome.map(|outcome| outcome.cause.objects.clone()).unwrap_or_default(),
+            left_behind: outcome
+                .map_or(&record.left_behind, |outcome| &outcome.left_behind)
+                .clone(),
+            reason: record.reason(),
             findings: record.findings.clone(),
         }
     }

@@ -2,6 +2,7 @@
 
 use crate::{Courier, Reply, Request, deliver, request::return_address};
 use futures::FutureExt;
+use noderoll_core::code::Code;
 use noderoll_ports::Call;
 use serde_json::Value;
 use std::{any::Any, fmt::Display, panic::AssertUnwindSafe, time::Duration};
@@ -46,8 +47,9 @@ pub async fn serve<F: Future<Output = Result<Answer, Failure>>>(
         Ok(Ok(Ok(Answer::Now(reply)))) => reply,
         Ok(Ok(Err(Failure(reason)))) => Reply::failed(reason),
         Ok(Err(panic)) => Reply::failed(format!(
-            "noderoll crashed, which is a bug; please report it: {}",
-            panic_text(panic.as_ref())
+            "noderoll crashed, which is a bug; please report it: {} [{}]",
+            panic_text(panic.as_ref()),
+            Code::Crashed
         )),
         Err(_) => Reply::failed(format!(
             "The function ran out of time after {} s. Its log shows what it waited for; in a VPC, \

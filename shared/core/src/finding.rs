@@ -1,5 +1,7 @@
 //! What a check found, and how to fix it.
 
+use crate::code::Code;
+use crate::text::sentences;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -15,8 +17,7 @@ pub enum Severity {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Finding {
     pub severity: Severity,
-    /// Stable and kebab-case: users waive findings by it.
-    pub code: String,
+    pub code: Code,
     /// Each reads `Kind/namespace/name` or `Kind/name`.
     pub objects: Vec<String>,
     pub message: String,
@@ -26,28 +27,22 @@ pub struct Finding {
 impl Finding {
     pub fn new(
         severity: Severity,
-        code: &str,
+        code: Code,
         message: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
-        Self {
-            severity,
-            code: code.to_owned(),
-            objects: Vec::new(),
-            message: message.into(),
-            fix: fix.into(),
-        }
+        Self { severity, code, objects: Vec::new(), message: message.into(), fix: fix.into() }
     }
 
-    pub fn blocker(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub fn blocker(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::new(Severity::Blocker, code, message, fix)
     }
 
-    pub fn warning(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub fn warning(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::new(Severity::Warning, code, message, fix)
     }
 
-    pub fn note(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub fn note(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self::new(Severity::Note, code, message, fix)
     }
 
@@ -57,6 +52,11 @@ impl Finding {
         self
     }
 
+    /// The message and the fix.
+    pub fn words(&self) -> String {
+        sentences([&self.message, &self.fix])
+    }
+
     pub fn blocks(&self) -> bool {
         self.severity == Severity::Blocker
     }
@@ -64,6 +64,6 @@ impl Finding {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} [{}]", self.message, self.fix, self.code)
+        write!(f, "{} [{}]", self.words(), self.code)
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod amount;
+pub mod code;
 pub mod digest;
 pub mod drain;
 pub mod finding;
@@ -9,6 +10,7 @@ pub mod fleet;
 pub mod kube;
 pub mod managed;
 pub mod nodeevents;
+pub mod outcome;
 pub mod preflight;
 pub mod progress;
 pub mod properties;

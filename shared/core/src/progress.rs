@@ -49,42 +49,6 @@ pub struct Progress {
     pub blocker: Option<String>,
 }
 
-/// How work on one group ended. Each text is a sentence for the stack's events.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "outcome", content = "reason", rename_all = "kebab-case")]
-pub enum Outcome {
-    /// A fresh observation showed every node at the target.
-    Succeeded(String),
-    Failed(String),
-    RolledBack(String),
-    /// Ended by a directive. The text says what is left.
-    Stopped(String),
-}
-
-impl Outcome {
-    pub fn reason(&self) -> &str {
-        let (Self::Succeeded(reason)
-        | Self::Failed(reason)
-        | Self::RolledBack(reason)
-        | Self::Stopped(reason)) = self;
-        reason
-    }
-
-    pub fn is_success(&self) -> bool {
-        matches!(self, Self::Succeeded(_))
-    }
-
-    #[must_use]
-    pub fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
-        let (Self::Succeeded(reason)
-        | Self::Failed(reason)
-        | Self::RolledBack(reason)
-        | Self::Stopped(reason)) = &mut self;
-        *reason = reword(reason);
-        self
-    }
-}
-
 /// One point on a node's timeline.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeEvent {

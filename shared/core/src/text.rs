@@ -27,6 +27,11 @@ pub fn printable(text: &str) -> String {
     safe
 }
 
+/// Those that are not empty, with a space between.
+pub fn sentences<const N: usize>(parts: [&str; N]) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
 /// "a, b and 3 more".
 pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut items = items.into_iter();

@@ -1,5 +1,6 @@
 //! How a call to AWS or Kubernetes fails, and whether trying again helps.
 
+use noderoll_core::{code::Code, outcome::Cause};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -20,6 +21,8 @@ pub enum Fault {
     Conflict,
     /// The service will never accept this request.
     Rejected,
+    /// A stored item is damaged, or is in a newer format.
+    Unreadable,
     /// A snapshot has no file that answers this call.
     NotInSnapshot,
 }
@@ -43,13 +46,22 @@ impl CallError {
         matches!(self.fault, Fault::Throttled | Fault::Unavailable)
     }
 
+    pub fn cause(&self) -> Cause {
+        let code = match self.fault {
+            Fault::Unreadable => Code::RecordUnreadable,
+            _ if self.is_temporary() => Code::CallFailed,
+            _ => Code::CallRefused,
+        };
+        Cause::new(code, format!("{}.", self.to_string().trim_end_matches('.')))
+    }
+
     fn verb(&self) -> &'static str {
         match self.fault {
             Fault::Throttled => "was throttled",
             Fault::Unavailable => "did not answer",
             Fault::Denied => "was denied; grant it to noderoll's role",
             Fault::NotInSnapshot => "is not in the snapshot",
-            Fault::NotFound | Fault::Conflict | Fault::Rejected => "failed",
+            Fault::NotFound | Fault::Conflict | Fault::Rejected | Fault::Unreadable => "failed",
         }
     }
 }

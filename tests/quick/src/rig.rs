@@ -5,7 +5,8 @@ use noderoll_core::{
     amount::Amount,
     drain,
     fleet::ScalingGroup,
-    progress::{Directive, NodeEvent, Outcome, Phase, Progress},
+    outcome::Outcome,
+    progress::{Directive, NodeEvent, Phase, Progress},
     roll::{Settings, State},
     target::{Target, TemplateVersion},
 };

@@ -5,6 +5,7 @@ use super::{
     listing::{self, Edited, Item},
     mark::{self, Mark},
 };
+use crate::code::Code;
 use crate::{digest::digest, finding::Finding};
 use std::collections::BTreeMap;
 
@@ -55,7 +56,7 @@ impl<'a> Parsed<'a> {
             let items = listing::parse(kind, text).map_err(|cause| {
                 let message = format!("{name} in aws-auth does not parse: {cause}.");
                 let fix = "Mend it with `kubectl -n kube-system edit configmap aws-auth`.";
-                Finding::blocker("aws-auth-unreadable", message, fix).about([OBJECT.to_owned()])
+                Finding::blocker(Code::AwsAuthUnreadable, message, fix).about([OBJECT.to_owned()])
             })?;
             for (place, item) in items.iter().enumerate().filter(|(_, i)| belongs(kind, &i.key)) {
                 let blank = || Mapped { kind, grant: Grant::default(), places: Vec::new() };
@@ -69,7 +70,7 @@ impl<'a> Parsed<'a> {
         let marks = marks.map_err(|problem| {
             let message = format!("The annotation {OWNERS_ANNOTATION} on aws-auth {problem}.");
             let fix = "Upgrade noderoll, or remove the annotation to disown every mapping.";
-            Finding::blocker("owners-unreadable", message, fix).about([OBJECT.to_owned()])
+            Finding::blocker(Code::OwnersUnreadable, message, fix).about([OBJECT.to_owned()])
         })?;
         Ok(Self { map, lists, mapped, marks: marks.unwrap_or_default() })
     }
@@ -132,7 +133,9 @@ impl<'a> Parsed<'a> {
         if map.owners.as_ref().is_some_and(|owners| owners.len() > MOST_OWNERS_BYTES) {
             let message = "The record of who owns each mapping would not fit an annotation.";
             let fix = "Map fewer principals, or move the cluster to access entries.";
-            return Err(Finding::blocker("aws-auth-full", message, fix).about([OBJECT.to_owned()]));
+            return Err(
+                Finding::blocker(Code::AwsAuthFull, message, fix).about([OBJECT.to_owned()])
+            );
         }
         Ok(map)
     }

@@ -5,6 +5,7 @@ use super::{
     entries::CLUSTER_ADMIN,
     grant::{MASTERS, NODES, WINDOWS_PROXY},
 };
+use crate::code::Code;
 use crate::{
     finding::{Finding, Severity},
     kube::Node,
@@ -112,14 +113,14 @@ pub(super) fn refusals(
             let is = if admin_remains { "is" } else { "may be" };
             let why = if admin_remains { String::new() } else { facts.why() };
             refuse(Finding::blocker(
-                "last-admin",
+                Code::LastAdmin,
                 format!("{key} {is} the cluster's last mapped admin{why}."),
                 "Map another admin first.",
             ));
         }
         if Some(key.as_str()) == own_role && !admins.include(has) && !has.has_group(OUR_GROUP) {
             refuse(Finding::blocker(
-                "own-access",
+                Code::OwnAccess,
                 format!("{key} is this function's own role, and would lose its access."),
                 format!("Keep it in the group {OUR_GROUP}, or remove it by hand."),
             ));
@@ -153,13 +154,13 @@ fn strands_nodes(key: &str, before: &Access, has: &Grant, facts: &Facts) -> Opti
     }
     let finding = if !certain.is_empty() {
         let message = format!("Running nodes need the mapping of {key}: {}.", some_of(&certain, 3));
-        Finding::blocker("role-in-use", message, "Remove those nodes first.")
+        Finding::blocker(Code::RoleInUse, message, "Remove those nodes first.")
     } else if !possible.is_empty() || facts.nodes.is_none() {
         let who = if possible.is_empty() { "any node".to_owned() } else { some_of(&possible, 3) };
         let why = facts.why();
         Finding::new(
             if facts.from_snapshot { Severity::Warning } else { Severity::Blocker },
-            "role-maybe-in-use",
+            Code::RoleMaybeInUse,
             format!("The mapping of {key} may be in use: the role of {who} is not known{why}."),
             "Remove those nodes first, or check and then change the mapping by hand.",
         )

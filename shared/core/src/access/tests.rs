@@ -1,4 +1,5 @@
 use super::*;
+use crate::code::Code;
 use crate::{finding::Finding, fleet::AuthenticationMode as Mode, yaml};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
@@ -61,11 +62,11 @@ impl Cluster {
         planned
     }
 
-    fn apply(&mut self, stack: &str, properties: Value) -> Vec<String> {
+    fn apply(&mut self, stack: &str, properties: Value) -> Vec<Code> {
         codes(&self.run(stack, properties, false).findings)
     }
 
-    fn delete(&mut self, stack: &str) -> Vec<String> {
+    fn delete(&mut self, stack: &str) -> Vec<Code> {
         codes(&self.run(stack, json!({}), true).findings)
     }
 
@@ -92,11 +93,11 @@ impl Cluster {
     }
 }
 
-fn codes(findings: &[Finding]) -> Vec<String> {
-    findings.iter().map(|finding| finding.code.clone()).collect()
+fn codes(findings: &[Finding]) -> Vec<Code> {
+    findings.iter().map(|finding| finding.code).collect()
 }
 
-const NONE: [&str; 0] = [];
+const NONE: [Code; 0] = [];
 
 #[test]
 fn comments_and_layout_survive_to_the_byte() {
@@ -153,7 +154,7 @@ fn a_role_that_is_listed_twice_gets_one_entry() {
 fn a_shadowed_entry_gains_nothing_and_comes_back() {
     let twice = format!("{FOREIGN}- rolearn: {}\n  groups: [view]\n", role("admin"));
     let mut cluster = Cluster::new(Mode::ConfigMap, &twice);
-    assert_eq!(cluster.apply("a", roles(&[("admin", "", &["dev"])])), ["duplicate-mapping"]);
+    assert_eq!(cluster.apply("a", roles(&[("admin", "", &["dev"])])), [Code::DuplicateMapping]);
     assert_eq!(cluster.mapped("admin").unwrap(), "(default name) [dev, view]");
     assert!(!cluster.text().contains("system:masters"));
     cluster.delete("a");
@@ -169,12 +170,12 @@ fn the_last_admin_stays() {
         cluster.apply("own", roles(&[("authmap", "", &["system:masters"])]));
         cluster.apply("a", roles(&[("ops", "", &["system:masters"]), ("dev", "", &["dev"])]));
         let before = cluster.0.clone();
-        assert_eq!(cluster.apply("a", roles(&[("ops", "", &["view"])]))[0], "last-admin");
+        assert_eq!(cluster.apply("a", roles(&[("ops", "", &["view"])]))[0], Code::LastAdmin);
         assert_eq!((&cluster.0.map, &cluster.0.entries), (&before.map, &before.entries));
 
         let replaced = roles(&[("sre", "", &["system:masters"]), ("dev", "", &["dev"])]);
         assert!(!cluster.run("a", replaced, false).is_refused());
-        assert_eq!(cluster.delete("a")[0], "last-admin");
+        assert_eq!(cluster.delete("a")[0], Code::LastAdmin);
         let present = |name| cluster.mapped(name).or(cluster.entry(name)).is_some();
         assert_eq!(["ops", "dev", "sre"].map(present), [false, false, true], "{mode:?}");
         assert!(cluster.run("a", json!({}), true).writes_nothing());
@@ -188,7 +189,7 @@ fn an_admin_by_binding_counts_and_so_does_one_who_might_be() {
         let mut cluster = Cluster::new(Mode::Api, "");
         cluster.facts().admins = admins;
         cluster.apply("a", roles(&[("ops", "", &["ops"])]));
-        assert_eq!(cluster.apply("a", json!({})), vec!["last-admin"; expected]);
+        assert_eq!(cluster.apply("a", json!({})), vec![Code::LastAdmin; expected]);
     }
 }
 
@@ -196,15 +197,17 @@ fn an_admin_by_binding_counts_and_so_does_one_who_might_be() {
 fn our_own_access_stays() {
     let mut cluster = Cluster::new(Mode::ConfigMap, FOREIGN);
     cluster.apply("a", roles(&[("authmap", "", &["system:masters"])]));
-    assert_eq!(cluster.apply("a", roles(&[("authmap", "", &["view"])])), ["own-access"]);
+    assert_eq!(cluster.apply("a", roles(&[("authmap", "", &["view"])])), [Code::OwnAccess]);
     assert_eq!(cluster.apply("a", roles(&[("authmap", "", &["noderoll-authmap"])])), NONE);
 }
 
 #[test]
 fn a_role_stays_while_nodes_use_it_or_might() {
-    for (node_uses, expected) in
-        [(Some("spot"), &["role-in-use"][..]), (None, &["role-maybe-in-use"]), (Some("nodes"), &[])]
-    {
+    for (node_uses, expected) in [
+        (Some("spot"), &[Code::RoleInUse][..]),
+        (None, &[Code::RoleMaybeInUse]),
+        (Some("nodes"), &[]),
+    ] {
         let mut cluster = Cluster::new(Mode::ConfigMap, FOREIGN);
         cluster.apply("a", node_role("spot", "linux"));
         cluster.add_node(node_uses, false);
@@ -212,7 +215,7 @@ fn a_role_stays_while_nodes_use_it_or_might() {
     }
     let mut cluster = Cluster::new(Mode::ConfigMap, FOREIGN);
     cluster.add_node(None, false);
-    assert_eq!(cluster.apply("a", roles(&[("nodes", "renamed", &[])])), ["role-in-use"]);
+    assert_eq!(cluster.apply("a", roles(&[("nodes", "renamed", &[])])), [Code::RoleInUse]);
 }
 
 /// https://github.com/terraform-aws-modules/terraform-aws-eks/issues/1456
@@ -224,7 +227,7 @@ fn linux_and_windows_share_a_role_in_either_order() {
         order.iter().for_each(|kind| drop(cluster.apply(kind, node_role("shared", kind))));
         assert_eq!(cluster.mapped("shared").unwrap(), windows);
         cluster.add_node(Some("shared"), true);
-        assert_eq!(cluster.apply("windows", json!({})), ["role-in-use"]);
+        assert_eq!(cluster.apply("windows", json!({})), [Code::RoleInUse]);
         cluster.add_node(Some("shared"), false);
         assert_eq!(cluster.delete("windows"), NONE);
         assert_eq!(cluster.mapped("shared").unwrap(), NodeType::Linux.grant().to_string());
@@ -235,7 +238,7 @@ fn linux_and_windows_share_a_role_in_either_order() {
 fn two_stacks_cannot_give_one_role_two_names() {
     let mut cluster = Cluster::new(Mode::ApiAndConfigMap, FOREIGN);
     cluster.apply("a", roles(&[("dev", "one", &["a"])]));
-    assert_eq!(cluster.apply("b", roles(&[("dev", "two", &["b"])])), ["username-conflict"]);
+    assert_eq!(cluster.apply("b", roles(&[("dev", "two", &["b"])])), [Code::UsernameConflict]);
     assert!(cluster.run("b", roles(&[("dev", "two", &["b"])]), true).writes_nothing());
 }
 
@@ -293,7 +296,7 @@ fn a_change_of_mode_carries_every_owners_mappings_across() {
 #[test]
 fn no_entry_is_made_that_would_hide_someone_elses_mapping() {
     let mut cluster = Cluster::new(Mode::ApiAndConfigMap, FOREIGN);
-    assert_eq!(cluster.apply("a", roles(&[("admin", "", &["dev"])])), ["entry-would-override"]);
+    assert_eq!(cluster.apply("a", roles(&[("admin", "", &["dev"])])), [Code::EntryWouldOverride]);
     assert_eq!(cluster.entry("admin"), None);
     assert_eq!(cluster.mapped("admin").unwrap(), "(default name) [dev, system:masters]");
 }
@@ -305,22 +308,19 @@ fn what_a_mode_cannot_express_is_said() {
     ]});
     let accounts = json!({"Accounts": ["012345678901"]});
     for (mode, properties, code, refused) in [
-        (Mode::ConfigMap, policy, "policy-needs-entries", true),
-        (Mode::ApiAndConfigMap, accounts.clone(), "no-entry-form", false),
-        (Mode::Api, accounts, "no-entry-form", true),
-        (Mode::Api, roles(&[("dev", "system:dev", &[])]), "no-entry-form", true),
-        (Mode::Api, roles(&[("dev", "{{AccountID}}", &[])]), "no-entry-form", true),
-        (Mode::Api, roles(&[("dev", "", &["system:monitoring"])]), "no-entry-form", true),
+        (Mode::ConfigMap, policy, Code::PolicyNeedsEntries, true),
+        (Mode::ApiAndConfigMap, accounts.clone(), Code::NoEntryForm, false),
+        (Mode::Api, accounts, Code::NoEntryForm, true),
+        (Mode::Api, roles(&[("dev", "system:dev", &[])]), Code::NoEntryForm, true),
+        (Mode::Api, roles(&[("dev", "{{AccountID}}", &[])]), Code::NoEntryForm, true),
+        (Mode::Api, roles(&[("dev", "", &["system:monitoring"])]), Code::NoEntryForm, true),
     ] {
         let planned = Cluster::new(mode, "").run("a", properties, false);
-        assert_eq!(
-            (codes(&planned.findings), planned.is_refused()),
-            (vec![code.to_owned()], refused)
-        );
+        assert_eq!((codes(&planned.findings), planned.is_refused()), (vec![code], refused));
     }
     let mut cluster = Cluster::new(Mode::Api, "");
     cluster.apply("a", node_role("shared", "linux"));
-    assert_eq!(cluster.apply("b", node_role("shared", "windows")), ["entry-type"]);
+    assert_eq!(cluster.apply("b", node_role("shared", "windows")), [Code::EntryType]);
 }
 
 #[test]
@@ -449,7 +449,7 @@ proptest! {
             let first = cluster.run(stack, properties.clone(), false);
             prop_assert!(cluster.run(stack, properties.clone(), false).writes_nothing());
             if first.is_refused() {
-                prop_assert_eq!(&first.findings[0].code, "username-conflict");
+                prop_assert_eq!(first.findings[0].code, Code::UsernameConflict);
                 continue;
             }
             let grants = effective_grants(&cluster.0.map.data).unwrap();

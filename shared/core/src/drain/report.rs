@@ -1,5 +1,7 @@
 //! What a drain says while it runs, and when it ends.
 
+use crate::code::Code;
+use crate::outcome::Cause;
 use crate::{
     finding::{Finding, Severity},
     kube::{Budget, Pod},
@@ -57,6 +59,13 @@ pub struct Report {
 impl Report {
     pub fn is_done(&self) -> bool {
         self.verdict != Verdict::Blocked
+    }
+
+    pub fn cause(&self) -> Cause {
+        let code = if self.is_done() { Code::Drained } else { Code::DrainBlocked };
+        let blockers = self.findings.iter().filter(|finding| finding.blocks());
+        let cause = Cause::new(code, self.reason()).about([format!("Node/{}", self.node)]);
+        cause.about(blockers.flat_map(|finding| &finding.objects))
     }
 
     pub fn reason(&self) -> String {
@@ -124,28 +133,30 @@ impl Why {
     }
 
     /// A code, the cause and the fix.
-    fn words(&self) -> (&'static str, String, &'static str) {
+    fn words(&self) -> (Code, String, &'static str) {
         let quoted = |text: &str| clip(text.trim_end_matches('.'), QUOTED_BYTES);
         const MAKE_ROOM: &str = "Add a replica, mend the unready pods or relax the budget.";
         const MORE_TIME: &str = "Allow the drain more time.";
         match self {
             Self::SeveralBudgets(budgets) => (
-                "budgets-overlap",
+                Code::BudgetOverlap,
                 format!("more than one budget applies ({})", some_of(budgets, PODS_NAMED)),
                 "Change the selectors so that each pod has one budget.",
             ),
-            Self::Denied(error) => {
-                ("call-refused", quoted(error), "Apply rbac.yaml, or mend what the server names.")
-            }
-            Self::Budget(budget) => ("budget-closed", closed(budget), MAKE_ROOM),
-            Self::Blocked(words) => ("budget-closed", quoted(words), MAKE_ROOM),
+            Self::Denied(error) => (
+                Code::CallRefused,
+                quoted(error),
+                "Apply rbac.yaml, or mend what the server names.",
+            ),
+            Self::Budget(budget) => (Code::BudgetClosed, closed(budget), MAKE_ROOM),
+            Self::Blocked(words) => (Code::BudgetClosed, quoted(words), MAKE_ROOM),
             Self::Refused(words) => (
-                "eviction-refused",
+                Code::EvictionRefused,
                 quoted(words),
                 "Ask the owner of that webhook or policy to let the pod go.",
             ),
             Self::Returns(budget) => (
-                "pod-returns",
+                Code::PodReturns,
                 format!(
                     "came back to the cordoned node, and stopping it would break {}",
                     budget.reference()
@@ -153,65 +164,65 @@ impl Why {
                 "Remove the toleration or the nodeName that lets it onto a cordoned node.",
             ),
             Self::DoNotDisrupt(annotation) => (
-                "do-not-disrupt",
+                Code::DoNotDisrupt,
                 format!("annotated {annotation}"),
                 "Let it finish, or remove the annotation.",
             ),
             Self::KeptBare => (
-                "bare-pod",
+                Code::BarePod,
                 "no controller would start it again".into(),
                 "Delete it yourself, or let the drain evict bare pods.",
             ),
             Self::KeptEmptyDir => (
-                "empty-dir",
+                Code::LocalData,
                 "its emptyDir data would be lost".into(),
                 "Delete it yourself, or let the drain evict pods with an emptyDir.",
             ),
             Self::Moving(deployment) => (
-                "replacement-not-ready",
+                Code::ReplacementNotReady,
                 format!("the replacement that {deployment} started is not available"),
                 "See why the new pod is not ready with kubectl describe.",
             ),
-            Self::NoAnswer(error) => ("no-answer", quoted(error), "Check the API server."),
+            Self::NoAnswer(error) => (Code::NoAnswer, quoted(error), "Check the API server."),
             Self::NamespaceTerminating => (
-                "namespace-terminating",
+                Code::NamespaceTerminating,
                 "its namespace is being deleted, which forbids evictions".into(),
                 "See what holds the namespace with kubectl describe namespace.",
             ),
-            Self::Terminating => ("still-terminating", "still shutting down".into(), MORE_TIME),
-            Self::Queued => ("not-yet-evicted", "not yet evicted".into(), MORE_TIME),
+            Self::Terminating => (Code::StillTerminating, "still shutting down".into(), MORE_TIME),
+            Self::Queued => (Code::NotYetEvicted, "not yet evicted".into(), MORE_TIME),
             Self::Critical => (
-                "critical-goes-last",
+                Code::CriticalGoesLast,
                 "critical, so waiting for the other pods".into(),
                 "Clear the other pods.",
             ),
             Self::Returned => (
-                "pod-returns",
+                Code::PodReturns,
                 "came back to the cordoned node, and was left there".into(),
                 "Remove the toleration or the nodeName that lets it onto a cordoned node.",
             ),
             Self::Stuck => (
-                "stuck-terminating",
+                Code::StuckTerminating,
                 "deleted but not yet gone, and no longer waited for".into(),
                 "Check its finalizers and the node's kubelet.",
             ),
             Self::Deleted => (
-                "pod-deleted",
+                Code::PodDeleted,
                 "deleted without asking any budget, because time ran out".into(),
                 "Check that its workload has recovered.",
             ),
             Self::LostBare => (
-                "bare-pod",
+                Code::BarePod,
                 "removed, and no controller will start it again".into(),
                 "Create it again if it is still needed.",
             ),
             Self::LostEmptyDir => (
-                "empty-dir",
+                Code::LocalData,
                 "removed with its emptyDir data".into(),
                 "Keep data that matters on a persistent volume.",
             ),
             Self::NotMoved(cause) => (
-                "cannot-move",
+                Code::CannotMove,
                 format!("its replacement cannot start first, because {cause}"),
                 "Run two replicas, or accept a short outage.",
             ),

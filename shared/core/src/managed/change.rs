@@ -1,5 +1,6 @@
 //! What to ask of EKS, and what it would refuse.
 
+use crate::code::Code;
 use crate::{
     amount::Amount,
     finding::Finding,
@@ -71,7 +72,7 @@ fn template_refusal(group: &NodeGroup, target: &Target) -> Option<Finding> {
     match (&group.template, &target.template) {
         (None, asked) if asked.is_some() || target.template_version.is_some() => {
             Some(Finding::blocker(
-                "no-launch-template",
+                Code::NoLaunchTemplate,
                 format!(
                     "Node group {name} was created without a launch template, and EKS cannot add one."
                 ),
@@ -80,7 +81,7 @@ fn template_refusal(group: &NodeGroup, target: &Target) -> Option<Finding> {
         }
         (Some(own), Some(asked)) if *asked != own.name && *asked != own.id => {
             Some(Finding::blocker(
-                "other-launch-template",
+                Code::OtherLaunchTemplate,
                 format!(
                     "Node group {name} uses launch template {} ({}), not {asked}.",
                     own.name, own.id
@@ -105,7 +106,7 @@ fn image_refusal(group: &NodeGroup, template: &LaunchTemplateVersion) -> Option<
         "Version {} of {} has {has} ImageId, but node group {} runs {runs}, which an update cannot change.",
         template.number, template.name, group.name
     );
-    Some(Finding::blocker("ami-type-change", message, fix))
+    Some(Finding::blocker(Code::AmiTypeChange, message, fix))
 }
 
 fn version_refusal(
@@ -117,7 +118,7 @@ fn version_refusal(
     if group.has_custom_ami() {
         return (minor != group.version || target.release.is_some()).then(|| {
             Finding::blocker(
-                "custom-ami-version",
+                Code::CustomAmiVersion,
                 format!("Node group {name} runs a custom AMI, so EKS takes no Kubernetes or release version for it."),
                 "Leave both empty, and give a launch template version with the new AMI.",
             )
@@ -125,14 +126,14 @@ fn version_refusal(
     }
     if let Some(built_for) = release_minor(group, target).filter(|built_for| *built_for != minor) {
         return Some(Finding::blocker(
-            "release-mismatch",
+            Code::ReleaseMismatch,
             format!("The release is built for Kubernetes {built_for}, but the target is {minor}."),
             format!("Give a {minor} release, or latest."),
         ));
     }
     match cluster {
         Some(cluster) if minor > cluster.version => Some(Finding::blocker(
-            "ahead-of-control-plane",
+            Code::AheadOfControlPlane,
             format!(
                 "Node group {name} cannot run {minor} while the control plane runs {}.",
                 cluster.version
@@ -140,7 +141,7 @@ fn version_refusal(
             "Upgrade the control plane first.",
         )),
         _ if minor < group.version => Some(Finding::warning(
-            "downgrade",
+            Code::Downgrade,
             format!("Node group {name} would go from {} down to {minor}.", group.version),
             "EKS allows that only as part of a cluster rollback, and refuses otherwise.",
         )),
@@ -151,7 +152,7 @@ fn version_refusal(
 fn status_refusal(group: &NodeGroup) -> Option<Finding> {
     matches!(group.status.as_str(), "DELETING" | "DELETE_FAILED" | "CREATE_FAILED").then(|| {
         Finding::blocker(
-            "group-not-updatable",
+            Code::GroupNotUpdatable,
             format!("Node group {} is {}.", group.name, group.status),
             "Create the node group again.",
         )
@@ -162,7 +163,7 @@ pub fn unavailable_refusal(asked: Amount) -> Option<Finding> {
     let (Amount::Count(number) | Amount::Percent(number)) = asked;
     (!(1..=MOST_UNAVAILABLE).contains(&number)).then(|| {
         Finding::blocker(
-            "max-unavailable-range",
+            Code::MaxUnavailableRange,
             format!("EKS does not accept MaxUnavailable={asked}."),
             format!("Give 1 to {MOST_UNAVAILABLE}, as a count or a percentage."),
         )

@@ -2,9 +2,10 @@
 
 use super::{Restore, Sighting, State, Step, change_for, configuration, has_applied, leads_to};
 use crate::{
+    code::Code,
     fleet::{NodeGroup, UpdateConfig},
-    progress::{Directive, Outcome},
-    rollout::sentences,
+    outcome::{Outcome, Status},
+    progress::Directive,
     text::{counted, some_of},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -70,7 +71,7 @@ fn instead_of_starting(
     }
     if seen.is_at(&state.target) {
         let reason = format!("Node group {name} already runs {}.", configuration(group));
-        return Some(Move::End(Outcome::Succeeded(reason)));
+        return Some(Move::End(state.outcome(Status::Succeeded, Code::NothingToDo, reason)));
     }
     let busy = seen.is_busy().then(|| match seen.running_update() {
         Some(update) => format!("EKS update {} is running on node group {name}.", update.id),
@@ -79,7 +80,7 @@ fn instead_of_starting(
     if now >= until {
         let cause = busy.unwrap_or_else(|| format!("EKS kept node group {name} busy."));
         let reason = format!("The update never started. {cause} Deploy again once it has ended.");
-        return Some(Move::End(Outcome::Failed(reason)));
+        return Some(Move::End(state.outcome(Status::Failed, Code::GroupBusy, reason)));
     }
     busy.map(|blocker| Move::Wait(Some(blocker)))
 }
@@ -100,14 +101,20 @@ pub fn verify(
         format!("node group {name} still has old instances: {}", some_of(stragglers, 3))
     } else {
         let nodes = counted(seen.members().count(), "node");
-        return Move::End(Outcome::Succeeded(format!(
-            "Node group {name} runs {runs} on {nodes} (EKS update {update})."
-        )));
+        return Move::End(state.outcome(
+            Status::Succeeded,
+            Code::Replaced,
+            format!("Node group {name} runs {runs} on {nodes} (EKS update {update})."),
+        ));
     };
     let doubt = format!("EKS calls update {update} successful, but {doubt}.");
     match now < until {
         true => Move::Wait(Some(doubt)),
-        false => Move::End(Outcome::Failed(format!("{doubt} Deploy again to retry."))),
+        false => Move::End(state.outcome(
+            Status::Failed,
+            Code::UpdateUnconfirmed,
+            format!("{doubt} Deploy again to retry."),
+        )),
     }
 }
 
@@ -132,7 +139,7 @@ pub fn interruption(state: &State, directive: Directive) -> Option<Outcome> {
         }
         _ => return None,
     };
-    Some(Outcome::Stopped(left))
+    Some(state.outcome(Status::Stopped, Code::Stopped, left))
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -154,12 +161,4 @@ pub fn put_back(restore: &Restore, group: &NodeGroup, now: Timestamp) -> PutBack
     } else {
         PutBack::Done
     }
-}
-
-/// `outcome`, saying that a setting could not be put back.
-pub fn with_leftover(outcome: Outcome, Restore { before, wrote, .. }: &Restore) -> Outcome {
-    let left = format!(
-        "maxUnavailable is still {wrote}. If this stack is gone before its daily check, set it back to {before}."
-    );
-    outcome.reworded(|reason| sentences([reason, &left]))
 }

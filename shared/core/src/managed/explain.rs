@@ -1,25 +1,33 @@
 //! Turns the end of an EKS update into a reason that names the cause and the fix.
 
 use crate::{
+    code::Code,
+    finding::Finding,
+    outcome::{Cause, Outcome, Status},
+    target::GroupName,
+};
+use crate::{
     fleet::{EksProblem, NodeGroup, Update, UpdateStatus},
-    rollout::sentences,
-    text::{clip, some_of},
+    text::{clip, sentences, some_of},
 };
 
 const PROBLEMS_SHOWN: usize = 2;
 const MESSAGE_BYTES: usize = 240;
 
 /// `blocker` names the pod and the budget, where Kubernetes could be asked.
-pub fn failure_reason(group: &str, update: &Update, blocker: Option<&str>) -> String {
+pub fn failure(group: &str, update: &Update, blocker: Option<&Finding>) -> Outcome {
     let ending = if update.status == UpdateStatus::Cancelled { "was cancelled" } else { "failed" };
     let problems: Vec<String> = update.errors.iter().take(PROBLEMS_SHOWN).map(describe).collect();
     let advice = update.errors.iter().find_map(|problem| advice(&problem.code, blocker.is_some()));
-    sentences([
+    let message = sentences([
         &format!("EKS update {} of node group {group} {ending}.", update.id),
         &problems.join(" "),
-        blocker.unwrap_or(""),
+        blocker.map_or("", |blocker| &blocker.message),
         advice.unwrap_or("Some nodes may be new. Fix the cause and deploy again."),
-    ])
+    ]);
+    let cause =
+        Cause::new(Code::EksUpdateFailed, message).about([GroupName::Managed(group.into())]);
+    cause.about(blocker.iter().flat_map(|blocker| &blocker.objects)).ends(Status::Failed)
 }
 
 fn describe(problem: &EksProblem) -> String {

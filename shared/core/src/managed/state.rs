@@ -1,6 +1,12 @@
 //! What is stored about one managed group's update.
 
-use crate::{amount::Amount, fleet::VersionChange, progress::Outcome, target::Target};
+use crate::{
+    amount::Amount,
+    code::Code,
+    fleet::VersionChange,
+    outcome::{Cause, Outcome, Status},
+    target::{GroupName, Target},
+};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +70,14 @@ impl Step {
 }
 
 impl State {
+    pub fn subject(&self) -> GroupName {
+        GroupName::Managed(self.group.clone())
+    }
+
+    pub fn outcome(&self, status: Status, code: Code, message: String) -> Outcome {
+        Cause::new(code, message).about([self.subject()]).ends(status)
+    }
+
     pub fn update(&self) -> Option<&str> {
         match &self.step {
             Step::Following { update } | Step::Verifying { update, .. } => Some(update),

@@ -5,7 +5,7 @@ use crate::{
         LaunchSource, Member, NodeGroup, ScalingGroup, Sizes, TemplateRef, Update, UpdateConfig,
         UpdateStatus::{self, Failed, Successful},
     },
-    progress::Outcome,
+    outcome::Outcome,
     target::{Minor, Target, TemplateVersion},
 };
 use jiff::Timestamp;
@@ -103,10 +103,16 @@ fn a_report_of_success_is_not_believed_against_the_group_or_its_instances() {
     let done = [(100, 2, Successful)];
     assert!(verdict(&sighting(2, &[(9, 110)], &done)).is_success());
     assert!(
-        verdict(&sighting(1, &[(9, 110)], &done)).reason().contains("reports template version 1")
+        verdict(&sighting(1, &[(9, 110)], &done))
+            .cause
+            .message
+            .contains("reports template version 1")
     );
     assert!(
-        verdict(&sighting(2, &[(9, 110), (8, 50)], &done)).reason().contains("old instances: i-50")
+        verdict(&sighting(2, &[(9, 110), (8, 50)], &done))
+            .cause
+            .message
+            .contains("old instances: i-50")
     );
 }
 

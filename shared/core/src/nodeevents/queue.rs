@@ -1,5 +1,6 @@
 //! Whether a queue suits the function.
 
+use crate::code::Code;
 use crate::finding::Finding;
 
 /// The function's time limit in the template. Lambda refuses a queue that hides messages for less.
@@ -27,13 +28,13 @@ pub fn check(queue: &Queue) -> Vec<Finding> {
             "Queue {name} hides a message for {visibility} s, and the function may take \
              {FUNCTION_SECONDS} s."
         );
-        findings.push(Finding::blocker("queue-visibility", message, set_visibility));
+        findings.push(Finding::blocker(Code::QueueVisibility, message, set_visibility));
     } else if *visibility > LONGEST_USEFUL_VISIBILITY {
         let message = format!(
             "Queue {name} returns a failed message after {visibility} s, which is late for a Spot \
              warning."
         );
-        findings.push(Finding::warning("queue-visibility", message, set_visibility));
+        findings.push(Finding::warning(Code::QueueVisibility, message, set_visibility));
     }
     let between_tries = (*visibility).max(FUNCTION_SECONDS);
     let wanted = between_tries.saturating_mul(TRIES_WANTED);
@@ -45,21 +46,21 @@ pub fn check(queue: &Queue) -> Vec<Finding> {
         let message =
             format!("Queue {name} keeps a message for {retention} s, so one that fails {cost}.");
         let fix = format!("Set its MessageRetentionPeriod to at least {wanted}.");
-        findings.push(finding("queue-retention", message, fix));
+        findings.push(finding(Code::QueueRetention, message, fix));
     }
     if queue.delay_seconds > 0 {
         let message =
             format!("Queue {name} holds back each Spot warning for {} s.", queue.delay_seconds);
-        findings.push(Finding::warning("queue-delay", message, "Set its DelaySeconds to 0."));
+        findings.push(Finding::warning(Code::QueueDelay, message, "Set its DelaySeconds to 0."));
     }
     if queue.fifo {
         let message = format!("Queue {name} is FIFO, so one bad message would hold back the rest.");
-        findings.push(Finding::blocker("queue-fifo", message, "Use a standard queue."));
+        findings.push(Finding::blocker(Code::QueueFifo, message, "Use a standard queue."));
     }
     if !queue.has_dead_letter_queue {
         let message = format!("Queue {name} drops a message that keeps failing.");
         let fix = "Give it a RedrivePolicy to keep such messages.";
-        findings.push(Finding::note("queue-dead-letters", message, fix));
+        findings.push(Finding::note(Code::QueueDeadLetters, message, fix));
     }
     findings.sort();
     findings
@@ -72,18 +73,18 @@ mod tests {
 
     #[test]
     fn only_a_queue_that_cannot_work_is_refused() {
-        type Expected = &'static [(Severity, &'static str)];
+        type Expected = &'static [(Severity, Code)];
         let cases: [(u32, u32, Expected); 5] = [
             (30, 300, &[]),
-            (20, 300, &[(Blocker, "queue-visibility")]),
-            (30, 60, &[(Warning, "queue-retention")]),
-            (120, 3600, &[(Warning, "queue-visibility")]),
-            (300, 300, &[(Blocker, "queue-retention"), (Warning, "queue-visibility")]),
+            (20, 300, &[(Blocker, Code::QueueVisibility)]),
+            (30, 60, &[(Warning, Code::QueueRetention)]),
+            (120, 3600, &[(Warning, Code::QueueVisibility)]),
+            (300, 300, &[(Blocker, Code::QueueRetention), (Warning, Code::QueueVisibility)]),
         ];
         for (visibility_seconds, retention_seconds, expected) in cases {
             let usual = Queue { has_dead_letter_queue: true, ..Queue::default() };
             let findings = check(&Queue { visibility_seconds, retention_seconds, ..usual });
-            let found: Vec<_> = findings.iter().map(|f| (f.severity, &*f.code)).collect();
+            let found: Vec<_> = findings.iter().map(|f| (f.severity, f.code)).collect();
             assert_eq!(found, expected, "{visibility_seconds} {retention_seconds}");
         }
     }

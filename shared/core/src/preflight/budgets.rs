@@ -3,10 +3,10 @@
 use super::{
     NAMED,
     allowance::{Allowance, rule, spends_budget},
-    code,
     coverage::Coverage,
     scene::{Displaced, Scene, listed},
 };
+use crate::code::Code;
 use crate::{
     amount::Amount,
     finding::{Finding, Severity},
@@ -48,7 +48,7 @@ pub(super) fn overlap(budgets: &[&Budget], pods: &[&Pod]) -> Finding {
         some_of(references(), NAMED)
     );
     let fix = "Delete all but one of the budgets, or narrow their selectors.";
-    Finding::blocker(code::BUDGET_OVERLAP, message, fix)
+    Finding::blocker(Code::BudgetOverlap, message, fix)
         .about(references().chain(pods.iter().map(|pod| pod.reference())))
 }
 
@@ -113,10 +113,8 @@ fn never<'a>(
     };
     let message = format!("{} can never let {} go: {cause}.", budget.reference(), named(held));
     match doubt {
-        Some(doubt) => {
-            Finding::warning(code::BUDGET_NEVER_ALLOWS, format!("{message} {doubt}"), fix)
-        }
-        None => Finding::blocker(code::BUDGET_NEVER_ALLOWS, message, fix),
+        Some(doubt) => Finding::warning(Code::BudgetNeverAllows, format!("{message} {doubt}"), fix),
+        None => Finding::blocker(Code::BudgetNeverAllows, message, fix),
     }
 }
 
@@ -160,7 +158,7 @@ fn exhausted(budget: &Budget, allowance: &Allowance, selected: &[&Pod], held: &[
     if held.iter().any(|pod| !pod.ready) {
         fix += ", or set unhealthyPodEvictionPolicy: AlwaysAllow";
     }
-    Finding::warning(code::BUDGET_EXHAUSTED, message, fix + ".")
+    Finding::warning(Code::BudgetExhausted, message, fix + ".")
 }
 
 fn named(pods: &[&Pod]) -> String {

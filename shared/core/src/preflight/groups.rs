@@ -1,6 +1,7 @@
 //! What AWS says about the groups: health, versions, addresses and insights.
 
-use super::{Group, NAMED, Subject, code};
+use super::{Group, NAMED, Subject};
+use crate::code::Code;
 use crate::{
     finding::{Finding, Severity},
     fleet::{EksCluster, Insight, NodeGroup, Subnet},
@@ -27,7 +28,7 @@ pub fn check_groups(subject: &Subject, cluster: Option<&EksCluster>) -> Vec<Find
     let mut findings = Vec::new();
     if let Some(cluster) = cluster.filter(|cluster| cluster.status == "UPDATING") {
         let message = format!("Cluster {} is being updated.", cluster.name);
-        let finding = Finding::warning(code::UPDATE_IN_PROGRESS, message, "Let that finish first.");
+        let finding = Finding::warning(Code::UpdateInProgress, message, "Let that finish first.");
         findings.push(finding.about([format!("Cluster/{}", cluster.name)]));
     }
     for group in &subject.groups {
@@ -44,14 +45,14 @@ fn status(group: &Group, managed: &NodeGroup) -> Option<Finding> {
     let NodeGroup { name, status, .. } = managed;
     match status.as_str() {
         "UPDATING" if !group.follows_update => Some(Finding::warning(
-            code::UPDATE_IN_PROGRESS,
+            Code::UpdateInProgress,
             format!(
                 "Node group {name} is already being updated, and EKS runs one update at a time."
             ),
             "The rollout will wait for that update to end before it starts.",
         )),
         "CREATING" | "CREATE_FAILED" | "DELETING" | "DELETE_FAILED" => Some(Finding::blocker(
-            code::GROUP_UNHEALTHY,
+            Code::GroupUnhealthy,
             format!("Node group {name} is {status}, so EKS will not update it."),
             "Wait until it is ACTIVE, or create it again.",
         )),
@@ -72,10 +73,10 @@ fn health(managed: &NodeGroup) -> Option<Finding> {
     Some(match codes.find(|code| !TOLERATED_ISSUES.contains(code)) {
         Some(issue) => {
             let fix = format!("Repair {issue}: until then EKS refuses to update the group.");
-            Finding::blocker(code::GROUP_UNHEALTHY, message, fix)
+            Finding::blocker(Code::GroupUnhealthy, message, fix)
         }
         None => Finding::warning(
-            code::GROUP_UNHEALTHY,
+            Code::GroupUnhealthy,
             message,
             "Repair it first: new nodes may fail too.",
         ),
@@ -93,7 +94,7 @@ fn al2(group: &Group, managed: &NodeGroup) -> Option<Finding> {
             (Severity::Warning, "has had no new AMI since 26 November 2025".to_owned())
         };
         let message = format!("Node group {name} runs Amazon Linux 2, which {problem}.");
-        Finding::new(severity, code::AL2_ENDED, message, fix)
+        Finding::new(severity, Code::Al2Ended, message, fix)
     })
 }
 
@@ -102,7 +103,7 @@ fn suspended(group: &Group) -> Option<Finding> {
         let process =
             ["Launch", "Terminate"].into_iter().find(|p| scaling.suspended.contains(*p))?;
         Some(Finding::warning(
-            code::GROUP_UNHEALTHY,
+            Code::GroupUnhealthy,
             format!(
                 "{process} is suspended on {}, which EKS needs to replace nodes.",
                 scaling.name
@@ -123,7 +124,7 @@ fn unhealthy_members(group: &Group) -> Option<Finding> {
             group.name,
             some_of(&sick, NAMED)
         );
-        Finding::warning(code::GROUP_UNHEALTHY, message, "Let it replace them first.")
+        Finding::warning(Code::GroupUnhealthy, message, "Let it replace them first.")
     })
 }
 
@@ -138,12 +139,12 @@ pub fn check_versions(subject: &Subject, control_plane: Minor) -> Vec<Finding> {
             // A self-managed kubelet that is too new is unsupported, but it often joins.
             None => Finding::new(
                 if group.is_managed() { Severity::Blocker } else { Severity::Warning },
-                code::VERSION_SKEW,
+                Code::VersionSkew,
                 format!("{runs}, and nodes must not be newer."),
                 "Upgrade the control plane first.",
             ),
             Some(behind) if behind > allowed => Finding::warning(
-                code::VERSION_SKEW,
+                Code::VersionSkew,
                 format!(
                     "{runs}, more than the {allowed} versions behind that Kubernetes supports."
                 ),
@@ -179,7 +180,7 @@ pub fn check_subnets(group: &Group, subnets: &[Subnet]) -> Option<Finding> {
     let severity = if hopeless { Severity::Blocker } else { Severity::Warning };
     let fix = "Free some addresses, add a subnet, or replace nodes without a surge.";
     let objects = tight.iter().map(|subnet| format!("Subnet/{}", subnet.id));
-    let finding = Finding::new(severity, code::SUBNET_ADDRESSES, message, fix);
+    let finding = Finding::new(severity, Code::SubnetAddresses, message, fix);
     Some(finding.about([group.reference()]).about(objects))
 }
 
@@ -196,7 +197,7 @@ pub fn check_insights(subject: &Subject, insights: &[Insight]) -> Vec<Finding> {
         let reason = clip(reason.trim_end_matches('.'), QUOTED_BYTES);
         Finding::new(
             if applies { Severity::Warning } else { Severity::Note },
-            code::UPGRADE_INSIGHT,
+            Code::UpgradeInsight,
             format!("EKS's upgrade insight \"{name}\"{version} is {status}: {reason}."),
             "Follow its advice in the EKS console, under Upgrade insights.",
         )

@@ -4,7 +4,6 @@
 
 mod allowance;
 mod budgets;
-pub mod code;
 mod coverage;
 mod groups;
 mod nodes;

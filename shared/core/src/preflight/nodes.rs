@@ -1,6 +1,7 @@
 //! Nodes that are unready, missing or on an operating system that has ended.
 
-use super::{NAMED, code, scene::Scene};
+use super::{NAMED, scene::Scene};
+use crate::code::Code;
 use crate::{
     finding::Finding,
     kube::Node,
@@ -15,14 +16,14 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
         .partition(|node| scene.replacer(&node.meta.name).is_some());
     findings.extend(about(&doomed, |names| {
         Finding::warning(
-            code::NODE_NOT_READY,
+            Code::NodeNotReady,
             format!("A node that is not ready cannot finish its evictions: {names}."),
             "Repair the node, or terminate its instance first.",
         )
     }));
     findings.extend(about(&others, |names| {
         Finding::warning(
-            code::NODE_NOT_READY,
+            Code::NodeNotReady,
             format!("A node that is not ready cannot take displaced pods: {names}."),
             "Find out why before replacing others.",
         )
@@ -41,14 +42,14 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
             );
             let fix = "Check that this is the right cluster, and why they have not joined.";
             let instances = missing.iter().map(|id| format!("Instance/{id}"));
-            findings.push(Finding::warning(code::NODE_MISSING, message, fix).about(instances));
+            findings.push(Finding::warning(Code::NodeMissing, message, fix).about(instances));
         }
         // A managed group's AMI type says this for certain.
         let mut old = scene.doomed_in(group);
         old.retain(|node| !group.is_managed() && node.os_image == "Amazon Linux 2");
         findings.extend(about(&old, |names| {
             Finding::note(
-                code::AL2_ENDED,
+                Code::Al2Ended,
                 format!("EKS publishes no more AMIs for Amazon Linux 2, which runs on {names}."),
                 "Make sure that the new image is AL2023 or Bottlerocket.",
             )

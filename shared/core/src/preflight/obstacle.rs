@@ -3,10 +3,10 @@
 use super::{
     allowance::{rule, spends_budget},
     budgets::overlap,
-    code,
     coverage::Coverage,
     scene::must_leave,
 };
+use crate::code::Code;
 use crate::{
     finding::{Finding, Severity},
     kube::{Budget, Pod},
@@ -28,7 +28,7 @@ pub fn obstacle(pods: &[Arc<Pod>], budgets: &[Arc<Budget>], now: Timestamp) -> O
         let finding = held_by_budget(pod, &node, &budgets).or_else(|| lingers(pod, &node, now))?;
         Some(finding.about([node]))
     });
-    obstacles.min_by_key(|finding| (finding.severity, finding.code == code::POD_RETURNS))
+    obstacles.min_by_key(|finding| (finding.severity, finding.code == Code::PodReturns))
 }
 
 fn held_by_budget(pod: &Pod, node: &str, budgets: &[&Budget]) -> Option<Finding> {
@@ -54,9 +54,9 @@ fn held_by_budget(pod: &Pod, node: &str, budgets: &[&Budget]) -> Option<Finding>
     let waiting_helps = status.current_healthy < status.expected_pods
         && status.desired_healthy < status.expected_pods;
     let (severity, code, fix) = if waiting_helps && status.sync_failure.is_none() {
-        (Severity::Warning, code::BUDGET_EXHAUSTED, "Bring its other pods back to ready.")
+        (Severity::Warning, Code::BudgetExhausted, "Bring its other pods back to ready.")
     } else {
-        (Severity::Blocker, code::BUDGET_NEVER_ALLOWS, "Add a replica or loosen the budget.")
+        (Severity::Blocker, Code::BudgetNeverAllows, "Add a replica or loosen the budget.")
     };
     Some(Finding::new(severity, code, message, fix).about([budget.reference(), pod.reference()]))
 }
@@ -65,12 +65,12 @@ fn lingers(pod: &Pod, node: &str, now: Timestamp) -> Option<Finding> {
     let name = pod.reference();
     let finding = match pod.meta.deleted.map(|due| now.duration_since(due).as_secs()) {
         Some(late) if late > STOP_ALLOWANCE_SECONDS => Finding::warning(
-            code::SLOW_TO_STOP,
+            Code::SlowToStop,
             format!("{name} on {node} should have stopped {} ago.", span(late.unsigned_abs())),
             "Look at its finalizers and at the node's kubelet.",
         ),
         None if pod.spec.placement.tolerates_cordon() && !pod.is_bare() => Finding::warning(
-            code::POD_RETURNS,
+            Code::PodReturns,
             format!("{name} tolerates the cordon, so it can return to {node} after each eviction."),
             super::pods::NARROW_TOLERATIONS,
         ),

@@ -1,10 +1,11 @@
 //! Pods that will not leave, will come back, or lose something by leaving.
 
 use super::{
-    NAMED, code,
+    NAMED,
     obstacle::STOP_ALLOWANCE_SECONDS,
     scene::{Displaced, Scene},
 };
+use crate::code::Code;
 use crate::{
     finding::{Finding, Severity},
     kube::Pod,
@@ -22,14 +23,14 @@ const MANAGED_DRAIN_SECONDS: u32 = 900;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Concern {
     severity: Severity,
-    code: &'static str,
+    code: Code,
     lead: &'static str,
     /// Follows the lead, in place of the pods' sources.
     detail: Option<String>,
     fix: &'static str,
 }
 
-fn warning(code: &'static str, lead: &'static str, fix: &'static str) -> Concern {
+fn warning(code: Code, lead: &'static str, fix: &'static str) -> Concern {
     Concern { severity: Severity::Warning, code, lead, detail: None, fix }
 }
 
@@ -75,7 +76,7 @@ fn outlasts_drain(scene: &Scene, it: Displaced) -> bool {
 fn returns<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     if scene.owner_of(&it.pod.meta).is_some_and(|workload| workload.template.node.is_some()) {
         let concern = warning(
-            code::POD_RETURNS,
+            Code::PodReturns,
             "A template that sets nodeName puts its pod back on the node after each eviction",
             "Replace nodeName with a node selector.",
         );
@@ -88,7 +89,7 @@ fn returns<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
         "Pods that tolerate the cordon can return to a drained node, and then end with it"
     };
     (it.pod.spec.placement.tolerates_cordon() && !it.pod.is_bare())
-        .then(|| warning(code::POD_RETURNS, lead, NARROW_TOLERATIONS))
+        .then(|| warning(Code::PodReturns, lead, NARROW_TOLERATIONS))
 }
 
 fn bare<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
@@ -98,7 +99,7 @@ fn bare<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
         "Nothing will start a pod again that has no controller"
     };
     let fix = "Run it from a Deployment or a Job, or delete it when it is done.";
-    it.pod.is_bare().then(|| warning(code::BARE_POD, lead, fix))
+    it.pod.is_bare().then(|| warning(Code::BarePod, lead, fix))
 }
 
 fn local_data<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
@@ -106,11 +107,11 @@ fn local_data<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
         None
     } else if scene.subject.drain.keep_empty_dir_pods && !it.group.is_managed() {
         let lead = "EmptyDirPods is wait, so the drain will not evict pods with emptyDir volumes";
-        let concern = warning(code::LOCAL_DATA, lead, "Move the pods, or set EmptyDirPods=evict.");
+        let concern = warning(Code::LocalData, lead, "Move the pods, or set EmptyDirPods=evict.");
         Some(concern.blocking_if(outlasts_drain(scene, it)))
     } else {
         let fix = "If any of it matters, keep it on a persistent volume.";
-        Some(warning(code::LOCAL_DATA, "Data in emptyDir volumes ends with its pod", fix).noted())
+        Some(warning(Code::LocalData, "Data in emptyDir volumes ends with its pod", fix).noted())
     }
 }
 
@@ -122,7 +123,7 @@ fn do_not_disrupt<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
         "The drain will not evict pods with a do-not-disrupt annotation"
     };
     let fix = "Let the pods finish, or remove the annotation.";
-    let concern = warning(code::DO_NOT_DISRUPT, lead, fix);
+    let concern = warning(Code::DoNotDisrupt, lead, fix);
     Some(concern.blocking_if(hold.until.is_none() && outlasts_drain(scene, it)))
 }
 
@@ -134,13 +135,13 @@ fn slow_to_stop<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
         (scene.subject.drain.timeout_seconds, fix)
     };
     let lead = "A grace period is longer than a node's drain may take";
-    (it.pod.spec.grace_seconds > limit).then(|| warning(code::SLOW_TO_STOP, lead, fix))
+    (it.pod.spec.grace_seconds > limit).then(|| warning(Code::SlowToStop, lead, fix))
 }
 
 fn stuck<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     let late = scene.now.duration_since(it.pod.meta.deleted?).as_secs() > STOP_ALLOWANCE_SECONDS;
     let lead = "Pods are still terminating after their grace period";
-    late.then(|| warning(code::SLOW_TO_STOP, lead, "Look at their finalizers and their kubelets."))
+    late.then(|| warning(Code::SlowToStop, lead, "Look at their finalizers and their kubelets."))
 }
 
 fn single_replica<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
@@ -150,16 +151,16 @@ fn single_replica<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     Some(match (scene.subject.drain.move_single_replicas, scene.why_unmovable(it.pod, workload)) {
         (true, None) => {
             let lead = "A second pod will be started before a single replica is removed";
-            warning(code::SINGLE_REPLICA, lead, "Check that two copies can run at once.").noted()
+            warning(Code::SingleReplica, lead, "Check that two copies can run at once.").noted()
         }
         (true, detail) => {
             let lead = "A single replica cannot be moved, and is down until its pod starts again";
-            Concern { detail, ..warning(code::SINGLE_REPLICA, lead, add) }
+            Concern { detail, ..warning(Code::SingleReplica, lead, add) }
         }
         (false, None) => {
             let fix = "Add a replica, or set MoveSingleReplicas=true to start its successor first.";
-            warning(code::SINGLE_REPLICA, down, fix)
+            warning(Code::SingleReplica, down, fix)
         }
-        (false, Some(_)) => warning(code::SINGLE_REPLICA, down, add),
+        (false, Some(_)) => warning(Code::SingleReplica, down, add),
     })
 }

@@ -1,6 +1,6 @@
 //! How much the user lets preflight decide.
 
-use super::code;
+use crate::code::Code;
 use crate::{
     finding::{Finding, Severity},
     properties::{Parsed, Properties, nearest},
@@ -39,9 +39,11 @@ impl Policy {
             _ => properties.choice("Preflight", &modes)?.unwrap_or_default(),
         };
         let waive: BTreeSet<String> = properties.names("Waive")?.into_iter().collect();
-        if let Some(unknown) = waive.iter().find(|name| !code::ALL.contains(&name.as_str())) {
+        let known: Vec<String> = Code::WAIVABLE.iter().map(Code::to_string).collect();
+        let known: Vec<&str> = known.iter().map(String::as_str).collect();
+        if let Some(unknown) = waive.iter().find(|name| !known.contains(&name.as_str())) {
             let unknown = clip(unknown, 80);
-            let nearest = nearest(&unknown, code::ALL).unwrap_or_default();
+            let nearest = nearest(&unknown, &known).unwrap_or_default();
             let problem = format!("holds {unknown:?}, which is no preflight code: try {nearest}");
             return Err(properties.bad("Waive", problem));
         }
@@ -56,10 +58,10 @@ impl Policy {
     pub fn apply(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
         if self.mode == Mode::Off {
             let fix = "Set Preflight to enforce or warn to run them.";
-            return vec![Finding::note(code::NOT_RUN, "Preflight is off: no check ran.", fix)];
+            return vec![Finding::note(Code::NotRun, "Preflight is off: no check ran.", fix)];
         }
         for finding in &mut findings {
-            if self.waive.contains(&finding.code) {
+            if self.waive.contains(&finding.code.to_string()) {
                 finding.severity = Severity::Note;
                 finding.message.insert_str(0, "Waived: ");
             } else if self.mode == Mode::Warn && finding.blocks() {
@@ -80,8 +82,8 @@ mod tests {
         Policy::read(&Properties::read(&value, Policy::PROPERTIES)?)
     }
 
-    fn severities(value: Value) -> Vec<(Severity, String)> {
-        let found = [code::BUDGET_OVERLAP, code::AL2_ENDED].map(|c| Finding::blocker(c, "m", "f"));
+    fn severities(value: Value) -> Vec<(Severity, Code)> {
+        let found = [Code::BudgetOverlap, Code::Al2Ended].map(|c| Finding::blocker(c, "m", "f"));
         let applied = read(value).unwrap().apply(found.to_vec());
         applied.into_iter().map(|finding| (finding.severity, finding.code)).collect()
     }
@@ -90,7 +92,7 @@ mod tests {
     fn a_waiver_spares_only_its_own_code() {
         assert_eq!(
             severities(json!({"Waive": "budget-overlap"})),
-            [(Severity::Blocker, "al2-ended".into()), (Severity::Note, "budget-overlap".into())]
+            [(Severity::Blocker, Code::Al2Ended), (Severity::Note, Code::BudgetOverlap)]
         );
     }
 
@@ -99,7 +101,7 @@ mod tests {
         let warned = severities(json!({"Preflight": "Warn"}));
         assert_eq!(warned.iter().filter(|(s, _)| *s == Severity::Warning).count(), 2);
         for off in [json!("off"), json!(false)] {
-            assert_eq!(severities(json!({"Preflight": off})), [(Severity::Note, "not-run".into())]);
+            assert_eq!(severities(json!({"Preflight": off})), [(Severity::Note, Code::NotRun)]);
         }
     }
 

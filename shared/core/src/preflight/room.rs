@@ -3,9 +3,10 @@
 //! A new node is taken to be a copy of the one that it replaces, under another name.
 
 use super::{
-    Group, NAMED, code,
+    Group, NAMED,
     scene::{Displaced, Scene, must_leave},
 };
+use crate::code::Code;
 use crate::{
     finding::Finding,
     kube::{HOSTNAME_LABEL, Node, NodeTerm, Pod, Resources, UNSCHEDULABLE_TAINT, Volume},
@@ -25,7 +26,7 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
         let fix = "Loosen the selector or move the data. A local volume ends with its instance.";
         let nodes: BTreeSet<String> = pinned.values().map(|node| node.reference()).collect();
         let objects = pinned.keys().cloned().chain(nodes);
-        findings.push(Finding::warning(code::POD_PINNED, message, fix).about(objects));
+        findings.push(Finding::warning(Code::PodPinned, message, fix).about(objects));
     }
     for group in &scene.subject.groups {
         findings.extend(shortage(scene, &mut hosts, group, &pinned));
@@ -185,7 +186,7 @@ fn shortage<'a>(
         counted(wave.len(), "node"),
     );
     let objects = [group.reference()].into_iter().chain(homeless);
-    Some(Finding::warning(code::NO_ROOM, message, fix).about(objects))
+    Some(Finding::warning(Code::NoRoom, message, fix).about(objects))
 }
 
 /// One wave's pods, placed on the nodes outside the wave. Dropping it gives the room back.

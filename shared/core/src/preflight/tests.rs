@@ -1,4 +1,5 @@
-use super::{code::*, *};
+use super::*;
+use crate::code::Code;
 use crate::{
     amount::Amount::{self, Count, Percent},
     finding::Severity::{self, Blocker, Note, Warning},
@@ -99,16 +100,29 @@ impl Case {
         })
     }
 
-    fn findings(&self, code: &str) -> Vec<Finding> {
+    fn all(&self) -> Vec<Finding> {
         let mut inventory: Inventory = Kind::ALL.map(|kind| (kind, Vec::new())).into();
         for object in &self.objects {
             inventory.entry(object.kind()).or_default().push(object.clone());
         }
-        let found = check_cluster(&self.subject, &inventory, now());
-        found.into_iter().filter(|finding| finding.code.starts_with(code)).collect()
+        check_cluster(&self.subject, &inventory, now())
     }
 
-    fn severities(&self, code: &str) -> Vec<Severity> {
+    fn findings(&self, code: Code) -> Vec<Finding> {
+        self.all().into_iter().filter(|finding| finding.code == code).collect()
+    }
+
+    fn about_budgets(&self) -> Vec<Finding> {
+        [Code::BudgetNeverAllows, Code::BudgetExhausted, Code::BudgetOverlap]
+            .map(|code| self.findings(code))
+            .concat()
+    }
+
+    fn budget_severities(&self) -> Vec<Severity> {
+        self.about_budgets().iter().map(|finding| finding.severity).collect()
+    }
+
+    fn severities(&self, code: Code) -> Vec<Severity> {
         self.findings(code).iter().map(|finding| finding.severity).collect()
     }
 }
@@ -190,7 +204,7 @@ fn ledger(case: Case) -> Case {
 
 #[test]
 fn a_budget_with_no_slack_names_itself_its_pod_and_the_ways_out() {
-    let [found] = &ledger(Case::managed()).findings("budget")[..] else { panic!("one finding") };
+    let [found] = &ledger(Case::managed()).about_budgets()[..] else { panic!("one finding") };
     assert_eq!(found.objects, ["PodDisruptionBudget/shop/ledger", "Pod/shop/ledger-0"]);
     assert_eq!(
         (found.severity, found.to_string().as_str()),
@@ -206,10 +220,10 @@ fn a_budget_with_no_slack_names_itself_its_pod_and_the_ways_out() {
 #[test]
 fn percentages_round_up() {
     let with = |budget| Case::managed().app("web", &["old-a", "kept", "kept"]).with(budget);
-    assert_eq!(with(at_least("web", Percent(67))).severities("budget"), [Blocker]);
-    assert_eq!(with(at_least("web", Percent(66))).severities("budget"), []);
-    assert_eq!(with(at_most("web", Percent(1))).severities("budget"), []);
-    assert_eq!(with(at_most("web", Percent(0))).severities("budget"), [Blocker]);
+    assert_eq!(with(at_least("web", Percent(67))).budget_severities(), [Blocker]);
+    assert_eq!(with(at_least("web", Percent(66))).budget_severities(), []);
+    assert_eq!(with(at_most("web", Percent(1))).budget_severities(), []);
+    assert_eq!(with(at_most("web", Percent(0))).budget_severities(), [Blocker]);
 }
 
 #[test]
@@ -223,7 +237,7 @@ fn a_budget_does_not_block_for_a_pod_that_needs_no_eviction() {
         &owned_by("apps/v1", "DaemonSet"),
     ];
     for change in changes {
-        assert_eq!(ledger(Case::managed()).pods("ledger", change).findings("budget"), []);
+        assert_eq!(ledger(Case::managed()).pods("ledger", change).about_budgets(), []);
     }
 }
 
@@ -234,8 +248,8 @@ fn an_unready_pod_is_held_unless_the_budget_always_lets_those_go() {
     let with = |budget: Budget| {
         Case { subject: sick.subject.clone(), objects: sick.objects.clone() }.with(budget)
     };
-    assert_eq!(with(at_least("db", Count(1))).severities("budget"), [Blocker]);
-    assert_eq!(with(lenient).severities("budget"), []);
+    assert_eq!(with(at_least("db", Count(1))).budget_severities(), [Blocker]);
+    assert_eq!(with(lenient).budget_severities(), []);
 }
 
 #[test]
@@ -243,22 +257,22 @@ fn a_budget_that_is_only_spent_warns_and_names_the_sick_pod() {
     let case = Case::managed().app("web", &["old-a", "kept"]).with(at_most("web", Count(1)));
     let case =
         case.pods("web-1", |pod| (pod.ready, pod.trouble) = (false, Some("ErrImagePull".into())));
-    let found = case.findings("budget");
-    assert_eq!((found[0].severity, found[0].code.as_str()), (Warning, BUDGET_EXHAUSTED));
+    let found = case.about_budgets();
+    assert_eq!((found[0].severity, found[0].code), (Warning, Code::BudgetExhausted));
     assert_eq!(found[0].fix, "Bring Pod/shop/web-1 (ErrImagePull) back to ready.");
 }
 
 #[test]
 fn a_replica_that_is_still_to_come_is_no_blocker() {
     let case = Case::managed().app_with("web", &["old-a"], |it| it.replicas = 2);
-    assert_eq!(case.with(at_least("web", Count(1))).severities("budget"), [Warning]);
+    assert_eq!(case.with(at_least("web", Count(1))).budget_severities(), [Warning]);
 }
 
 #[test]
 fn bare_pods_use_up_a_budget_for_good() {
     let bare = |nodes| {
         let case = Case::managed().app("solo", nodes).pods("solo", |pod| pod.meta.owner = None);
-        case.with(at_least("solo", Count(2))).severities("budget")
+        case.with(at_least("solo", Count(2))).budget_severities()
     };
     assert_eq!(bare(&["old-a", "kept", "kept"]), []);
     assert_eq!(bare(&["old-a", "old-b", "kept"]), [Blocker]);
@@ -267,13 +281,13 @@ fn bare_pods_use_up_a_budget_for_good() {
 #[test]
 fn pods_that_may_leave_by_themselves_only_warn() {
     for owner in [owned_by("batch/v1", "Job"), owned_by("postgresql.cnpg.io/v1", "Cluster")] {
-        assert_eq!(ledger(Case::managed()).pods("ledger", owner).severities("budget"), [Warning]);
+        assert_eq!(ledger(Case::managed()).pods("ledger", owner).budget_severities(), [Warning]);
     }
     let primary =
         Budget { selector: Some(Selector::of([("role", "primary")])), ..at_least("db", Count(1)) };
     let case = Case::managed().app("db", &["old-a", "kept"]).with(primary);
     let case = case.pods("db-0", |pod| pod.meta.labels.insert("role", "primary"));
-    assert_eq!(case.severities("budget"), [Warning]);
+    assert_eq!(case.budget_severities(), [Warning]);
 }
 
 #[test]
@@ -282,10 +296,10 @@ fn two_budgets_block_whatever_they_allow_but_only_in_their_namespace() {
         let second =
             Budget { meta: Meta::named(namespace, "all"), selector, ..at_most("", Count(9)) };
         let case = Case::managed().app("web", &["old-a", "kept"]).with(at_most("web", Count(1)));
-        case.with(second).findings("budget")
+        case.with(second).about_budgets()
     };
     let found = with_second("shop", Some(Selector::default()));
-    assert_eq!((found[0].severity, found[0].code.as_str()), (Blocker, BUDGET_OVERLAP));
+    assert_eq!((found[0].severity, found[0].code), (Blocker, Code::BudgetOverlap));
     assert_eq!(with_second("other", Some(Selector::default())), []);
     assert_eq!(with_second("shop", None), []);
 }
@@ -294,28 +308,28 @@ fn two_budgets_block_whatever_they_allow_but_only_in_their_namespace() {
 fn force_and_a_possible_move_lift_the_blocker() {
     let moving = |subject: &mut Subject| subject.drain.move_single_replicas = true;
     assert_eq!(
-        ledger(Case::managed()).asking(|s| s.drain.force = true).severities("budget"),
+        ledger(Case::managed()).asking(|s| s.drain.force = true).budget_severities(),
         [Warning]
     );
-    assert_eq!(ledger(Case::managed()).asking(moving).severities("budget"), []);
+    assert_eq!(ledger(Case::managed()).asking(moving).budget_severities(), []);
     let case = Case::managed().app_with("db", &["old-a"], |it| it.strategy = Strategy::Recreate);
     let case = case.with(at_least("db", Count(1))).asking(moving);
-    assert_eq!(case.severities("budget"), [Blocker]);
-    assert!(case.findings(SINGLE_REPLICA)[0].message.contains("Recreate"));
+    assert_eq!(case.budget_severities(), [Blocker]);
+    assert!(case.findings(Code::SingleReplica)[0].message.contains("Recreate"));
 }
 
 #[test]
 fn a_pod_blocks_for_returning_only_when_it_must_return() {
     let tolerant = Case::managed().app_with("csi", &["old-a", "kept"], tolerate_everything);
     assert_eq!(
-        tolerant.findings(POD_RETURNS)[0].objects,
+        tolerant.findings(Code::PodReturns)[0].objects,
         ["Deployment/shop/csi", "Pod/shop/csi-0"]
     );
-    assert_eq!(tolerant.severities(POD_RETURNS), [Warning]);
+    assert_eq!(tolerant.severities(Code::PodReturns), [Warning]);
     let named =
         |case: Case| case.app_with("x", &["old-a"], |it| it.template.node = Some("old-a".into()));
-    assert_eq!(named(Case::managed()).severities(POD_RETURNS), [Blocker]);
-    assert_eq!(named(Case::self_managed()).severities(POD_RETURNS), [Warning]);
+    assert_eq!(named(Case::managed()).severities(Code::PodReturns), [Blocker]);
+    assert_eq!(named(Case::self_managed()).severities(Code::PodReturns), [Warning]);
 }
 
 #[test]
@@ -325,7 +339,7 @@ fn do_not_disrupt_blocks_only_our_own_drain_and_only_without_an_end() {
             pod.started = Some(now() - jiff::SignedDuration::from_hours(2));
             pod.meta.annotations.insert("karpenter.sh/do-not-disrupt", value);
         });
-        case.severities(DO_NOT_DISRUPT)
+        case.severities(Code::DoNotDisrupt)
     };
     assert_eq!(held(Case::self_managed(), "true"), [Blocker]);
     assert_eq!(held(Case::managed(), "true"), [Warning]);
@@ -337,27 +351,27 @@ fn do_not_disrupt_blocks_only_our_own_drain_and_only_without_an_end() {
 #[test]
 fn what_a_pod_loses_by_leaving_is_reported() {
     let scratch = |case: Case| case.app_with("web", &["old-a"], |it| spec(it).has_empty_dir = true);
-    assert_eq!(scratch(Case::self_managed()).severities(LOCAL_DATA), [Note]);
+    assert_eq!(scratch(Case::self_managed()).severities(Code::LocalData), [Note]);
     let waiting = Case::self_managed().asking(|it| it.drain.keep_empty_dir_pods = true);
-    assert_eq!(scratch(waiting).severities(LOCAL_DATA), [Blocker]);
+    assert_eq!(scratch(waiting).severities(Code::LocalData), [Blocker]);
     let bare = Case::managed().app("a", &["old-a", "kept"]).pods("a", |pod| pod.meta.owner = None);
-    assert_eq!(bare.findings(BARE_POD)[0].objects, ["Pod/shop/a-0"]);
+    assert_eq!(bare.findings(Code::BarePod)[0].objects, ["Pod/shop/a-0"]);
     let slow = Case::managed().app_with("a", &["old-a"], |it| spec(it).grace_seconds = 901);
-    assert_eq!(slow.severities(SLOW_TO_STOP), [Warning]);
+    assert_eq!(slow.severities(Code::SlowToStop), [Warning]);
 }
 
 #[test]
 fn a_healthy_cluster_has_no_finding() {
     let case = Case::managed().app("web", &["old-a", "old-b", "kept"]);
-    assert_eq!(case.with(at_most("web", Count(1))).asking(without_surge).findings(""), []);
+    assert_eq!(case.with(at_most("web", Count(1))).asking(without_surge).all(), []);
 }
 
 #[test]
 fn room_is_short_only_without_a_surge() {
     let full =
         || Case::self_managed().app_with("big", &["old-a", "old-b", "kept"], requesting(600));
-    assert_eq!(full().findings(NO_ROOM), []);
-    let found = full().asking(without_surge).findings(NO_ROOM);
+    assert_eq!(full().findings(Code::NoRoom), []);
+    let found = full().asking(without_surge).findings(Code::NoRoom);
     assert_eq!(found[0].objects, ["AutoScalingGroup/workers", "Pod/shop/big-0"]);
 }
 
@@ -367,21 +381,21 @@ fn room_counts_taints_cordons_readiness_and_anti_affinity() {
         let case = Case::self_managed().asking(without_surge);
         case.app_with("big", &["old-a", "old-b"], requesting(600))
     };
-    assert_eq!(base().findings(NO_ROOM), []);
+    assert_eq!(base().findings(Code::NoRoom), []);
     let changes: [&dyn Fn(&mut Node); 3] = [
         &|node| node.taints = vec![Taint::new("gpu", "", Effect::NoSchedule)],
         &|node| node.unschedulable = true,
         &|node| node.ready = false,
     ];
     for change in changes {
-        assert_eq!(base().node("kept", change).severities(NO_ROOM), [Warning]);
+        assert_eq!(base().node("kept", change).severities(Code::NoRoom), [Warning]);
     }
     let apart = base().app_with("db", &["old-a", "old-b", "kept"], |it| {
         let selector = Some(Selector::of([("app", "db")]));
         let term = PodTerm { topology_key: HOSTNAME_LABEL.into(), selector };
         spec(it).placement.anti_affinity = vec![term];
     });
-    assert_eq!(apart.findings(NO_ROOM)[0].objects[1..], ["Pod/shop/db-0"]);
+    assert_eq!(apart.findings(Code::NoRoom)[0].objects[1..], ["Pod/shop/db-0"]);
 }
 
 #[test]
@@ -389,7 +403,7 @@ fn a_volume_needs_a_node_that_can_reach_it() {
     let db = |key, value, zones: &[&str]| {
         let case = Case::self_managed().asking(in_zones(zones)).volume(key, value);
         let case = case.app_with("db", &["old-a"], |it| it.template.claims = vec!["data".into()]);
-        (case.severities(NO_ROOM).len(), case.severities(POD_PINNED).len())
+        (case.severities(Code::NoRoom).len(), case.severities(Code::PodPinned).len())
     };
     assert_eq!(db(ZONE_LABEL, "a", &["a"]), (0, 0));
     assert_eq!(db(ZONE_LABEL, "a", &["a", "b"]), (1, 0));
@@ -401,8 +415,8 @@ fn a_volume_needs_a_node_that_can_reach_it() {
 fn unready_and_missing_nodes_are_named() {
     let case = Case::self_managed().node("old-a", |node| node.ready = false);
     let case = case.node("old-b", |node| node.provider_id = Text::default());
-    assert_eq!(case.findings(NODE_NOT_READY)[0].objects, ["Node/old-a"]);
-    assert_eq!(case.findings(NODE_MISSING)[0].objects, ["Instance/i-old-b"]);
+    assert_eq!(case.findings(Code::NodeNotReady)[0].objects, ["Node/old-a"]);
+    assert_eq!(case.findings(Code::NodeMissing)[0].objects, ["Instance/i-old-b"]);
 }
 
 #[test]
@@ -416,7 +430,7 @@ fn a_webhook_is_at_risk_when_it_fails_closed_on_one_doomed_node() {
             nodes.iter().map(|it| Endpoint { node: Some(Text::from(*it)), ready: true });
         let hooks = Webhooks { meta: Meta::named("", "gate"), mutating: true, hooks: vec![hook] };
         let slice = EndpointSlice { meta, endpoints: endpoints.collect() };
-        Case::managed().with(hooks).with(slice).severities(WEBHOOK_AT_RISK)
+        Case::managed().with(hooks).with(slice).severities(Code::WebhookAtRisk)
     };
     assert_eq!(served(&["old-a", "old-a"], true), [Warning]);
     assert_eq!(served(&[], true), [Warning]);
@@ -498,7 +512,7 @@ fn the_obstacle_is_the_budget_that_waiting_will_not_open() {
         "Pod/shop/ledger-0 on Node/old-b is held by PodDisruptionBudget/shop/ledger \
          (minAvailable 1: 1 healthy, 1 needed)."
     );
-    assert_eq!(obstacle(&pods, &budgets[..1], now()).unwrap().code, BUDGET_EXHAUSTED);
-    assert_eq!(obstacle(&pods, &[], now()).unwrap().code, POD_RETURNS);
+    assert_eq!(obstacle(&pods, &budgets[..1], now()).unwrap().code, Code::BudgetExhausted);
+    assert_eq!(obstacle(&pods, &[], now()).unwrap().code, Code::PodReturns);
     assert_eq!(obstacle(&pods[1..], &[], now()), None);
 }

@@ -1,9 +1,10 @@
 //! Admission webhooks that would stop new pods or nodes while their own pod moves.
 
 use super::{
-    Inventory, code,
+    Inventory,
     scene::{Scene, listed},
 };
+use crate::code::Code;
 use crate::{
     finding::Finding,
     kube::{EndpointSlice, Key, Kind, Object, Webhooks},
@@ -60,7 +61,7 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
             _ => return None,
         };
         let objects = users.into_iter().chain([service]).chain(node);
-        Some(Finding::warning(code::WEBHOOK_AT_RISK, message, fix).about(objects))
+        Some(Finding::warning(Code::WebhookAtRisk, message, fix).about(objects))
     });
     findings.collect()
 }

@@ -1,6 +1,7 @@
 //! What a rollout of one group would do, and what stands in its way.
 
 use super::{Goal, Spec};
+use crate::code::Code;
 use crate::{
     finding::Finding,
     fleet::{Instance, LaunchSource, Member, ScalingGroup},
@@ -76,7 +77,7 @@ pub fn assess(mut spec: Spec, survey: &Survey) -> Assessment {
     let parked = group.members.iter().filter(|m| m.is_on_standby() && met(m) != Some(true));
     findings.extend(about_instances(parked, |ids| {
         Finding::warning(
-            "standby-left",
+            Code::StandbyLeft,
             format!("{} has outdated instances on standby, which stay: {ids}.", spec.subject()),
             "Return them to service to have them replaced.",
         )
@@ -88,7 +89,7 @@ pub fn assess(mut spec: Spec, survey: &Survey) -> Assessment {
         findings.extend(control_plane_downtime(&spec));
         findings.extend(about_instances(outdated.iter().copied().filter(|m| m.protected), |ids| {
             Finding::note(
-                "protected-replaced",
+                Code::ProtectedReplaced,
                 format!("Scale-in protection does not stop a replacement: {ids}."),
                 "Put an instance on standby to keep it.",
             )
@@ -97,7 +98,7 @@ pub fn assess(mut spec: Spec, survey: &Survey) -> Assessment {
             outdated.iter().copied().filter(|m| met(m).is_none()),
             |ids| {
                 Finding::note(
-                    "not-run",
+                    Code::NotRun,
                     format!("The image of {ids} is not known, so it is taken to be outdated."),
                     "Plan against the live account to compare images.",
                 )
@@ -154,14 +155,14 @@ fn mismatches(spec: &Spec, survey: &Survey) -> Vec<Finding> {
             if target.template.is_some() || target.template_version.is_some() =>
         {
             findings.push(Finding::blocker(
-                "no-launch-template",
+                Code::NoLaunchTemplate,
                 format!("{subject} uses launch configuration {name}, which has no versions."),
                 "Leave out the template and its version, and change the group in its own stack.",
             ));
         }
         (_, Some(own), Some(asked)) if *asked != own.id && *asked != own.name => {
             findings.push(Finding::blocker(
-                "other-launch-template",
+                Code::OtherLaunchTemplate,
                 format!("{subject} uses launch template {}, not {asked}.", own.name),
                 "Name the template that the group uses, or change the group in its own stack.",
             ));
@@ -170,7 +171,7 @@ fn mismatches(spec: &Spec, survey: &Survey) -> Vec<Finding> {
     }
     if target.kubernetes_version.is_some() || target.release.is_some() {
         findings.push(Finding::warning(
-            "version-not-applied",
+            Code::VersionNotApplied,
             format!("{subject} is self-managed, so its image decides its Kubernetes version."),
             "Put the new image in the group's launch settings.",
         ));
@@ -184,11 +185,15 @@ pub(super) fn obstacles(spec: &Spec, group: &ScalingGroup) -> Vec<Finding> {
     let mut findings = Vec::new();
     if group.deleting {
         let message = format!("{subject} is being deleted.");
-        findings.push(Finding::blocker("group-deleting", message, "Leave it out of the rollout."));
+        findings.push(Finding::blocker(
+            Code::GroupNotUpdatable,
+            message,
+            "Leave it out of the rollout.",
+        ));
     }
     if group.tags.contains_key("eks:nodegroup-name") {
         findings.push(Finding::blocker(
-            "group-is-managed",
+            Code::ManagedByEks,
             format!("{subject} belongs to an EKS managed node group."),
             "Name the node group instead.",
         ));
@@ -197,7 +202,7 @@ pub(super) fn obstacles(spec: &Spec, group: &ScalingGroup) -> Vec<Finding> {
     for process in ["Launch", "Terminate"].into_iter().chain(balanced) {
         if group.suspended.contains(process) {
             findings.push(Finding::blocker(
-                "process-suspended",
+                Code::ProcessSuspended,
                 format!("{subject} has its {process} process suspended."),
                 "Resume it with aws autoscaling resume-processes.",
             ));
@@ -205,7 +210,7 @@ pub(super) fn obstacles(spec: &Spec, group: &ScalingGroup) -> Vec<Finding> {
     }
     if spec.window(group).width() == 0 {
         findings.push(Finding::blocker(
-            "no-window",
+            Code::NoWindow,
             format!("With no surge and no unavailable node, {subject} cannot be rolled."),
             "Set MaxSurge or MaxUnavailable to at least 1.",
         ));
@@ -221,10 +226,10 @@ fn control_plane_downtime(spec: &Spec) -> Option<Finding> {
         spec.subject()
     );
     let finding = if spec.settings.allow_control_plane_downtime {
-        Finding::warning("control-plane-downtime", message, "Run three to avoid that.")
+        Finding::warning(Code::ControlPlaneDowntime, message, "Run three to avoid that.")
     } else {
         let fix = "Set AllowControlPlaneDowntime to true, or run three.";
-        Finding::blocker("control-plane-downtime", message, fix)
+        Finding::blocker(Code::ControlPlaneDowntime, message, fix)
     };
     Some(finding.about([spec.subject()]))
 }
@@ -239,14 +244,14 @@ fn uneven_weights(spec: &Spec, group: &ScalingGroup) -> Option<Finding> {
             spec.subject()
         );
         let fix = "Protect its instances from scale-in, or drain on a lifecycle hook.";
-        Finding::warning("uneven-weights", message, fix).about([spec.subject()])
+        Finding::warning(Code::UnevenWeights, message, fix).about([spec.subject()])
     })
 }
 
 /// Instances without a node are terminated undrained, so a mix-up here would drop every pod.
 fn wrong_cluster(spec: &Spec) -> Finding {
     Finding::blocker(
-        "group-not-in-cluster",
+        Code::GroupNotInCluster,
         format!("No instance of {} is a node of this cluster.", spec.subject()),
         "Check the cluster's name or kubeconfig. If none ever joined, terminate them yourself.",
     )

@@ -1,8 +1,9 @@
 //! Waiting for our turn, and taking stock before the first change.
 
 use super::{
-    Census, Goal, Plan, Spec, State, Tenure, View, after,
+    Census, Goal, Plan, Setback, Spec, State, Tenure, View, after,
     assess::obstacles,
+    gate::alarmed,
     ledger::Ledger,
     replace::REBALANCE,
     roster::{basic_lack, entry_lack},
@@ -10,9 +11,11 @@ use super::{
     zones::Spread,
 };
 use crate::{
+    code::Code,
     fleet::Member,
-    progress::{Directive, Outcome, Phase},
-    text::{some_of, span},
+    outcome::{Cause, Status},
+    progress::{Directive, Phase},
+    text::span,
 };
 use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,25 +28,29 @@ const MOST_EXCUSED: usize = 30;
 
 pub(super) fn begin(state: &mut State, view: &View) -> Plan {
     let lasting = view.setback.is_some_and(|setback| setback.lasting);
-    let wait = |state, reason: String| wait(state, view.now, view.directive, &reason, lasting);
+    let unseen = |why: &str| Setback { text: why.to_owned(), lasting }.cause();
+    let wait = |state, cause| wait(state, view.now, view.directive, cause, lasting);
     let (census, launches) = match (view.tenure, view.cluster, view.launches) {
-        (Tenure::Taken(why) | Tenure::Unknown(why), ..) => return wait(state, why.clone()),
-        (_, Err(why), _) => return wait(state, why.to_owned()),
+        (Tenure::Taken(why), ..) => return wait(state, Cause::new(Code::GroupBusy, why)),
+        (Tenure::Unknown(why), ..) => return wait(state, unseen(why)),
+        (_, Err(why), _) => return wait(state, unseen(why)),
         (_, Ok(census), Some(launches)) => (census, launches),
-        (_, _, None) => return refuse(state, "It no longer exists."),
+        (_, _, None) => {
+            return refuse(state, Cause::new(Code::NoSuchGroup, "It no longer exists."));
+        }
     };
     if view.directive != Directive::Proceed {
-        return wait(state, String::new());
+        return wait(state, Cause::new(Code::Stopped, ""));
     }
     if let Some(refresh) = view.refresh {
-        return wait(state, refresh_in_progress(refresh));
+        return wait(state, Cause::new(Code::InstanceRefresh, refresh_in_progress(refresh)));
     }
-    if !view.firing.is_empty() {
-        return wait(state, format!("Alarm/{} is in ALARM.", some_of(view.firing, 3)));
+    if let Some(cause) = alarmed(view.firing) {
+        return wait(state, cause);
     }
     // Hours may have passed since the plan was made.
     if let Some(finding) = obstacles(&state.spec, view.group).first() {
-        return refuse(state, &finding.to_string());
+        return refuse(state, finding.into());
     }
     state.run = Some(take_stock(&state.spec, census, launches, view));
     let mut plan = Plan::new();
@@ -55,9 +62,10 @@ pub(super) fn refresh_in_progress(id: &str) -> String {
     format!("Instance refresh {id} is in progress. Let it finish or cancel it.")
 }
 
-fn refuse(state: &mut State, reason: &str) -> Plan {
+fn refuse(state: &mut State, cause: Cause) -> Plan {
     let subject = state.spec.subject();
-    state.outcome = Some(Outcome::Failed(format!("{subject} was not changed. {reason}")));
+    let cause = cause.between(&format!("{subject} was not changed."), "").about([subject]);
+    state.outcome = Some(cause.ends(Status::Failed));
     Plan::new()
 }
 
@@ -65,14 +73,15 @@ pub(super) fn wait(
     state: &mut State,
     now: Timestamp,
     directive: Directive,
-    reason: &str,
+    cause: Cause,
     lasting: bool,
 ) -> Plan {
     let mut plan = Plan::new();
     match directive {
         Directive::WindDown | Directive::Stop { .. } => {
-            let text = format!("{} was not changed.", state.spec.subject());
-            state.outcome = Some(Outcome::Stopped(text));
+            let subject = state.spec.subject();
+            let cause = Cause::new(Code::Stopped, format!("{subject} was not changed."));
+            state.outcome = Some(cause.about([subject]).ends(Status::Stopped));
         }
         Directive::Pause => {
             state.waiting_since = None;
@@ -81,10 +90,10 @@ pub(super) fn wait(
         Directive::Proceed => {
             let limit = if lasting { REFUSAL_SECONDS } else { WAIT_SECONDS };
             if now >= after(*state.waiting_since.get_or_insert(now), limit) {
-                return refuse(state, &format!("After {}: {reason}", span(limit.into())));
+                return refuse(state, cause.between(&format!("After {}:", span(limit.into())), ""));
             }
             plan.progress.phase = Phase::Waiting;
-            plan.blocked(|| reason.to_owned());
+            plan.blocked(|| cause.message);
         }
     }
     plan

@@ -10,6 +10,7 @@ use super::{
     roster::Seat,
     state::{Stage, Trial},
 };
+use crate::{code::Code, outcome::Cause};
 
 const MOST_MOVED: usize = 30;
 /// For a controller to replace evicted pods. A workload still smaller by then was scaled down.
@@ -83,9 +84,9 @@ impl<'a> Turn<'a> {
             self.run.strikes += 1;
             if self.run.strikes >= CANARY_STRIKES {
                 let fault = fault.unwrap_or_else(|| "it was terminated".to_owned());
-                return Err(Failure::Gate(format!(
-                    "The canary did not stay well while baking: {fault}."
-                )));
+                let message = format!("The canary did not stay well while baking: {fault}.");
+                let canary = trial.canary.iter().map(|id| format!("Instance/{id}"));
+                return Err(Failure::Gate(Cause::new(Code::CanaryUnstable, message).about(canary)));
             }
         } else if well && recreated && trial.baking_since.is_none() {
             trial.baking_since = Some(now);

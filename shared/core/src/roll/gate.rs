@@ -6,7 +6,11 @@ use super::{
     planner::{Failure, Turn},
     state::Stage,
 };
-use crate::text::{some_of, span};
+use crate::{
+    code::Code,
+    outcome::Cause,
+    text::{some_of, span},
+};
 use std::collections::BTreeMap;
 
 /// Only so many clocks are stored. The others start as these stop.
@@ -31,10 +35,7 @@ pub(super) struct Caution {
 
 impl<'a> Turn<'a> {
     pub fn check_alarms(&self) -> Result<(), Failure> {
-        match self.view.firing {
-            [] => Ok(()),
-            names => Err(Failure::Gate(format!("Alarm/{} went into ALARM.", some_of(names, 3)))),
-        }
+        alarmed(self.view.firing).map_or(Ok(()), |cause| Err(Failure::Gate(cause)))
     }
 
     pub fn check_launches(&mut self) -> Result<(), Failure> {
@@ -55,7 +56,7 @@ impl<'a> Turn<'a> {
         let reason =
             format!("Auto Scaling cannot launch an instance: {}.", why.trim_end_matches('.'));
         if self.now >= after(since, RELAUNCH_SECONDS) {
-            return Err(Failure::Stranded(reason));
+            return Err(Failure::Stranded(Cause::new(Code::LaunchFailed, reason)));
         }
         self.plan.progress.blocker = Some(reason);
         Ok(())
@@ -79,10 +80,13 @@ impl<'a> Turn<'a> {
         if let Some(id) = vanished.filter(|_| on_trial) {
             run.strikes += 1;
             if run.strikes >= CANARY_STRIKES {
-                return Err(Failure::Gate(format!(
+                let message = format!(
                     "New instances keep being terminated before they join, most recently {id}. \
                      See the group's activity history."
-                )));
+                );
+                let cause =
+                    Cause::new(Code::NodeNotJoined, message).about([format!("Instance/{id}")]);
+                return Err(Failure::Gate(cause));
             }
         }
         let limit = self.spec.join_seconds();
@@ -106,13 +110,14 @@ impl<'a> Turn<'a> {
             self.plan.at_once();
             return Ok(());
         }
-        Err(Failure::Gate(format!(
+        let message = format!(
             "{} after {}. Check the image, user data and node role of {}, or raise \
              JoinTimeoutSeconds.",
             seat.complaint(),
             span(limit.into()),
             run.goal
-        )))
+        );
+        Err(Failure::Gate(Cause::new(Code::NodeNotJoined, message).about([seat.reference()])))
     }
 
     pub fn check_workloads(&mut self) -> Result<Caution, Failure> {
@@ -157,7 +162,8 @@ impl<'a> Turn<'a> {
                     run.goal
                 );
                 let blames_image = pod.node.is_some() || on_trial;
-                return Err(if blames_image { Failure::Gate } else { Failure::Halt }(reason));
+                let cause = Cause::new(Code::PodNotReady, reason).about([&pod.pod, workload]);
+                return Err(if blames_image { Failure::Gate } else { Failure::Halt }(cause));
             }
             self.plan.by(after(*since, limit), now);
             if now >= after(*since, HESITATE_SECONDS) {
@@ -212,6 +218,12 @@ impl<'a> Turn<'a> {
         }
         ailing
     }
+}
+
+pub(super) fn alarmed(firing: &[String]) -> Option<Cause> {
+    let alarms = firing.iter().map(|name| format!("Alarm/{name}"));
+    let message = format!("{} is in ALARM.", some_of(alarms.clone(), 3));
+    (!firing.is_empty()).then(|| Cause::new(Code::AlarmFiring, message).about(alarms))
 }
 
 pub(super) fn describe(waiting: &Waiting) -> String {

@@ -5,12 +5,14 @@ use super::{
     after,
     begin::{self, REFUSAL_SECONDS},
     ledger::Size,
-    restore::{CLOSING_SECONDS, add_leftovers},
+    restore::CLOSING_SECONDS,
     roster::Roster,
     state::{Ending, Run, Stage},
 };
 use crate::{
-    progress::{Directive, NodeEvent, NodeStep, Outcome, Phase},
+    code::Code,
+    outcome::{Cause, Leftover, Outcome, Status},
+    progress::{Directive, NodeEvent, NodeStep, Phase},
     text::{clip, span},
 };
 use jiff::Timestamp;
@@ -34,10 +36,18 @@ pub(super) struct Turn<'a> {
 /// Why the rollout cannot go on.
 pub(super) enum Failure {
     /// New nodes do not work, so `OnFailure` applies.
-    Gate(String),
-    Halt(String),
+    Gate(Cause),
+    Halt(Cause),
     /// A halt after which no missing instance will come.
-    Stranded(String),
+    Stranded(Cause),
+}
+
+/// Which of a run's two deadlines has passed.
+#[derive(Clone, Copy)]
+enum Overdue {
+    /// A call has been denied or rejected for too long.
+    Refused,
+    Stalled,
 }
 
 /// The state may have changed, and must be saved before any of the plan's actions.
@@ -70,7 +80,7 @@ pub fn decide_unseen(
     setback: &Setback,
 ) -> Plan {
     let State { spec, run: Some(run), .. } = state else {
-        return begin::wait(state, now, directive, &setback.text, setback.lasting);
+        return begin::wait(state, now, directive, setback.cause(), setback.lasting);
     };
     if matches!(directive, Directive::Stop { .. }) {
         memory.drains.clear();
@@ -85,21 +95,25 @@ pub fn decide_unseen(
             let closed = ending.closing.map(|since| after(since, CLOSING_SECONDS));
             let end = closed.into_iter().chain(stop_by).min();
             if overdue.is_some() || end.is_some_and(|end| now >= end) {
-                let home = run.ledger.home;
-                let left = format!(
-                    "whatever was not yet put back (desired capacity {}, maximum {}): {}",
-                    home.desired,
-                    home.max,
-                    setback.text.trim_end_matches('.')
+                let Size { desired, max } = run.ledger.home;
+                let why = format!(
+                    "desired capacity should be {desired} and the maximum {max}; {}",
+                    setback.text
                 );
-                state.outcome = Some(add_leftovers(&ending.outcome, &[left]));
+                let outcome = ending.outcome.clone();
+                state.outcome =
+                    Some(outcome.leaving(spec.subject(), [Leftover::Unchecked { why }]));
             }
             end.into_iter().for_each(|end| plan.by(end, now));
         }
         _ if stop_by.is_some() => run.end(Ending::new(run.stopped(spec, memory.replaced)), now),
         _ => {
-            if let Some(lead) = overdue {
-                run.fail(spec, Failure::Stranded(format!("{lead}{}", setback.text)), now);
+            if let Some(overdue) = overdue {
+                let cause = match overdue {
+                    Overdue::Refused => setback.cause(),
+                    Overdue::Stalled => setback.cause().between("The time ran out.", ""),
+                };
+                run.fail(spec, Failure::Stranded(cause), now);
             }
         }
     }
@@ -146,8 +160,8 @@ impl Turn<'_> {
         };
     }
 
-    fn advance(&mut self, overdue: Option<&str>) -> Result<(), Failure> {
-        if let Some(lead) = overdue {
+    fn advance(&mut self, overdue: Option<Overdue>) -> Result<(), Failure> {
+        if let Some(overdue) = overdue {
             // A dry run, to learn what is in the way.
             self.settled = false;
             self.replace()?;
@@ -158,10 +172,12 @@ impl Turn<'_> {
             let never_joined = matches!(self.run.stage, Stage::Canary(_))
                 && self.roster.awaited().next().is_some()
                 && self.view.cluster.is_ok();
-            return Err(match lead {
-                "" => Failure::Halt(blocker),
-                _ if never_joined => Failure::Gate(stalled),
-                _ => Failure::Stranded(stalled),
+            return Err(match overdue {
+                Overdue::Refused => Failure::Halt(Cause::new(Code::CallRefused, blocker)),
+                Overdue::Stalled if never_joined => {
+                    Failure::Gate(Cause::new(Code::NodeNotJoined, stalled))
+                }
+                Overdue::Stalled => Failure::Stranded(Cause::new(Code::Stalled, stalled)),
             });
         }
         self.replace()
@@ -256,10 +272,11 @@ impl Turn<'_> {
             self.plan.soon();
             return Ok(false);
         }
-        Err(Failure::Halt(format!(
+        let message = format!(
             "Its launch settings were changed meanwhile, from {expected} to {launches}. \
              Start a new rollout for those."
-        )))
+        );
+        Err(Failure::Halt(Cause::new(Code::LaunchSettingsChanged, message)))
     }
 }
 
@@ -274,14 +291,14 @@ impl Run {
         }
     }
 
-    /// Keeps the two deadlines. Once one has passed, gives the words that introduce the cause.
+    /// Keeps the two deadlines, and says which has passed.
     fn overdue(
         &mut self,
         spec: &Spec,
         now: Timestamp,
         directive: Directive,
         setback: Option<&Setback>,
-    ) -> Option<&'static str> {
+    ) -> Option<Overdue> {
         let paused = directive == Directive::Pause;
         if self.paused && !paused {
             self.last_progress = now;
@@ -290,23 +307,28 @@ impl Run {
         let lasting = setback.is_some_and(|setback| setback.lasting);
         self.refused_since = lasting.then(|| self.refused_since.unwrap_or(now));
         if self.refused_since.is_some_and(|since| now >= after(since, REFUSAL_SECONDS)) {
-            Some("")
+            Some(Overdue::Refused)
         } else {
-            (!paused && now >= self.stalls_at(spec)).then_some("The time ran out. ")
+            (!paused && now >= self.stalls_at(spec)).then_some(Overdue::Stalled)
         }
     }
 
     fn stopped(&self, spec: &Spec, replaced: u32) -> Outcome {
         let subject = spec.subject();
-        match &self.stage {
-            Stage::RollingBack { reason } => Outcome::Failed(format!(
-                "{subject}: {reason} The rollback was stopped before it ended."
-            )),
-            _ => Outcome::Stopped(format!(
-                "{subject} was stopped with {replaced} of {} nodes replaced.",
-                self.total
-            )),
-        }
+        let (cause, status) = match &self.stage {
+            Stage::RollingBack { cause } => {
+                let unfinished = "The rollback was stopped before it ended.";
+                (cause.clone().between(&format!("{subject}:"), unfinished), Status::Failed)
+            }
+            _ => {
+                let message = format!(
+                    "{subject} was stopped with {replaced} of {} nodes replaced.",
+                    self.total
+                );
+                (Cause::new(Code::Stopped, message), Status::Stopped)
+            }
+        };
+        cause.about([subject]).ends(status)
     }
 
     fn end(&mut self, mut ending: Ending, now: Timestamp) {
@@ -316,23 +338,28 @@ impl Run {
 
     fn fail(&mut self, spec: &Spec, failure: Failure, now: Timestamp) {
         let subject = spec.subject();
-        let (Failure::Gate(reason) | Failure::Halt(reason) | Failure::Stranded(reason)) = &failure;
-        let reason = clip(reason, REASON_BYTES);
+        let (Failure::Gate(cause) | Failure::Halt(cause) | Failure::Stranded(cause)) = &failure;
+        let cause = Cause { message: clip(&cause.message, REASON_BYTES), ..cause.clone() };
         let gate = matches!(failure, Failure::Gate(_));
-        let text = match (&self.stage, &self.switch) {
-            (Stage::RollingBack { reason: first }, _) => {
-                format!("{subject}: {first} The rollback did not finish: {reason}")
+        let cause = match (&self.stage, &self.switch) {
+            (Stage::RollingBack { cause: first }, _) => {
+                let unfinished = format!("The rollback did not finish: {}", cause.message);
+                first.clone().between("", &unfinished).about(cause.objects)
             }
             (_, Some(_)) if gate && spec.settings.on_failure == OnFailure::Rollback => {
-                return self.enter(Stage::RollingBack { reason }, now);
+                return self.enter(Stage::RollingBack { cause }, now);
             }
-            (_, None) if gate => format!(
-                "{subject}: {reason} The group still uses {}, which noderoll did not set: \
-                 revert the stack that owns the group.",
-                self.goal
-            ),
-            _ => format!("{subject}: {reason}"),
+            (_, None) if gate => {
+                let advice = format!(
+                    "The group still uses {}, which noderoll did not set: revert the stack that \
+                     owns the group.",
+                    self.goal
+                );
+                cause.between("", &advice)
+            }
+            _ => cause,
         };
+        let cause = cause.between(&format!("{subject}:"), "").about([subject]);
         // What the group would launch now is bad, or does not come.
         self.keep_zones_even &= match failure {
             Failure::Gate(_) => self.switch.is_some(),
@@ -340,7 +367,7 @@ impl Run {
             Failure::Stranded(_) => false,
         };
         let await_capacity = matches!(failure, Failure::Halt(_));
-        let ending = Ending::new(Outcome::Failed(text));
+        let ending = Ending::new(cause.ends(Status::Failed));
         self.end(Ending { distrust_new: gate, await_capacity, ..ending }, now);
     }
 }

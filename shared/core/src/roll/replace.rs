@@ -14,8 +14,10 @@ use super::{
     state::{Stage, Window},
 };
 use crate::{
+    code::Code,
     fleet::Member,
-    progress::{Directive, Outcome},
+    outcome::{Cause, Status},
+    progress::Directive,
     target::TemplateVersion,
     text::{counted, some_of},
 };
@@ -30,7 +32,7 @@ const MOST_WARM_DISCARDS: usize = 50;
 impl<'a> Turn<'a> {
     pub fn replace(&mut self) -> Result<(), Failure> {
         if self.view.group.deleting {
-            return Err(Failure::Stranded("The group was deleted.".to_owned()));
+            return Err(Failure::Stranded(Cause::new(Code::NoSuchGroup, "The group was deleted.")));
         }
         if self.is_wound_down() {
             self.stop();
@@ -72,8 +74,8 @@ impl<'a> Turn<'a> {
 
         let retiring: Vec<_> = self.roster.retiring().filter(|seat| seat.unwanted).collect();
         let (mut finished, failed) = self.tend(&retiring);
-        if let Some((_, reason)) = failed {
-            return Err(self.blame_for_blocked_drain(reason));
+        if let Some((_, cause)) = failed {
+            return Err(self.blame_for_blocked_drain(cause));
         }
         if proceeding && self.settled && marked && !caution.hold_drains {
             for seat in self.choose() {
@@ -162,11 +164,12 @@ impl<'a> Turn<'a> {
         if self.run.terminations <= plausible {
             return Ok(());
         }
-        Err(Failure::Halt(format!(
+        let message = format!(
             "Outdated instances keep appearing after {} terminations. Check the warm pool's reuse \
              policy, and whatever attaches instances to the group.",
             self.run.terminations
-        )))
+        );
+        Err(Failure::Halt(Cause::new(Code::OutdatedKeepAppearing, message)))
     }
 
     /// Steers pods off unwanted nodes, and releases those that are wanted after all.
@@ -176,10 +179,13 @@ impl<'a> Turn<'a> {
         for seat in &self.roster.seats {
             let Some(known) = seat.node else { continue };
             if known.mark.is_err() {
-                return Err(Failure::Halt(format!(
+                let message = format!(
                     "{seat} has a {MARK_ANNOTATION} annotation that this release cannot read. \
                      Upgrade noderoll, or remove the annotation."
-                )));
+                );
+                let cause =
+                    Cause::new(Code::MarkUnreadable, message).about([known.node.reference()]);
+                return Err(Failure::Halt(cause));
             }
             let mark = known.mark();
             if (seat.unwanted && seat.retiring.is_some())
@@ -213,11 +219,17 @@ impl<'a> Turn<'a> {
     }
 
     /// A budget that a bad node keeps unmet is the node's fault, and not the budget's.
-    fn blame_for_blocked_drain(&self, reason: String) -> Failure {
+    fn blame_for_blocked_drain(&self, blocked: Cause) -> Failure {
         let ailing = if self.run.proven { BTreeMap::new() } else { self.ailing_workloads() };
         match ailing.values().find(|pod| pod.node.is_some() && !self.is_rolling_back()) {
-            Some(pod) => Failure::Gate(format!("{}. {reason}", super::gate::describe(pod))),
-            None => Failure::Halt(reason),
+            Some(pod) => {
+                let cause =
+                    Cause::new(Code::PodNotReady, format!("{}.", super::gate::describe(pod)));
+                Failure::Gate(
+                    cause.between("", &blocked.message).about([&pod.pod]).about(blocked.objects),
+                )
+            }
+            None => Failure::Halt(blocked),
         }
     }
 
@@ -367,16 +379,23 @@ impl<'a> Turn<'a> {
         }
         let subject = self.spec.subject();
         let outcome = match (&self.run.stage, &self.run.switch) {
-            (Stage::RollingBack { reason }, Some(switch)) => Outcome::RolledBack(format!(
-                "{subject}: {reason} Rolled back to {}.",
-                switch.fallback
-            )),
-            _ => Outcome::Succeeded(format!(
-                "{subject} runs {}: {} replaced.{}",
-                self.run.goal,
-                counted(self.run.total as usize, "node"),
-                self.standby_remark()
-            )),
+            (Stage::RollingBack { cause }, Some(switch)) => {
+                let returned = format!("Rolled back to {}.", switch.fallback);
+                cause
+                    .clone()
+                    .between(&format!("{subject}:"), &returned)
+                    .about([subject])
+                    .ends(Status::RolledBack)
+            }
+            _ => {
+                let nodes = counted(self.run.total as usize, "node");
+                let message = format!(
+                    "{subject} runs {}: {nodes} replaced.{}",
+                    self.run.goal,
+                    self.standby_remark()
+                );
+                Cause::new(Code::Replaced, message).about([subject]).ends(Status::Succeeded)
+            }
         };
         self.end(outcome);
     }

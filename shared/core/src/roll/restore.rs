@@ -9,10 +9,7 @@ use super::{
     roster::{Lack, Seat},
     state::{Ending, Stage},
 };
-use crate::{
-    progress::{Directive, Outcome},
-    text::{clip, counted, some_of},
-};
+use crate::{outcome::Leftover, progress::Directive, text::clip};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeSet;
 
@@ -39,18 +36,6 @@ enum Claim {
     Old,
 }
 
-pub(super) fn add_leftovers(outcome: &Outcome, left: &[String]) -> Outcome {
-    let mut outcome = outcome.clone();
-    let (Outcome::Succeeded(text)
-    | Outcome::Failed(text)
-    | Outcome::RolledBack(text)
-    | Outcome::Stopped(text)) = &mut outcome;
-    if !left.is_empty() {
-        *text = format!("{text} Left behind: {}.", left.join("; "));
-    }
-    outcome
-}
-
 impl<'a> Turn<'a> {
     pub fn restore(&mut self, overdue: bool) {
         let Stage::Restoring(mut ending) = self.run.stage.clone() else { return };
@@ -72,7 +57,7 @@ impl<'a> Turn<'a> {
         let mut busy = false;
         if !self.view.group.deleting {
             self.forget_refused_changes();
-            if !matches!(ending.outcome, Outcome::Succeeded(_)) {
+            if !ending.outcome.is_success() {
                 self.revert_version();
             }
             busy = self.give_back_surge(&mut ending, &mut shedding);
@@ -84,11 +69,11 @@ impl<'a> Turn<'a> {
 
         if end.is_some_and(|end| now >= end) || !busy {
             if busy && let Some(setback) = self.view.setback {
-                left.push(clip(setback.text.trim_end_matches('.'), CAUSE_BYTES));
+                left.push(Leftover::Unchecked { why: clip(&setback.text, CAUSE_BYTES) });
             }
             self.plan.actions.clear();
             self.memory.drains.clear();
-            self.outcome = Some(add_leftovers(&ending.outcome, &left));
+            self.outcome = Some(ending.outcome.clone().leaving(self.spec.subject(), left));
         }
         self.run.stage = Stage::Restoring(ending);
     }
@@ -155,8 +140,8 @@ impl<'a> Turn<'a> {
         let (begun, fresh): (Vec<&Seat>, Vec<&Seat>) = surplus.iter().partition(|s| begun(s));
         shedding.extend(surplus.iter().filter(|seat| seat.retiring.is_some()).map(|s| s.id()));
         let (mut finished, failed) = self.tend(&begun);
-        if let Some((seat, reason)) = failed {
-            ending.stuck = Some(clip(reason.trim_end_matches('.'), CAUSE_BYTES));
+        if let Some((seat, cause)) = failed {
+            ending.stuck = Some(clip(&cause.message, CAUSE_BYTES));
             shedding.remove(seat.id());
         }
         // Pods need the released nodes to be open before they are evicted again.
@@ -288,15 +273,16 @@ impl<'a> Turn<'a> {
         }
     }
 
-    fn awaits_capacity(&mut self, ending: &Ending, left: &mut Vec<String>) -> bool {
+    fn awaits_capacity(&mut self, ending: &Ending, left: &mut Vec<Leftover>) -> bool {
         let wanted = self.run.ledger.home.desired;
         let available = self.roster.available();
         if available + self.run.shortfall >= wanted || self.view.cluster.is_err() {
             return false;
         }
         let complaint = self.roster.seats.iter().find(|s| s.lack.is_some()).map(Seat::complaint);
-        let cause = complaint.map(|complaint| format!(" ({complaint})")).unwrap_or_default();
-        left.push(format!("ready capacity of {available} instead of {wanted}{cause}"));
+        let cause =
+            complaint.as_ref().map(|complaint| format!(" ({complaint})")).unwrap_or_default();
+        left.push(Leftover::ReadyCapacity { now: available, wanted, why: complaint });
         self.plan.blocked(|| format!("Ready capacity is {available} of {wanted}{cause}."));
         self.plan.soon();
         // A released node is only waiting for its health checks.
@@ -306,7 +292,7 @@ impl<'a> Turn<'a> {
             && self.now < after(self.run.last_progress, self.spec.join_seconds())
     }
 
-    fn restore_group(&mut self, busy: bool, ending: &Ending, left: &mut Vec<String>) {
+    fn restore_group(&mut self, busy: bool, ending: &Ending, left: &mut Vec<Leftover>) {
         let (home, held) = (self.run.ledger.home, self.run.ledger.held);
         // A maximum below the desired capacity would lower that too.
         let max = home.max.max(held.desired);
@@ -321,33 +307,32 @@ impl<'a> Turn<'a> {
             if !resuming && (!busy || closing || unneeded) {
                 self.resume(&process);
             }
-            left.push(format!("{process} suspended"));
+            left.push(Leftover::SuspendedProcess { process });
         }
         if held.desired != home.desired {
-            let cause = ending.stuck.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
-            left.push(format!(
-                "desired capacity {} instead of {}{cause}",
-                held.desired, home.desired
-            ));
+            let why = ending.stuck.clone();
+            left.push(Leftover::DesiredCapacity { now: held.desired, wanted: home.desired, why });
         }
         if held.max != home.max {
-            left.push(format!("maximum size {} instead of {}", held.max, home.max));
+            left.push(Leftover::MaxSize { now: held.max, wanted: home.max });
         }
         if let Some(switch) = self.run.switch.as_ref().filter(|switch| !switch.reverted)
-            && !matches!(ending.outcome, Outcome::Succeeded(_))
+            && !ending.outcome.is_success()
         {
-            left.push(format!("{} instead of version {}", self.run.goal, switch.from));
+            left.push(Leftover::TemplateVersion {
+                now: self.run.goal.version(),
+                wanted: switch.from,
+            });
         }
     }
 
     /// True while any mark is left, or may be.
-    fn clear_marks(&mut self, shedding: &BTreeSet<&str>, left: &mut Vec<String>) -> bool {
+    fn clear_marks(&mut self, shedding: &BTreeSet<&str>, left: &mut Vec<Leftover>) -> bool {
         let census = match self.view.cluster {
             Ok(census) => census,
             Err(why) => {
                 self.memory.drains.clear();
-                let why = clip(why.trim_end_matches('.'), CAUSE_BYTES);
-                left.push(format!("any cordons and taints on its nodes ({why})"));
+                left.push(Leftover::Unchecked { why: clip(why, CAUSE_BYTES) });
                 return true;
             }
         };
@@ -378,8 +363,8 @@ impl<'a> Turn<'a> {
             }
         }
         if !marked.is_empty() {
-            let nodes = counted(marked.len(), "node");
-            left.push(format!("cordons or taints on {nodes} ({})", some_of(&marked, 2)));
+            let nodes = marked.iter().take(2).cloned().collect();
+            left.push(Leftover::NodeMarks { count: marked.len(), nodes });
         }
         if self.memory.nodes_in_doubt {
             self.plan.ask_for_listing();

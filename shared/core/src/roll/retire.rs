@@ -7,6 +7,7 @@ use super::{
     planner::Turn,
     roster::{Seat, target_group_name},
 };
+use crate::outcome::Cause;
 use crate::{drain::Edit, fleet::TargetHealth};
 use std::collections::BTreeMap;
 
@@ -65,11 +66,11 @@ impl<'a> Turn<'a> {
     }
 
     /// Drives the drains and deregistrations. Gives the seats that are empty and out of their load
-    /// balancers, and the first whose drain has failed, with the reason.
+    /// balancers, and the first whose drain has failed, with the cause.
     pub fn tend(
         &mut self,
         seats: &[&'a Seat<'a>],
-    ) -> (Vec<&'a Seat<'a>>, Option<(&'a Seat<'a>, String)>) {
+    ) -> (Vec<&'a Seat<'a>>, Option<(&'a Seat<'a>, Cause)>) {
         let mut healthy = self.healthy_targets();
         let (mut finished, mut failed) = (Vec::new(), None);
         for &seat in seats {
@@ -77,7 +78,7 @@ impl<'a> Turn<'a> {
             let balancing = self.leave_balancers(seat, &mut healthy);
             match self.memory.drains.get(node) {
                 None => self.start_drain(seat),
-                Some(Drain::Blocked(reason)) => drop(failed.get_or_insert((seat, reason.clone()))),
+                Some(Drain::Blocked(cause)) => drop(failed.get_or_insert((seat, cause.clone()))),
                 Some(Drain::Running(Some(blocker))) => self.plan.blocked(|| blocker.clone()),
                 Some(Drain::Running(None) | Drain::Due(_)) => {}
                 Some(Drain::Done(_)) => match balancing {

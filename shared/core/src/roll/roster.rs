@@ -78,6 +78,10 @@ impl<'a> Seat<'a> {
         self.node.map(KnownNode::name)
     }
 
+    pub fn reference(&self) -> String {
+        format!("Instance/{}", self.id())
+    }
+
     pub fn serves(&self) -> bool {
         self.lack.is_none() && self.retiring.is_none()
     }

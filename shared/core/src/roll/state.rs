@@ -2,7 +2,11 @@
 
 use super::{Goal, Settings, after, ledger::Ledger};
 use crate::{
-    amount::Amount, drain, fleet::ScalingGroup, progress::Outcome, target::TemplateVersion,
+    amount::Amount,
+    drain,
+    fleet::ScalingGroup,
+    outcome::{Cause, Outcome},
+    target::TemplateVersion,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -81,7 +85,7 @@ pub(super) struct Run {
 pub(super) enum Stage {
     Canary(Trial),
     Replacing,
-    RollingBack { reason: String },
+    RollingBack { cause: Cause },
     Restoring(Ending),
 }
 

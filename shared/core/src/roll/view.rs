@@ -1,6 +1,7 @@
 //! What the planner is shown, and what it remembers until the process ends.
 
 use super::{Census, Goal, READ_LAG_SECONDS, State, after};
+use crate::{code::Code, outcome::Cause};
 use crate::{
     fleet::{Activity, Instance, Member, ScalingGroup, TargetHealth},
     kube::Text,
@@ -60,6 +61,12 @@ pub struct Setback {
     pub lasting: bool,
 }
 
+impl Setback {
+    pub(super) fn cause(&self) -> Cause {
+        Cause::new(if self.lasting { Code::CallRefused } else { Code::CallFailed }, &self.text)
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Drain {
     /// The planner asks for one, with this deadline.
@@ -68,7 +75,7 @@ pub enum Drain {
     Running(Option<String>),
     /// A fresh listing showed the node empty at this moment.
     Done(Timestamp),
-    Blocked(String),
+    Blocked(Cause),
 }
 
 /// Losing it costs a short wait and some repeated reads, and never safety.

@@ -2,10 +2,11 @@
 //!
 //! Without it they join and run pods, which then cannot reach any Service.
 
+use crate::code::Code;
 use crate::{access::effective_grants, finding::Finding, fleet::AuthenticationMode};
 use std::collections::{BTreeMap, BTreeSet};
 
-const CODE: &str = "windows-role-mapping";
+const CODE: Code = Code::WindowsRoleMapping;
 const PROXY_GROUP: &str = "eks:kube-proxy-windows";
 
 fn last_segment(arn: &str) -> String {

@@ -1,6 +1,7 @@
 //! What people and deadlines ask of a running rollout.
 
 use super::{Record, Stage, Waiter};
+use crate::{code::Code, outcome::Cause};
 use crate::{progress::Directive, target::GroupName};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -23,13 +24,12 @@ pub struct Control {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stop {
     pub by: Timestamp,
-    /// A sentence, such as "The stack is rolling back."
-    pub why: String,
+    pub cause: Cause,
 }
 
 impl Stop {
-    pub fn new(now: Timestamp, why: impl Into<String>) -> Self {
-        Self { by: now + SignedDuration::from_secs(CLEANUP_SECONDS.into()), why: why.into() }
+    pub fn new(now: Timestamp, cause: Cause) -> Self {
+        Self { by: now + SignedDuration::from_secs(CLEANUP_SECONDS.into()), cause }
     }
 }
 
@@ -39,27 +39,26 @@ pub fn cleanup_seconds(stages: &[Stage], seconds: u32) -> u32 {
     if ours { CLEANUP_SECONDS.min(seconds / 4) } else { MANAGED_CLEANUP_SECONDS }
 }
 
-/// The directive in force, and the sentence that explains a rollout ended by it.
-pub fn directive(record: &Record, control: &Control, now: Timestamp) -> (Directive, String) {
-    let overdue = (now >= record.stop_at).then(|| Stop {
-        by: record.deadline,
-        why: match record.waiter {
+/// The directive in force, and the cause of a rollout that is ended by it.
+pub fn directive(record: &Record, control: &Control, now: Timestamp) -> (Directive, Option<Cause>) {
+    let overdue = (now >= record.stop_at).then(|| {
+        let message = match record.waiter {
             Waiter::Nobody => "The rollout's time limit has passed.",
             Waiter::Condition(_) => "The WaitCondition is about to time out.",
             Waiter::Resource(_) => {
                 "The custom resource is about to time out; flip WaitSlot for a longer wait."
             }
-        }
-        .to_owned(),
+        };
+        Stop { by: record.deadline, cause: Cause::new(Code::TimedOut, message) }
     });
     match control.stop.clone().into_iter().chain(overdue).min_by_key(|stop| stop.by) {
-        Some(Stop { by, why }) => (Directive::Stop { by: by - LAST_WRITES }, why),
-        None if last_start(record).is_some_and(|at| now >= at) => (
-            Directive::WindDown,
-            "The maintenance window has closed, or would close before EKS finished.".to_owned(),
-        ),
-        None if control.paused => (Directive::Pause, String::new()),
-        None => (Directive::Proceed, String::new()),
+        Some(Stop { by, cause }) => (Directive::Stop { by: by - LAST_WRITES }, Some(cause)),
+        None if last_start(record).is_some_and(|at| now >= at) => {
+            let message = "The maintenance window has closed, or would close before EKS finished.";
+            (Directive::WindDown, Some(Cause::new(Code::WindowClosed, message)))
+        }
+        None if control.paused => (Directive::Pause, None),
+        None => (Directive::Proceed, None),
     }
 }
 

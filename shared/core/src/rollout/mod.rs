@@ -7,6 +7,7 @@ mod lease;
 mod order;
 mod patching;
 mod plan;
+mod reason;
 mod record;
 mod request;
 mod waiter;

@@ -1,9 +1,10 @@
 //! What a rollout would do, worked out before anything is touched.
 
 use super::{Stage, cleanup_seconds};
+use crate::code::Code;
+use crate::outcome::Cause;
 use crate::{
     finding::Finding,
-    preflight::code::NOT_RUN,
     text::{counted, span},
 };
 use serde::Serialize;
@@ -44,20 +45,14 @@ impl Plan {
     }
 
     /// The first blocker in full, since the console shows only so much.
-    pub fn refusal(&self) -> Option<String> {
+    pub fn refusal(&self) -> Option<Cause> {
         let mut blockers = self.findings.iter().filter(|finding| finding.blocks());
-        let first = blockers.next()?;
-        Some(match blockers.count() {
-            0 => format!("Nothing was changed. {first}"),
-            more => format!(
-                "Nothing was changed. {first} noderoll plan lists {}.",
-                counted(more, "more blocker")
-            ),
-        })
-    }
-
-    pub fn checks_not_run(&self) -> usize {
-        self.findings.iter().filter(|finding| finding.code == NOT_RUN).count()
+        let first = Cause::from(blockers.next()?);
+        let rest = match blockers.count() {
+            0 => String::new(),
+            more => format!("noderoll plan lists {}.", counted(more, "more blocker")),
+        };
+        Some(first.between("Nothing was changed.", &rest))
     }
 
     /// A blocker if the estimate does not fit a wait of `seconds`.
@@ -65,7 +60,7 @@ impl Plan {
         let usable = u64::from(seconds.saturating_sub(cleanup_seconds(&self.stages, seconds)));
         (self.estimate_seconds > usable).then(|| {
             Finding::blocker(
-                "wait-too-short",
+                Code::WaitTooShort,
                 format!(
                     "Replacing {} takes about {}, but this wait leaves {}.",
                     counted(self.replace.len(), "node"),

@@ -2,20 +2,24 @@
 
 use super::{Lease, Order, Plan, Waiter, cleanup_seconds};
 use crate::{
+    code::Code,
+    outcome::{Cause, LeftBehind, Outcome, Status},
+};
+use crate::{
     finding::{Finding, Severity},
     managed,
     nodeevents::Departure,
-    progress::{Outcome, Progress},
+    progress::Progress,
     roll,
     target::{GroupName, Target},
-    text::{clip, counted, some_of},
+    text::{clip, counted},
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// The limit on a rollout that no stack waits for.
 const UNWATCHED_SECONDS: u32 = 7 * 24 * 3600;
-pub const NOTHING_TO_DO: &str = "Every node already runs the target, so no update was started.";
+
 const DEPARTURE_OWNER: &str = "nodeevents";
 /// A drain ends by itself well within this, after its own deadline.
 const DEPARTURE_OVERRUN: SignedDuration = SignedDuration::from_mins(5);
@@ -42,8 +46,9 @@ pub struct Record {
     pub follows: Vec<String>,
     /// The gravest few.
     pub findings: Vec<Finding>,
-    /// Said with a success, so that green never claims more than was checked.
-    pub caveat: Option<String>,
+    /// By the stages that are done. The outcome takes them over.
+    #[serde(default)]
+    pub left_behind: Vec<LeftBehind>,
     pub waiter: Waiter,
     /// When work stops, so that the verdict is out by `deadline`.
     pub stop_at: Timestamp,
@@ -101,7 +106,7 @@ impl Record {
             progressed: now,
             follows: Vec::new(),
             findings: gravest(plan),
-            caveat: None,
+            left_behind: Vec::new(),
             waiter,
             stop_at: after(seconds.saturating_sub(cleanup_seconds(&plan.stages, seconds))),
             deadline: after(seconds),
@@ -120,13 +125,11 @@ impl Record {
     }
 
     /// A plan that refuses, or has nothing to do, ends the rollout.
-    pub fn adopt_plan(&mut self, plan: &Plan, caveat: Option<String>) {
-        (self.planned, self.findings, self.caveat) = (true, gravest(plan), caveat);
+    pub fn adopt_plan(&mut self, plan: &Plan) {
+        (self.planned, self.findings) = (true, gravest(plan));
         match plan.refusal() {
-            Some(refusal) => self.conclude(Outcome::Failed(refusal), ""),
-            None if plan.stages.is_empty() => {
-                self.conclude(Outcome::Succeeded(NOTHING_TO_DO.to_owned()), "")
-            }
+            Some(refusal) => self.conclude(refusal.ends(Status::Failed)),
+            None if plan.stages.is_empty() => self.conclude(nothing_to_do()),
             None => {
                 self.stages.clone_from(&plan.stages);
                 let cleanup = cleanup_seconds(&plan.stages, UNWATCHED_SECONDS);
@@ -197,53 +200,55 @@ impl Record {
         self.work = Some(work);
     }
 
-    /// Takes in how the current stage ended. `why_stopped` explains the directive in force.
-    pub fn end_stage(&mut self, outcome: Outcome, why_stopped: &str) {
+    /// Takes in how the current stage ended. `stop` is the cause of the directive in force.
+    pub fn end_stage(&mut self, mut outcome: Outcome, stop: Option<Cause>) {
         self.work = None;
-        let Outcome::Succeeded(reason) = outcome else {
-            return self.conclude(outcome, why_stopped);
-        };
+        if let (Status::Stopped, Some(stop)) = (outcome.status, stop) {
+            // Nobody asked for this stop.
+            if stop.code == Code::RecordUnreadable {
+                outcome.status = Status::Failed;
+            }
+            outcome.cause = stop.between("", &outcome.cause.message).about(outcome.cause.objects);
+        }
+        if !outcome.is_success() {
+            return self.conclude(outcome);
+        }
         if let Some(stage) = self.stages.iter_mut().find(|stage| !stage.done) {
             stage.done = true;
             stage.nodes = stage.nodes.max(self.progress.total);
         }
         if self.stage().is_some() {
+            self.left_behind.append(&mut outcome.left_behind);
             self.progress = Progress::default();
             return;
         }
-        let reason = match self.stages.len() {
-            0 | 1 => reason,
-            groups => format!(
-                "All {groups} groups are at the target; {} replaced.",
-                counted(self.nodes().1 as usize, "node")
-            ),
-        };
-        self.conclude(Outcome::Succeeded(reason), "");
+        if let groups @ 2.. = self.stages.len() {
+            let nodes = counted(self.nodes().1 as usize, "node");
+            let message = format!("All {groups} groups are at the target; {nodes} replaced.");
+            let stages = self.stages.iter().map(|stage| &stage.group);
+            outcome.cause = Cause::new(Code::Replaced, message).about(stages);
+        }
+        self.conclude(outcome);
     }
 
-    pub fn conclude(&mut self, outcome: Outcome, why_stopped: &str) {
-        let done: Vec<_> = self.stages.iter().filter(|s| s.done).map(|s| s.group.name()).collect();
-        let earlier = match done.as_slice() {
-            [] => String::new(),
-            done => format!("Already at the target: {}.", some_of(done, 3)),
-        };
-        let (before, after) = match outcome {
-            Outcome::Succeeded(_) => ("", self.caveat.as_deref().unwrap_or("")),
-            Outcome::Stopped(_) => (why_stopped, earlier.as_str()),
-            Outcome::Failed(_) | Outcome::RolledBack(_) => ("", earlier.as_str()),
-        };
-        let outcome = outcome.reworded(|reason| sentences([before, reason, after]));
+    pub fn conclude(&mut self, mut outcome: Outcome) {
+        outcome.left_behind.append(&mut self.left_behind);
         self.outcome.get_or_insert(outcome);
     }
 }
 
-pub fn sentences<const N: usize>(parts: [&str; N]) -> String {
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+pub fn nothing_to_do() -> Outcome {
+    let message = "Every node already runs the target, so no update was started.";
+    Cause::new(Code::NothingToDo, message).ends(Status::Succeeded)
 }
 
+/// A check that did not run is kept too, so that green never claims more than was checked.
 fn gravest(plan: &Plan) -> Vec<Finding> {
-    let notable = plan.findings.iter().filter(|finding| finding.severity != Severity::Note);
-    notable.take(FINDINGS_KEPT).map(abridged).collect()
+    let is_notable = |it: &&Finding| it.severity != Severity::Note || it.code == Code::NotRun;
+    let mut notable: Vec<&Finding> = plan.findings.iter().filter(is_notable).collect();
+    let is_foremost = |it: &Finding| matches!(it.code, Code::RolledBlind | Code::Downgrade);
+    notable.sort_by_key(|finding| (finding.severity, !is_foremost(finding)));
+    notable.into_iter().take(FINDINGS_KEPT).map(abridged).collect()
 }
 
 fn abridged(finding: &Finding) -> Finding {

@@ -48,7 +48,7 @@ pub async fn converge(
                     Fault::Unavailable | Fault::Denied | Fault::NotFound => {
                         failing_since.get_or_insert(started).elapsed() >= PATIENCE
                     }
-                    Fault::Rejected | Fault::NotInSnapshot => true,
+                    Fault::Rejected | Fault::Unreadable | Fault::NotInSnapshot => true,
                 };
                 if give_up {
                     return Err(error);

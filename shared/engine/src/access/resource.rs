@@ -3,6 +3,7 @@
 use super::converge::{Report, converge};
 use futures::FutureExt;
 use noderoll_cfn::{Kind, Reply, Request};
+use noderoll_core::code::Code;
 use noderoll_core::{
     access::{Mappings, Owner, Principal, Wish},
     finding::Severity,
@@ -71,7 +72,7 @@ pub async fn answer(
 /// Those about this resource's own principals come before those about the rest of aws-auth.
 fn sentences(report: &Report, severity: Severity) -> String {
     let mut findings: Vec<_> = report.findings.iter().filter(|f| f.severity == severity).collect();
-    findings.sort_by_key(|finding| finding.code == "duplicate-mapping");
+    findings.sort_by_key(|finding| finding.code == Code::DuplicateMapping);
     findings.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
 }
 

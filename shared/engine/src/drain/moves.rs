@@ -4,6 +4,7 @@ use super::{Drainer, Fence, Halt, part};
 use crate::mirror::{Bell, Mirror};
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use noderoll_core::code::Code;
 use noderoll_core::{
     drain::{
         Answer, Edit,
@@ -36,7 +37,7 @@ impl Drainer {
         let synced = self.persist(deadline, || async { Ok(mirror.synced().await?) }).await;
         if let Err(error) = part(synced)? {
             let message = format!("No single replica was moved off {node}: {error}.");
-            return Ok(vec![Finding::warning("cannot-move", message, "Apply rbac.yaml.")]);
+            return Ok(vec![Finding::warning(Code::CannotMove, message, "Apply rbac.yaml.")]);
         }
         let now = self.clock.now();
         let is_free = |pod: &Pod| !pod.do_not_disrupt().is_some_and(|hold| hold.applies_at(now));
@@ -203,5 +204,5 @@ impl Drainer {
 pub(super) fn not_undone(error: &CallError) -> Finding {
     let message = format!("A Deployment may still have the replica that we added: {error}.");
     let fix = format!("Scale back to 1 each Deployment labelled {}, and unlabel it.", moves::LABEL);
-    Finding::warning("move-not-undone", message, fix)
+    Finding::warning(Code::MoveNotUndone, message, fix)
 }

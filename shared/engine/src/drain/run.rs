@@ -4,6 +4,7 @@ use super::{Drainer, Fence, Halt, budgets::Covers, may_pass, part, work::Work};
 use crate::mirror::{Bell, Mirror, lock};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::SignedDuration;
+use noderoll_core::code::Code;
 use noderoll_core::{
     drain::{Action, Answer, Edit, Eviction, Job, Ledger, Plan, Report, Status, Verdict},
     finding::Finding,
@@ -66,7 +67,7 @@ pub(super) async fn drain(
 
 fn unreachable(error: &CallError) -> Finding {
     let fix = "Check that the API server can be reached, and that rbac.yaml is applied.";
-    Finding::blocker("call-failed", format!("{}.", error.to_string().trim_end_matches('.')), fix)
+    Finding::blocker(Code::CallFailed, format!("{}.", error.to_string().trim_end_matches('.')), fix)
 }
 
 struct Run<'a> {

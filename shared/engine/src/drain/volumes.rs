@@ -5,6 +5,7 @@
 use super::Drainer;
 use crate::mirror::{Bell, Mirror};
 use jiff::{SignedDuration, Timestamp};
+use noderoll_core::code::Code;
 use noderoll_core::{
     drain::{Job, Why},
     finding::Finding,
@@ -38,7 +39,7 @@ impl Drainer {
         if let Some(cause) = unseen {
             let message = format!("Volumes were not waited for: {cause}.");
             let fix = "Check that stateful pods have started on their new nodes.";
-            return Some(Finding::warning("volumes-unknown", message, fix));
+            return Some(Finding::warning(Code::VolumesUnknown, message, fix));
         }
 
         let mut attached: Vec<_> =
@@ -82,6 +83,6 @@ fn still_attached(attached: &[Arc<VolumeAttachment>]) -> Finding {
     let volumes = attached.iter().map(|held| held.volume.as_ref().unwrap_or(&held.meta.name));
     let message = format!("Still attached when the wait ended: {}.", some_of(volumes, 3));
     let fix = "Check the CSI driver. Pods that need these volumes may wait six minutes.";
-    Finding::warning("volumes-attached", message, fix)
+    Finding::warning(Code::VolumesAttached, message, fix)
         .about(attached.iter().map(|held| held.meta.reference("VolumeAttachment")))
 }

@@ -4,14 +4,16 @@ use super::{observe::Observer, restore, watch::Watch};
 use futures::FutureExt;
 use jiff::Timestamp;
 use noderoll_core::{
+    code::Code,
     digest::digest,
     drain,
     fleet::{UpdateStatus, VersionChange},
     managed::{
-        Move, PutBack, REFUSAL_PATIENCE, RESTORE_LIMIT, Start, State, Step, VERIFY_LIMIT,
-        failure_reason, interruption, start, verify, with_leftover,
+        Move, PutBack, REFUSAL_PATIENCE, RESTORE_LIMIT, Start, State, Step, VERIFY_LIMIT, failure,
+        interruption, start, verify,
     },
-    progress::{Directive, Outcome, Phase},
+    outcome::{Leftover, Outcome, Status},
+    progress::{Directive, Phase},
 };
 use noderoll_ports::{Call, CallError, Fault, Journal, LeaseLost, cloud::Cloud, cluster::Cluster};
 use std::{sync::Arc, time::Duration};
@@ -162,7 +164,7 @@ impl Driver<'_> {
         let _pinned = self.journal.pin().await?;
         Ok(match self.cloud.eks.update_config(cluster, group, &config, &token).await? {
             update if update.status == UpdateStatus::Failed => {
-                Move::End(Outcome::Failed(failure_reason(group, &update, None)))
+                Move::End(failure(group, &update, None))
             }
             _ => Move::Wait(None),
         })
@@ -196,7 +198,7 @@ impl Driver<'_> {
             }
             UpdateStatus::Failed | UpdateStatus::Cancelled => {
                 let blocker = self.watch.culprit(&update).await;
-                Move::End(Outcome::Failed(failure_reason(group, &update, blocker.as_deref())))
+                Move::End(failure(group, &update, blocker.as_ref()))
             }
         })
     }
@@ -213,12 +215,13 @@ impl Driver<'_> {
             return Ok(Move::Wait(self.state.update().map(|_| error.to_string())));
         }
         let name = &self.state.group;
-        Ok(Move::End(Outcome::Failed(match self.state.update() {
+        let message = match self.state.update() {
             Some(update) => format!(
                 "EKS may still be working on update {update} of node group {name}, but {error}"
             ),
             None => format!("Node group {name} was not updated: {error}"),
-        })))
+        };
+        Ok(Move::End(self.state.outcome(Status::Failed, Code::CallRefused, message)))
     }
 
     async fn set_refused_since(&mut self, since: Option<Timestamp>) -> Result<(), LeaseLost> {
@@ -249,7 +252,8 @@ impl Driver<'_> {
                 _ => until,
             };
             if self.now() >= limit || self.is_replacing_nodes().await {
-                return Ok(with_leftover(outcome, &setting));
+                let left = Leftover::MaxUnavailable { now: setting.wrote, wanted: setting.before };
+                return Ok(outcome.leaving(self.state.subject(), [left]));
             }
             sleep(POLL).await;
         }

@@ -2,7 +2,7 @@
 
 use crate::drain::{Drainer, Fenced};
 use futures::future::join_all;
-use noderoll_core::{managed::State, progress::Outcome};
+use noderoll_core::{managed::State, outcome::Leftover};
 use noderoll_ports::{Call, Journal, LeaseLost, cloud::Cloud, cluster::Cluster};
 use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::time::{sleep, timeout};
@@ -31,13 +31,12 @@ pub async fn continually(
     }
 }
 
-/// Undoes any move that the end of the update cut short, or says in the outcome that it could not.
+/// Undoes any move that the end of the update cut short, or says that it could not.
 pub async fn undo(
     cloud: &Cloud,
     connection: impl Future<Output = Call<Arc<dyn Cluster>>>,
     journal: &dyn Journal<State>,
-    outcome: Outcome,
-) -> Result<Outcome, LeaseLost> {
+) -> Result<Option<Leftover>, LeaseLost> {
     let undo = async {
         // Without access, nothing was moved.
         let Ok(cluster) = connection.await else { return Ok(Ok(())) };
@@ -49,13 +48,11 @@ pub async fn undo(
             }
         }
     };
-    let cause = match timeout(UNDO_WITHIN, undo).await {
-        Ok(Ok(Ok(()))) => return Ok(outcome),
+    let why = match timeout(UNDO_WITHIN, undo).await {
+        Ok(Ok(Ok(()))) => return Ok(None),
         Ok(Err(lost)) => return Err(lost),
         Ok(Ok(Err(error))) => error.to_string(),
         Err(_) => "the cluster did not answer.".to_owned(),
     };
-    Ok(outcome.reworded(|reason| {
-        format!("{reason} A moved Deployment may still have 2 replicas: {cause}")
-    }))
+    Ok(Some(Leftover::ExtraReplica { why }))
 }

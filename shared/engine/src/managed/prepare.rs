@@ -2,6 +2,7 @@
 
 use super::observe::Observer;
 use crate::rollout::GroupPlan;
+use noderoll_core::code::Code;
 use noderoll_core::{
     finding::Finding,
     fleet::{LaunchTemplateVersion, NodeGroup},
@@ -9,7 +10,7 @@ use noderoll_core::{
         Sighting, batch_size, estimate_seconds, leads_to, refusals, target_minor,
         unavailable_refusal,
     },
-    preflight::{self, code::NOT_RUN},
+    preflight::{self},
     rollout::{Order, Stage},
     target::{GroupName, Release, Target, TemplateVersion},
 };
@@ -22,20 +23,20 @@ pub async fn prepare(cloud: &Cloud, order: &Order, name: &str) -> Call<GroupPlan
     };
     let Some(cluster) = &order.cluster else {
         return refuse(
-            "no-cluster",
+            Code::NoCluster,
             format!("Node group {name} needs its EKS cluster's name."),
             "Give it.",
         );
     };
     let Some(group) = cloud.eks.node_group(cluster, name).await.or_absent()? else {
         let message = format!("EKS has no node group {name} in a cluster {cluster}.");
-        return refuse("no-such-group", message, "Check both names and the region.");
+        return refuse(Code::NoSuchGroup, message, "Check both names and the region.");
     };
     if order.patching && group.has_custom_ami() {
         let message =
             format!("Node group {name} runs a custom AMI, which has no releases to patch to.");
         let passed_over =
-            Finding::warning("custom-ami-not-patched", message, "Deploy a new template version.");
+            Finding::warning(Code::CustomAmiNotPatched, message, "Deploy a new template version.");
         return Ok(GroupPlan::only(passed_over.about([object.to_string()])));
     }
     let mut findings = Vec::new();
@@ -101,7 +102,7 @@ async fn resolve(
                 template = Some(found);
             }
             Err(error) if error.fault == Fault::NotFound => findings.push(Finding::blocker(
-                "no-such-template-version",
+                Code::NoSuchTemplateVersion,
                 format!("{what} does not exist."),
                 "Create it, or give a version that exists.",
             )),
@@ -125,5 +126,5 @@ async fn resolve(
 
 fn not_run(what: &str, command: &str) -> Finding {
     let fix = format!("Add the output of aws {command} to the snapshot.");
-    Finding::note(NOT_RUN, format!("{what} could not be checked."), fix)
+    Finding::note(Code::NotRun, format!("{what} could not be checked."), fix)
 }

@@ -4,10 +4,13 @@ use super::{moves, observe::Observer};
 use crate::preflight::blocker_now;
 use noderoll_core::{
     drain,
+    finding::Finding,
     fleet::Update,
     kube::{Kind, Node, Object},
     managed::{Sighting, State},
-    progress::{NodeEvent, NodeStep, Outcome, Phase, Progress},
+    outcome::Outcome,
+    progress::{NodeEvent, NodeStep, Phase, Progress},
+    target::GroupName,
 };
 use noderoll_ports::{
     Call, Journal, LeaseLost,
@@ -44,7 +47,7 @@ struct Shown {
     progress: Progress,
     /// What the driver waits for, and what blocks in the cluster.
     driver_blocker: Option<String>,
-    pod_blocker: Option<String>,
+    pod_blocker: Option<Finding>,
     /// A budget holds pods for moments all the time, so only one seen twice running is shown.
     pod_blocker_lasts: bool,
     members: Option<BTreeSet<String>>,
@@ -86,10 +89,8 @@ impl<'a> Watch<'a> {
         change(&mut shown);
         // A new worker has not counted yet, and its zero would look like lost progress.
         if shown.members.is_some() || shown.progress.phase != Phase::Replacing {
-            let blocker = shown
-                .driver_blocker
-                .clone()
-                .or_else(|| shown.pod_blocker.clone().filter(|_| shown.pod_blocker_lasts));
+            let lasting = shown.pod_blocker.as_ref().filter(|_| shown.pod_blocker_lasts);
+            let blocker = shown.driver_blocker.clone().or_else(|| Some(lasting?.message.clone()));
             self.journal.report(Progress { blocker, ..shown.progress.clone() });
         }
     }
@@ -150,7 +151,7 @@ impl<'a> Watch<'a> {
         }
         let searched = if is_still { &doomed[..] } else { &[] };
         let blocker = blocker_now(&**cluster, searched, self.cloud.clock.now()).await?;
-        let blocker = blocker.map(|finding| finding.message);
+
         self.update(|shown| {
             shown.pod_blocker_lasts = shown.pod_blocker == blocker;
             (shown.doomed, shown.pod_blocker) = (doomed, blocker);
@@ -204,7 +205,7 @@ impl<'a> Watch<'a> {
     }
 
     /// The pod and budget behind a failed eviction. EKS names nodes by name or by instance id.
-    pub async fn culprit(&self, update: &Update) -> Option<String> {
+    pub async fn culprit(&self, update: &Update) -> Option<Finding> {
         let failures = update.errors.iter().filter(|error| error.code == "PodEvictionFailure");
         let named: Vec<&str> =
             failures.clone().flat_map(|e| &e.resources).map(String::as_str).collect();
@@ -221,7 +222,7 @@ impl<'a> Watch<'a> {
             blocker_now(&**cluster, &nodes, self.cloud.clock.now()).await
         };
         let fresh = timeout(EXPLAIN_WITHIN, explain).await.ok().and_then(Result::ok).flatten();
-        fresh.map(|finding| finding.message).or_else(|| self.shown().pod_blocker.clone())
+        fresh.or_else(|| self.shown().pod_blocker.clone())
     }
 
     pub async fn finish(
@@ -239,6 +240,7 @@ impl<'a> Watch<'a> {
         if !self.options.move_single_replicas {
             return Ok(outcome);
         }
-        moves::undo(self.cloud, connection, self.journal, outcome).await
+        let left = moves::undo(self.cloud, connection, self.journal).await?;
+        Ok(outcome.leaving(GroupName::Managed(self.group.to_owned()), left))
     }
 }

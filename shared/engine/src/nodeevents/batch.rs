@@ -17,7 +17,7 @@ use futures::{
 };
 use noderoll_core::{
     nodeevents::{Departure, Notice, Settings, read_message},
-    progress::Outcome,
+    outcome::{Outcome, Status},
 };
 use noderoll_ports::{cloud::Cloud, nodeevents::Host};
 use std::{collections::BTreeSet, time::Duration};
@@ -130,7 +130,7 @@ async fn drain(lookup: &Lookup<'_>, departure: Box<Departure>, until: Instant) -
     let drained = see_through(cloud, drainer, &departure, &Unfenced, &|_| (), pending());
     let (_, drained) = join(announced, timeout_at(until, drained)).await;
     match drained {
-        Ok(Ok(Outcome::Failed(_))) | Err(_) => Left::Drain(departure),
+        Ok(Ok(Outcome { status: Status::Failed, .. })) | Err(_) => Left::Drain(departure),
         Ok(_) => Left::Nothing,
     }
 }

@@ -3,10 +3,14 @@
 use super::record;
 use crate::drain::{Drainer, Fence, Fenced, Halt, part};
 use noderoll_core::{
+    code::Code,
+    outcome::{self, Cause, Outcome},
+};
+use noderoll_core::{
     drain::{Job, Report, Status, Verdict},
     finding::Severity,
     nodeevents::{Departure, Hook},
-    progress::{Directive, NodeEvent, NodeStep, Outcome, Phase, Progress},
+    progress::{Directive, NodeEvent, NodeStep, Phase, Progress},
 };
 use noderoll_ports::{Fault, Journal, LeaseLost, OrAbsent, cloud::Cloud};
 use std::{slice, time::Duration};
@@ -39,7 +43,7 @@ pub async fn drive(
     };
     note(NodeStep::Draining);
     let outcome = see_through(cloud, drainer, &departure, &Fenced(journal), &tell, stopped).await?;
-    if matches!(outcome, Outcome::Succeeded(_)) {
+    if outcome.is_success() {
         note(NodeStep::Drained);
     }
     Ok(outcome)
@@ -78,22 +82,25 @@ pub(super) async fn see_through(
         None => None,
     };
 
-    let why = departure.why();
-    let outcome = match (&ended, completed) {
-        (_, Some(error)) => Outcome::Failed(format!("{why} The hook will time out: {error}.")),
-        (Err(cause), _) => Outcome::Stopped(format!("{why} {cause}")),
-        (Ok(report), _) if report.is_done() => {
-            Outcome::Succeeded(format!("{why} {}", summary(report)))
+    let (cause, status) = match (&ended, completed) {
+        (_, Some(error)) => {
+            (error.cause().between("The hook will time out:", ""), outcome::Status::Failed)
         }
-        (Ok(report), _) => Outcome::Failed(format!("{why} {}", report.reason())),
+        (Err(why), _) => (Cause::new(Code::Stopped, *why), outcome::Status::Stopped),
+        (Ok(report), _) if report.is_done() => {
+            (Cause { message: summary(report), ..report.cause() }, outcome::Status::Succeeded)
+        }
+        (Ok(report), _) => (report.cause(), outcome::Status::Failed),
     };
+    let outcome = cause.between(&departure.why(), "").ends(status);
     if !ended.is_ok_and(|report| report.verdict == Verdict::NodeGone) {
-        let kind = match outcome {
-            Outcome::Succeeded(_) => ("CordonAndDrain", false),
-            _ => ("CordonAndDrainError", true),
+        let kind = match outcome.is_success() {
+            true => ("CordonAndDrain", false),
+            false => ("CordonAndDrainError", true),
         };
         fence.check().await?;
-        record(drainer.cluster(), &*cloud.clock, departure, kind, outcome.reason().into()).await;
+        record(drainer.cluster(), &*cloud.clock, departure, kind, outcome.cause.message.clone())
+            .await;
     }
     Ok(outcome)
 }

@@ -5,10 +5,11 @@ mod gather;
 
 pub use blocker::blocker_now;
 
+use noderoll_core::code::Code;
 use noderoll_core::{
     finding::{Finding, Severity},
     fleet::EksCluster,
-    preflight::{self, Subject, code},
+    preflight::{self, Subject},
     target::Minor,
 };
 use noderoll_ports::{Call, CallError, Fault, cloud::Cloud, cluster::Cluster, retry_for};
@@ -30,7 +31,7 @@ pub async fn check(
     let (mut findings, in_cluster) =
         futures::join!(check_aws(cloud, cluster, subject), check_cluster(cloud, cluster, subject));
     findings.extend(in_cluster);
-    findings.sort_by_key(|finding| (finding.severity, finding.code == code::NOT_RUN));
+    findings.sort_by_key(|finding| (finding.severity, finding.code == Code::NotRun));
     findings
 }
 
@@ -41,7 +42,7 @@ async fn check_cluster(
 ) -> Vec<Finding> {
     let Some(cluster) = cluster else {
         return vec![Finding::note(
-            code::NOT_RUN,
+            Code::NotRun,
             "The Kubernetes checks did not run: there is no access to the cluster.",
             "Give noderoll access to the cluster, or add its nodes and pods to the snapshot.",
         )];
@@ -122,5 +123,5 @@ fn not_run(checks: &str, error: &CallError) -> Finding {
         _ => (Severity::Warning, error.to_string(), "Try again once that call works.".to_owned()),
     };
     let message = format!("Not checked: {checks} ({}).", cause.trim_end_matches('.'));
-    Finding::new(severity, code::NOT_RUN, message, fix)
+    Finding::new(severity, Code::NotRun, message, fix)
 }

@@ -93,7 +93,7 @@ impl Runner {
                 true => Drain::Done(clock.now()),
                 // The rollout's own deadline ends these repeats.
                 false if report.inconclusive => Drain::Due(clock.now() + ANOTHER_LOOK),
-                false => Drain::Blocked(report.reason()),
+                false => Drain::Blocked(report.cause()),
             });
             bell.ring();
             Ok(())

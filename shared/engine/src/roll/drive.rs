@@ -12,7 +12,8 @@ use crate::{
     mirror::Bell,
 };
 use noderoll_core::{
-    progress::{Directive, Outcome},
+    outcome::Outcome,
+    progress::Directive,
     roll::{
         Memory, News, Plan, Reply, Setback, State, Tenure, View, acknowledge, decide, decide_unseen,
     },

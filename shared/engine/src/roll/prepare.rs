@@ -1,13 +1,13 @@
 //! Looks at a group without changing it.
 
 use super::resolve;
+use noderoll_core::code::Code;
 use noderoll_core::{
     amount::Amount,
     drain,
     finding::Finding,
     fleet::{AuthenticationMode, Instance, ScalingGroup},
     kube::{Kind, Node, Typed},
-    preflight::code::NOT_RUN,
     roll::{Settings, Spec, State, Survey, assess, check_windows_mapping},
     target::Target,
     text::some_of,
@@ -79,7 +79,9 @@ pub async fn prepare(
     if let (None, Some(version)) = (&asked, target.template_version) {
         let message = format!("The launch template of {subject} has no version {version}.");
         let fix = "Create that version first, or name one that exists.";
-        findings.push(Finding::blocker("no-such-version", message, fix).about([subject.clone()]));
+        findings.push(
+            Finding::blocker(Code::NoSuchTemplateVersion, message, fix).about([subject.clone()]),
+        );
     }
     let goal = asked.unwrap_or_else(|| launches.clone());
 
@@ -125,7 +127,7 @@ pub async fn prepare(
         {
             let message = format!("{subject} has instance refresh {id} in progress.");
             let fix = "The rollout waits up to an hour for it. Cancel it to start sooner.";
-            let finding = Finding::warning("instance-refresh", message, fix);
+            let finding = Finding::warning(Code::InstanceRefresh, message, fix);
             findings.push(finding.about([subject.clone()]));
         }
         match cluster {
@@ -137,7 +139,8 @@ pub async fn prepare(
             None => {
                 let message = format!("{subject} cannot be drained without access to Kubernetes.");
                 let fix = "Give ClusterName or KubeconfigSecret, and apply rbac.yaml.";
-                findings.push(Finding::blocker("no-cluster-access", message, fix).about([subject]));
+                findings
+                    .push(Finding::blocker(Code::NoClusterAccess, message, fix).about([subject]));
             }
         }
     }
@@ -165,14 +168,16 @@ async fn check_alarms(cloud: &Cloud, names: &[String]) -> Call<Option<Finding>> 
             let alarms: Vec<String> = firing.iter().map(|name| format!("Alarm/{name}")).collect();
             let message = format!("{} is already in ALARM.", some_of(&alarms, 3));
             let fix = "Wait until it clears, or take it out of Alarms.";
-            Some(Finding::blocker("alarm-firing", message, fix).about(alarms))
+            Some(Finding::blocker(Code::AlarmFiring, message, fix).about(alarms))
         }
         Err(error) if error.fault == Fault::NotFound => {
-            Some(Finding::blocker("no-such-alarm", format!("{error}."), "Correct Alarms."))
+            Some(Finding::blocker(Code::NoSuchAlarm, format!("{error}."), "Correct Alarms."))
         }
-        Err(error) if error.fault == Fault::NotInSnapshot => {
-            Some(Finding::note(NOT_RUN, "The alarms were not read.", "Plan against the account."))
-        }
+        Err(error) if error.fault == Fault::NotInSnapshot => Some(Finding::note(
+            Code::NotRun,
+            "The alarms were not read.",
+            "Plan against the account.",
+        )),
         Err(error) => return Err(error),
     })
 }
@@ -202,7 +207,7 @@ async fn check_windows(
             let message =
                 format!("The Windows role mapping of {subject} was not checked: {error}.");
             let fix = "On EKS the node role needs eks:kube-proxy-windows.";
-            Ok(Some(Finding::note(NOT_RUN, message, fix)))
+            Ok(Some(Finding::note(Code::NotRun, message, fix)))
         }
     }
 }

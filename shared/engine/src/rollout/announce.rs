@@ -2,7 +2,9 @@
 
 use super::tenure::Tenure;
 use noderoll_core::{
-    progress::{Outcome, Phase},
+    code::Code,
+    outcome::Status,
+    progress::Phase,
     rollout::{Happening, Record},
 };
 use noderoll_ports::retry_for;
@@ -44,7 +46,7 @@ pub async fn finished(tenure: &Tenure<'_>) {
     tracing::info!(
         rollout = record.id,
         success = outcome.is_success(),
-        reason = outcome.reason(),
+        reason = record.reason(),
         "finished"
     );
     if !record.is_rollout() {
@@ -52,18 +54,22 @@ pub async fn finished(tenure: &Tenure<'_>) {
     }
     let (replaced, total) = record.nodes();
     let seconds = tenure.services.now().duration_since(record.created).as_secs();
-    let mut detail = json!(outcome);
-    for (name, value) in
-        [("replaced", replaced.into()), ("total", total.into()), ("seconds", seconds)]
-    {
-        detail[name] = value.into();
-    }
+    let detail = json!({
+        "outcome": outcome.status,
+        "code": outcome.cause.code,
+        "objects": outcome.cause.objects,
+        "left_behind": outcome.left_behind,
+        "reason": record.reason(),
+        "replaced": replaced,
+        "total": total,
+        "seconds": seconds,
+    });
     publish(tenure, FINISHED_EVENT, detail).await;
     // Running out of time is a failure too, but a stop that someone asked for is not.
-    let failed = match outcome {
-        Outcome::Succeeded(_) => false,
-        Outcome::Stopped(_) => tenure.services.now() >= record.stop_at,
-        Outcome::Failed(_) | Outcome::RolledBack(_) => true,
+    let failed = match outcome.status {
+        Status::Succeeded => false,
+        Status::Stopped => outcome.cause.code == Code::TimedOut,
+        Status::Failed | Status::RolledBack => true,
     };
     tenure.services.events.measure(&[
         ("RolloutsFailed", failed.into()),

@@ -2,10 +2,12 @@
 
 use super::{Services, permissions, prepare, store::OPEN};
 use futures::future::try_join_all;
+use noderoll_core::code::Code;
 use noderoll_core::{
+    finding::Finding,
     nodeevents::Departure,
     rollout::{Order, Plan, Record},
-    text::{clip, counted},
+    text::clip,
 };
 use noderoll_ports::{Call, CallError, Fault, retry_for, stack::WAKE_EVENT};
 use serde_json::json;
@@ -17,20 +19,14 @@ const HAND_OVER_LIMIT: Duration = Duration::from_secs(8);
 const POLICY_SPREADS: Duration = Duration::from_secs(20);
 const RECHECK: Duration = Duration::from_secs(2);
 const OUTAGE_LIMIT: Duration = Duration::from_secs(180);
-const NO_CLUSTER_ACCESS: &str = "no-cluster-access";
+
 const CAUSE_BYTES: usize = 240;
 
-pub struct Prepared {
-    pub plan: Plan,
-    /// What a success must admit to.
-    pub caveat: Option<String>,
-}
-
 /// Plans `order` with whatever access the functions have. It changes nothing.
-pub async fn plan_for(services: &Services, order: &Order, patience: Duration) -> Call<Prepared> {
+pub async fn plan_for(services: &Services, order: &Order, patience: Duration) -> Call<Plan> {
     let started = Instant::now();
     let is_within = |limit| started.elapsed() < patience.min(limit);
-    let (connection, plan) = loop {
+    let (connection, mut plan) = loop {
         let connection = services.working_connection(order).await;
         let cluster = connection.as_ref().ok();
         let is_new_policy = |error: &CallError| {
@@ -48,25 +44,26 @@ pub async fn plan_for(services: &Services, order: &Order, patience: Duration) ->
             planned => planned?,
         };
         // Only a group that we drain ourselves is worth waiting for the cluster.
-        let needs_it = plan.findings.iter().any(|finding| finding.code == NO_CLUSTER_ACCESS);
+        let needs_it = plan.findings.iter().any(|finding| finding.code == Code::NoClusterAccess);
         let may_pass = connection.as_ref().is_err_and(CallError::is_temporary);
         if !(needs_it && may_pass && is_within(OUTAGE_LIMIT)) {
             break (connection, plan);
         }
     };
-    let caveat = match connection.err().map(|error| clip(&error.to_string(), CAUSE_BYTES)) {
-        Some(cause) => Some(format!("The Kubernetes checks were not run ({cause}).")),
-        None => Some(plan.checks_not_run()).filter(|count| *count > 0).map(|count| {
-            format!("{} could not run; noderoll plan says why.", counted(count, "preflight check"))
-        }),
-    };
+    if let Err(error) = connection {
+        let message = format!(
+            "The Kubernetes checks were not run ({}).",
+            clip(&error.to_string(), CAUSE_BYTES)
+        );
+        plan.findings.push(Finding::warning(Code::RolledBlind, message, "Set ClusterAccess."));
+    }
     for finding in &plan.findings {
-        tracing::info!(severity = ?finding.severity, code = finding.code, "{finding}");
+        tracing::info!(severity = ?finding.severity, code = %finding.code, "{finding}");
     }
     if services.imported_role && plan.refusal().is_none() {
         retry_for(patience, || permissions::check(services, order, &plan)).await?;
     }
-    Ok(Prepared { plan, caveat })
+    Ok(plan)
 }
 
 /// Leaves drains to `status`. A repeated event finds its record there already.

@@ -3,6 +3,7 @@
 mod announce;
 mod launch;
 mod leftovers;
+mod migrate;
 mod nodeupdate;
 mod patching;
 mod permissions;
@@ -17,7 +18,7 @@ mod tenure;
 mod verdict;
 mod worker;
 
-pub use launch::{Prepared, hand_over, plan_for};
+pub use launch::{hand_over, plan_for};
 pub use nodeupdate::handle;
 pub use prepare::{GroupPlan, prepare};
 pub use remote::Remote;

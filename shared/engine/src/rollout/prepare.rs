@@ -1,6 +1,7 @@
 //! The read-only plan that `nodeupdate`, `plan` and `rehearse` share.
 
 use crate::{managed, preflight, roll};
+use noderoll_core::code::Code;
 use noderoll_core::{
     finding::Finding,
     fleet::ScalingGroup,
@@ -71,7 +72,7 @@ async fn groups(cloud: &Cloud, order: &Order) -> Call<Result<Vec<GroupName>, Fin
         if found.is_empty() {
             let message = format!("No Auto Scaling group of this cluster has the tag {tag}.");
             return Ok(Err(Finding::blocker(
-                "no-such-group",
+                Code::NoSuchGroup,
                 message,
                 "Check the tag and the region.",
             )));
@@ -83,7 +84,7 @@ async fn groups(cloud: &Cloud, order: &Order) -> Call<Result<Vec<GroupName>, Fin
     if groups.len() > MOST_GROUPS {
         let message = format!("A rollout takes up to {MOST_GROUPS} groups, not {}.", groups.len());
         return Ok(Err(Finding::blocker(
-            "too-many-groups",
+            Code::TooManyGroups,
             message,
             "Split them over several rollouts.",
         )));
@@ -103,11 +104,15 @@ async fn self_managed(
     };
     let Some(group) = cloud.scaling.group(name).await.or_absent()? else {
         let message = format!("There is no Auto Scaling group {name}.");
-        return refuse("no-such-group", message, "Check the name and the region.".to_owned());
+        return refuse(Code::NoSuchGroup, message, "Check the name and the region.".to_owned());
     };
     if let Some(owner) = managing_node_group(&group) {
         let message = format!("Auto Scaling group {name} belongs to EKS.");
-        return refuse("managed-by-eks", message, format!("Name the node group {owner} instead."));
+        return refuse(
+            Code::ManagedByEks,
+            message,
+            format!("Name the node group {owner} instead."),
+        );
     }
     let prepared = prepare_self_managed(cloud, cluster, order, &group, &order.target).await?;
     let resolved =

@@ -1,7 +1,10 @@
 //! Starts and steers rollouts from outside a worker, with only the table and EventBridge.
 
 use super::store::{OPEN, Store};
-use noderoll_core::rollout::{Control, Record, Stop};
+use noderoll_core::{
+    outcome::Cause,
+    rollout::{Control, Record, Stop},
+};
 use noderoll_ports::{
     Call, Clock, retry_for,
     stack::{Events, WAKE_EVENT},
@@ -46,9 +49,9 @@ impl Remote {
         self.store.steer(id, |old| Control { paused, ..old }).await
     }
 
-    /// `why` is a sentence for the verdict. An earlier stop keeps its own reason and limit.
-    pub async fn ask_to_stop(&self, id: &str, why: &str) -> Call<()> {
-        let stop = Stop::new(self.clock.now(), why);
+    /// An earlier stop keeps its own cause and limit.
+    pub async fn ask_to_stop(&self, id: &str, cause: &Cause) -> Call<()> {
+        let stop = Stop::new(self.clock.now(), cause.clone());
         self.store.steer(id, |old| Control { stop: old.stop.or(Some(stop.clone())), ..old }).await
     }
 

@@ -9,12 +9,14 @@ use super::{
 };
 use crate::{managed, nodeevents, roll};
 use noderoll_core::{
+    code::Code,
     managed::{REFUSAL_PATIENCE, State, Step},
-    progress::{Directive, Outcome, Phase, Progress},
+    outcome::{Cause, Outcome, Status},
+    progress::{Directive, Phase, Progress},
     rollout::{Order, Record, Stage, Work},
     target::GroupName,
 };
-use noderoll_ports::{Call, LeaseLost, retry_for};
+use noderoll_ports::{Call, Fault, LeaseLost, retry_for};
 use std::time::Duration;
 use tokio::time::sleep;
 
@@ -80,9 +82,8 @@ async fn await_turn(tenure: &Tenure<'_>, order: &Order, stage: &Stage) -> Result
             }
             Directive::WindDown | Directive::Stop { .. } => {
                 let blocker = tenure.read(|record| record.progress.blocker.clone());
-                let left =
-                    format!("{} was not touched. {}", stage.group, blocker.unwrap_or_default());
-                return Err(Outcome::Stopped(left.trim_end().to_owned()));
+                let cause = Cause::new(Code::Stopped, blocker.unwrap_or_default());
+                return Err(untouched(stage, cause).ends(Status::Stopped));
             }
         }
         let attempt = async {
@@ -98,16 +99,17 @@ async fn await_turn(tenure: &Tenure<'_>, order: &Order, stage: &Stage) -> Result
             Err(error) => {
                 let now = tenure.services.now();
                 if now >= *refused_since.get_or_insert(now) + REFUSAL_PATIENCE {
-                    return Err(Outcome::Failed(format!(
-                        "{} was not touched: {error}",
-                        stage.group
-                    )));
+                    return Err(untouched(stage, error.cause()).ends(Status::Failed));
                 }
                 error.to_string()
             }
         };
         wait(tenure, Phase::Waiting, Some(blocker)).await;
     }
+}
+
+fn untouched(stage: &Stage, cause: Cause) -> Cause {
+    cause.between(&format!("{} was not touched.", stage.group), "").about([&stage.group])
 }
 
 pub fn group_key(cluster: Option<&str>, group: &GroupName) -> String {
@@ -159,9 +161,7 @@ async fn begin(tenure: &Tenure<'_>, order: &Order, stage: &Stage) -> Call<Result
                 prepare_self_managed(&services.cloud, Some(&cluster), order, &group, &stage.target)
                     .await?;
             match prepared.findings.iter().find(|finding| finding.blocks()) {
-                Some(blocker) => {
-                    Err(Outcome::Failed(format!("{} was not touched. {blocker}", stage.group)))
-                }
+                Some(blocker) => Err(untouched(stage, blocker.into()).ends(Status::Failed)),
                 None => Ok(Work::SelfManaged(Box::new(prepared.state))),
             }
         }
@@ -170,14 +170,22 @@ async fn begin(tenure: &Tenure<'_>, order: &Order, stage: &Stage) -> Call<Result
 
 /// Passes on the verdict of rollouts that were already running when this wait began.
 async fn follow(tenure: &Tenure<'_>, ids: &[String]) -> Outcome {
-    let mut last = Outcome::Failed("The rollout to wait for is no longer on record.".to_owned());
+    let missing = |what: &str| {
+        Cause::new(Code::RecordMissing, format!("{what} is no longer on record."))
+            .ends(Status::Failed)
+    };
+    let mut last = missing("The rollout to wait for");
     for id in ids {
         last = loop {
             match tenure.services.store.find(id).await {
                 Ok(Some(Record { outcome: Some(outcome), .. })) => break outcome,
-                Ok(None) => break Outcome::Failed(format!("Rollout {id} is no longer on record.")),
+                Ok(None) => break missing(&format!("Rollout {id}")),
+                Err(error) if error.fault == Fault::Unreadable => {
+                    break error.cause().ends(Status::Failed);
+                }
                 _ if matches!(tenure.directive(), Directive::Stop { .. }) => {
-                    break Outcome::Stopped(format!("Rollout {id} has not finished."));
+                    let message = format!("Rollout {id} has not finished.");
+                    break Cause::new(Code::Stopped, message).ends(Status::Stopped);
                 }
                 _ => wait(tenure, Phase::Waiting, Some(format!("Rollout {id} is running."))).await,
             }

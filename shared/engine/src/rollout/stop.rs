@@ -1,7 +1,7 @@
 //! Stops open rollouts and waits, within a limit, until they have cleaned up.
 
 use super::{Services, store::OPEN};
-use noderoll_core::rollout::Record;
+use noderoll_core::{outcome::Cause, rollout::Record};
 use noderoll_ports::{Call, retry_for};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
@@ -18,7 +18,7 @@ pub struct Stopping {
 pub async fn stop(
     services: &Services,
     chosen: impl Fn(&Record) -> bool + Sync,
-    why: &str,
+    why: &Cause,
     limit: Duration,
 ) -> Stopping {
     let stopped = timeout(limit, retry_for(limit, || stop_and_wait(services, &chosen, why)));
@@ -38,7 +38,7 @@ pub async fn stop(
 async fn stop_and_wait(
     services: &Services,
     chosen: &(impl Fn(&Record) -> bool + Sync),
-    why: &str,
+    why: &Cause,
 ) -> Call<String> {
     let store = &services.store;
     let open: Vec<Record> = store.open_records().await?.into_iter().filter(chosen).collect();
@@ -55,8 +55,7 @@ async fn stop_and_wait(
         while store.read::<Record>(OPEN, &record.id).await?.is_some() {
             sleep(RECHECK).await;
         }
-        let outcome = store.closed(&record.id).await?.and_then(|closed| closed.outcome);
-        reasons.extend(outcome.map(|outcome| outcome.reason().to_owned()));
+        reasons.extend(store.closed(&record.id).await?.and_then(|closed| closed.reason()));
     }
     Ok(reasons.join(" "))
 }

@@ -1,5 +1,6 @@
 //! What the table holds, and under which keys.
 
+use super::migrate::migrate;
 use jiff::SignedDuration;
 use noderoll_core::{
     rollout::{Control, Happening, Record, Waiter},
@@ -19,7 +20,7 @@ use std::{
     time::Duration,
 };
 
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(90 * 24);
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Keeps a history item far below DynamoDB's 400 KB.
@@ -27,8 +28,8 @@ const HAPPENINGS_PER_ITEM: usize = 200;
 
 /// Records by rollout id.
 pub const OPEN: &str = "open";
-const DONE: &str = "done";
-const CONTROL: &str = "control";
+pub const DONE: &str = "done";
+pub(super) const CONTROL: &str = "control";
 /// The id of the rollout that last began on a group.
 pub const CLAIMS: &str = "claims";
 /// Settings that could not be put back yet, by group.
@@ -75,13 +76,17 @@ impl Store {
         partition: &str,
         key: &str,
     ) -> Call<Option<Stored<T>>> {
-        retry_for(PATIENCE, || self.table.get(partition, key)).await?.map(decode).transpose()
+        retry_for(PATIENCE, || self.table.get(partition, key))
+            .await?
+            .as_ref()
+            .map(decode)
+            .transpose()
     }
 
     /// Items that this version cannot read are logged, and left as they are.
     pub async fn read_all<T: DeserializeOwned>(&self, partition: &str) -> Call<Vec<Stored<T>>> {
         let items = retry_for(PATIENCE, || self.table.list(partition)).await?;
-        let readable = |item| decode(item).inspect_err(|error| tracing::error!(%error)).ok();
+        let readable = |item| decode(&item).inspect_err(|error| tracing::error!(%error)).ok();
         Ok(items.into_iter().filter_map(readable).collect())
     }
 
@@ -195,18 +200,23 @@ fn history_of(id: &str) -> String {
     format!("history/{id}")
 }
 
-fn decode<T: DeserializeOwned>(item: Item) -> Call<Stored<T>> {
-    let unreadable = |why: String| {
-        CallError::new(format!("reading {}/{}", item.partition, item.key), Fault::Rejected, why)
-    };
-    if item.format != FORMAT {
+pub fn decode<T: DeserializeOwned>(item: &Item) -> Call<Stored<T>> {
+    let place = format!("{}/{}", item.partition, item.key);
+    let unreadable =
+        |why: String| CallError::new(format!("reading {place}"), Fault::Unreadable, why);
+    if item.format > FORMAT {
         return Err(unreadable(format!(
-            "it has format {}, and this version reads {FORMAT}. Deploy the newer noderoll.",
+            "it has format {}, and this version reads up to {FORMAT}. Deploy the newer noderoll.",
             item.format
         )));
     }
     // serde's message can quote the body, which holds a signed URL.
-    let value = serde_json::from_str(item.body.expose())
-        .map_err(|error| unreadable(format!("it is damaged at byte {}.", error.column())))?;
-    Ok(Stored { value, revision: item.revision })
+    let damaged =
+        |_| unreadable("the item is damaged. Only noderoll may write to its table.".to_owned());
+    let value = match item.format {
+        FORMAT => serde_json::from_str(item.body.expose()),
+        older => serde_json::from_str(item.body.expose())
+            .and_then(|body| serde_json::from_value(migrate(older, &item.partition, body))),
+    };
+    Ok(Stored { value: value.map_err(damaged)?, revision: item.revision.clone() })
 }

@@ -6,6 +6,7 @@ use super::{
 };
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
+use noderoll_core::outcome::Cause;
 use noderoll_core::{
     progress::{Directive, NodeEvent, Progress},
     rollout::{Control, Happening, LEASE_LENGTH, Lease, Record, WRITE_MARGIN, Work, directive},
@@ -46,7 +47,7 @@ struct Held {
     last_unpinned: u64,
     last_fence: Option<Timestamp>,
     control: Control,
-    why_stopped: String,
+    why_stopped: Option<Cause>,
     unsent: Vec<Happening>,
 }
 
@@ -71,7 +72,7 @@ impl<'a> Tenure<'a> {
                 last_unpinned: 0,
                 last_fence: None,
                 control,
-                why_stopped: String::new(),
+                why_stopped: None,
                 unsent: Vec::new(),
             }),
             pins: Pinned::default(),
@@ -203,7 +204,7 @@ impl<'a> Tenure<'a> {
         *self.directive.borrow()
     }
 
-    pub fn why_stopped(&self) -> String {
+    pub fn why_stopped(&self) -> Option<Cause> {
         self.held().why_stopped.clone()
     }
 

@@ -1,12 +1,12 @@
 //! Works on one record while the lease and the invocation last.
 
-use super::{
-    Prepared, Services, announce, leftovers, plan_for, stage, store::OPEN, tenure::Tenure, verdict,
-};
+use super::{Services, announce, leftovers, plan_for, stage, store::OPEN, tenure::Tenure, verdict};
 use futures::future::{Either, join};
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
-    progress::{Directive, Outcome},
+    code::Code,
+    outcome::{Cause, Leftover, Outcome, Status},
+    progress::Directive,
     rollout::{Approach, Record},
 };
 use noderoll_ports::{Call, LeaseLost};
@@ -104,7 +104,7 @@ async fn advance(tenure: &Tenure<'_>) -> Result<(), LeaseLost> {
         };
         leftovers::keep(tenure).await;
         let why_stopped = tenure.why_stopped();
-        tenure.write(|record| record.end_stage(outcome, &why_stopped)).await?;
+        tenure.write(|record| record.end_stage(outcome, why_stopped)).await?;
     }
     verdict::send(tenure).await;
     Ok(())
@@ -113,12 +113,10 @@ async fn advance(tenure: &Tenure<'_>) -> Result<(), LeaseLost> {
 async fn plan(tenure: &Tenure<'_>) -> Result<(), LeaseLost> {
     let order = tenure.read(|record| record.order.clone());
     match plan_for(tenure.services, &order, PLAN_PATIENCE).await {
-        Ok(Prepared { plan, caveat }) => {
-            tenure.write(|record| record.adopt_plan(&plan, caveat)).await
-        }
+        Ok(plan) => tenure.write(|record| record.adopt_plan(&plan)).await,
         Err(error) => {
-            let failed = Outcome::Failed(format!("Nothing was changed. {error}"));
-            tenure.write(|record| record.conclude(failed, "")).await
+            let failed = error.cause().between("Nothing was changed.", "").ends(Status::Failed);
+            tenure.write(|record| record.conclude(failed)).await
         }
     }
 }
@@ -134,10 +132,9 @@ async fn overrun(tenure: &Tenure<'_>) -> Outcome {
         sleep(LISTEN_EVERY).await;
     }
     let group = tenure.read(|record| record.stage().map(|stage| stage.group.to_string()));
-    Outcome::Stopped(format!(
-        "Cleaning up did not finish: check the sizes, suspended processes and cordons of {}.",
-        group.as_deref().unwrap_or("the group")
-    ))
+    let left = Leftover::Unchecked { why: "the time ran out".to_owned() };
+    let stopped = Cause::new(Code::Stopped, "Cleaning up did not finish.").about(&group);
+    stopped.ends(Status::Stopped).leaving(group.unwrap_or_default(), [left])
 }
 
 async fn renew(tenure: &Tenure<'_>) -> Result<Infallible, LeaseLost> {

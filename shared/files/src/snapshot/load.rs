@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{BadFile, document::open};
 use jiff::Timestamp;
+use noderoll_core::code::Code;
 use noderoll_core::{finding::Finding, yaml};
 use serde_json::{Map, Value};
 use std::{
@@ -69,13 +70,13 @@ impl Outcome {
         let name = path.file_name()?.display();
         let finding = if self.partial {
             Finding::warning(
-                "snapshot-incomplete",
+                Code::SnapshotIncomplete,
                 format!("{name} holds only part of a listing, so checks may miss something."),
                 "Save it again without --max-items, --no-paginate or a limit.",
             )
         } else if !self.understood {
             Finding::warning(
-                "snapshot-file-ignored",
+                Code::SnapshotFileIgnored,
                 format!("{name} was ignored: it is not JSON or YAML from kubectl or the AWS CLI."),
                 "Save the command's whole output with -o json, or remove the file.",
             )

@@ -1,4 +1,5 @@
 use super::*;
+use noderoll_core::code::Code;
 use noderoll_core::kube::{Budget, Pod, Typed};
 use serde_json::{Value, json};
 use std::{fs, path::Path, sync::Arc};
@@ -73,8 +74,11 @@ fn only_a_typed_list_says_that_there_are_none() {
 fn what_is_ignored_or_partial_is_said() {
     let page = json!({"Subnets": [], "NextToken": "more"}).to_string();
     let snapshot = load(&[page.as_bytes(), b"", b"NAME READY\nweb 1/1\n"]).unwrap();
-    let codes: Vec<_> = snapshot.remarks.iter().map(|remark| remark.code.as_str()).collect();
-    assert_eq!(codes, ["snapshot-incomplete", "snapshot-file-ignored", "snapshot-file-ignored"]);
+    let codes: Vec<_> = snapshot.remarks.iter().map(|remark| remark.code).collect();
+    assert_eq!(
+        codes,
+        [Code::SnapshotIncomplete, Code::SnapshotFileIgnored, Code::SnapshotFileIgnored]
+    );
 }
 
 #[test]

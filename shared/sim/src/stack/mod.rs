@@ -14,7 +14,10 @@ use account::{Account, Caller};
 use formation::Formation;
 use lambda::Lambda;
 use noderoll_core::rollout::Record;
-use noderoll_engine::rollout::{Services, store::Store};
+use noderoll_engine::rollout::{
+    Services,
+    store::{DONE, OPEN, Store, decode},
+};
 use noderoll_ports::stack::{self, Item};
 use process::Processes;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -96,12 +99,17 @@ impl Stack {
 
     /// Read without a call, so no fault applies.
     pub fn open_records(&self) -> Vec<Record> {
+        self.records(OPEN)
+    }
+
+    pub fn closed_records(&self) -> Vec<Record> {
+        self.records(DONE)
+    }
+
+    fn records(&self, partition: &str) -> Vec<Record> {
         let account = lock(&self.account);
-        let open = account
-            .items
-            .values()
-            .filter(|item| item.partition == noderoll_engine::rollout::store::OPEN);
-        open.filter_map(|item| serde_json::from_str(item.body.expose()).ok()).collect()
+        let items = account.items.values().filter(|item| item.partition == partition);
+        items.filter_map(|item| Some(decode(item).ok()?.value)).collect()
     }
 
     /// Every answer and signal that arrived, repeats included.

@@ -323,6 +323,7 @@ fn injected_message(fault: Fault, action: &str) -> String {
         Fault::NotFound => "NotFound: The resource does not exist".to_owned(),
         Fault::Conflict => "Conflict: The resource is busy".to_owned(),
         Fault::Rejected => "ValidationError: The request is not valid".to_owned(),
+        Fault::Unreadable => "the item is damaged".to_owned(),
         Fault::NotInSnapshot => "no file answers it".to_owned(),
     }
 }

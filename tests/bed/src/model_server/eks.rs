@@ -54,7 +54,7 @@ impl IntoResponse for Refusal {
             Fault::Denied => (StatusCode::FORBIDDEN, "AccessDeniedException"),
             Fault::NotFound => (StatusCode::NOT_FOUND, "ResourceNotFoundException"),
             Fault::Conflict => (StatusCode::CONFLICT, "ResourceInUseException"),
-            Fault::Rejected | Fault::NotInSnapshot => {
+            Fault::Rejected | Fault::Unreadable | Fault::NotInSnapshot => {
                 (StatusCode::BAD_REQUEST, "InvalidParameterException")
             }
         };

@@ -159,7 +159,8 @@ async fn roll(world: &World, bed: &Kubernetes, story: Story, times: Times) -> Re
     tick(&services, &json!({})).await?;
     let record = services.store.closed(ID).await?.context("the rollout is still open")?;
     let took = record.finished.context("no end")?.duration_since(record.created);
-    told(&json!(record.outcome), took.as_secs_f64())
+    let outcome = record.outcome.context("no outcome")?;
+    told(&json!({"outcome": outcome.status, "reason": outcome.to_string()}), took.as_secs_f64())
 }
 
 fn told(document: &Value, seconds: f64) -> Result<Run> {

@@ -1,7 +1,7 @@
 //! Rolls a self-managed group on the model, in virtual time, and compares it with the floor.
 
 use anyhow::{Result, ensure};
-use noderoll_core::{amount::Amount, progress::Outcome};
+use noderoll_core::amount::Amount;
 use noderoll_quick::rig::Rig;
 use noderoll_sim::{
     floor::Floor,
@@ -76,7 +76,7 @@ impl Scenario {
         rig.settings.bake_seconds = self.bake_seconds;
         let outcome = rig.run().await;
         let (seconds, calls) = (world.elapsed().as_secs_f64(), world.count("*"));
-        ensure!(matches!(outcome, Outcome::Succeeded(_)), "{outcome:?}");
+        ensure!(outcome.is_success(), "{outcome:?}");
         ensure!(world.versions(GROUP) == vec![2; self.nodes as usize], "old nodes are left");
         let damage = rig.damage().await;
         ensure!(damage.is_empty(), "{damage:?}");

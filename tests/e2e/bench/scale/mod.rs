@@ -11,6 +11,7 @@ use noderoll_bed::{
     process::{binary, command, serve},
     stack::{Ministack, template_as_json},
 };
+use noderoll_core::code::Code;
 use noderoll_core::{
     rollout::{Order, Record},
     target::{GroupName, Target, TemplateVersion},
@@ -123,7 +124,7 @@ async fn measure(groups: u32, nodes: u32) -> Result<()> {
     for record in store.closed_records().await? {
         let outcome = record.outcome.context("no outcome")?;
         ensure!(
-            outcome.is_success() && record.caveat.is_none(),
+            outcome.is_success() && record.findings.iter().all(|it| it.code != Code::NotRun),
             "{outcome:?}\n{}",
             status.process.log()
         );

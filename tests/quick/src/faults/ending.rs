@@ -2,6 +2,7 @@
 
 use super::{Check, seconds, witness::Witness};
 use jiff::Timestamp;
+use noderoll_core::outcome::Leftover;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,9 +20,13 @@ impl Witness {
         self.check_put_back(Check::SettingsPutBack);
         if !self.before.has_update_config(world) {
             // EKS takes no setting while it updates, and a stop does not wait for that.
-            let admitted = stack.received().iter().any(|put| {
-                put.body["Reason"].as_str().is_some_and(|text| text.contains("maxUnavailable is"))
-            });
+            let was_told = |text: &str| {
+                stack.received().iter().any(|put| put.body["Reason"].to_string().contains(text))
+            };
+            let outcomes = stack.closed_records().into_iter().filter_map(|record| record.outcome);
+            let admitted = (outcomes.filter(|outcome| was_told(&outcome.to_string())))
+                .flat_map(|outcome| outcome.left_behind)
+                .any(|left| matches!(left.what, Leftover::MaxUnavailable { .. }));
             if admitted {
                 sleep(DAY + REST).await;
             }

@@ -19,8 +19,14 @@ pub use mishap::{Case, Cue, Mishap};
 pub use run::{Run, run};
 pub use scenario::Scenario;
 
+use noderoll_core::code::Code;
 use std::time::Duration;
 
 const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
+}
+
+/// A stack's reason carries its code in brackets.
+fn has_code(reason: &str, code: Code) -> bool {
+    reason.contains(&format!("[{code}]"))
 }

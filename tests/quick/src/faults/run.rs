@@ -3,6 +3,7 @@
 use super::{
     Case, Check, Mishap, Scenario, Violation,
     ending::{PATIENCE, is_gone},
+    has_code,
     mishap::Cue,
     queue,
     scenario::WORKERS,
@@ -216,7 +217,7 @@ impl Stage {
             witness.check_success();
         } else if !deleted && !cancelled {
             match witness.scenario.failure() {
-                Some(words) if reason.contains(words) => {}
+                Some((code, name)) if has_code(reason, code) && reason.contains(name) => {}
                 Some(_) => {
                     witness.report(Check::Completion, "it failed for another reason", reason)
                 }

@@ -1,6 +1,7 @@
 //! The clusters, and what is asked of each. They are small and quick, so that many runs fit.
 
 use super::seconds;
+use noderoll_core::code::Code;
 use noderoll_ports::cluster::Eviction;
 use noderoll_sim::world::{
     App, Flaw, Group, Managed, Script, Settings, TemplateSpec, Timings, World,
@@ -182,13 +183,13 @@ impl Scenario {
         self == Self::Surge
     }
 
-    /// For a scenario that must fail, words that its reason must hold.
-    pub(super) fn failure(self) -> Option<&'static str> {
+    /// For a scenario that must fail, the code that it must fail with and what it must name.
+    pub(super) fn failure(self) -> Option<(Code, &'static str)> {
         match self {
-            Self::ManagedFailure => Some("NodeCreationFailure"),
-            Self::NeverJoins => Some("i-"),
-            Self::BreaksPods => Some("web"),
-            Self::BlockedDrain => Some("vault"),
+            Self::ManagedFailure => Some((Code::EksUpdateFailed, "NodeCreationFailure")),
+            Self::NeverJoins => Some((Code::NodeNotJoined, "i-")),
+            Self::BreaksPods => Some((Code::PodNotReady, "web")),
+            Self::BlockedDrain => Some((Code::DrainBlocked, "vault")),
             _ => None,
         }
     }

@@ -1,8 +1,8 @@
 //! Checks that need the world as it is at one moment: at a verdict, and as a drain begins.
 
-use super::{Check, Scenario, Violation, leftovers::Before};
+use super::{Check, Scenario, Violation, has_code, leftovers::Before};
 use jiff::Timestamp;
-use noderoll_core::fleet::UpdateStatus;
+use noderoll_core::{code::Code, fleet::UpdateStatus};
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::{Received, Stack},
@@ -75,7 +75,7 @@ impl Witness {
         for index in first.. {
             let put = self.stack.arrival(index).await;
             let reason = put.body["Reason"].as_str().unwrap_or_default();
-            if reason.contains("noderoll crashed") {
+            if has_code(reason, Code::Crashed) {
                 self.report(Check::NoPanic, "a handler panicked", reason);
             }
             if !self.is_verdict(&put) {

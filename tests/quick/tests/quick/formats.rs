@@ -7,7 +7,10 @@ use noderoll_core::{
     secret::Secret,
     target::{GroupName, Target, TemplateVersion},
 };
-use noderoll_engine::rollout::{prepare, store::FORMAT};
+use noderoll_engine::rollout::{
+    prepare,
+    store::{FORMAT, decode},
+};
 use noderoll_files::Snapshot;
 use noderoll_ports::stack::{Item, Revision};
 use noderoll_sim::{
@@ -18,6 +21,32 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 use tokio::time::sleep;
+
+/// Where format 1 kept a value, and where it is now.
+const MOVED: [(&str, &str); 10] = [
+    ("/outcome/outcome", "/outcome/status"),
+    ("/outcome/reason", "/outcome/cause/message"),
+    ("/caveat", "/findings/0/message"),
+    ("/stop/why", "/stop/cause/message"),
+    ("/work/managed/step/restoring/outcome/outcome", "/work/managed/step/restoring/outcome/status"),
+    (
+        "/work/managed/step/restoring/outcome/reason",
+        "/work/managed/step/restoring/outcome/cause/message",
+    ),
+    (
+        "/work/self_managed/run/stage/rolling_back/reason",
+        "/work/self_managed/run/stage/rolling_back/cause/message",
+    ),
+    (
+        "/work/self_managed/run/stage/restoring/outcome/outcome",
+        "/work/self_managed/run/stage/restoring/outcome/status",
+    ),
+    (
+        "/work/self_managed/run/stage/restoring/outcome/reason",
+        "/work/self_managed/run/stage/restoring/outcome/cause/message",
+    ),
+    ("/work/self_managed/outcome/reason", "/work/self_managed/outcome/cause/message"),
+];
 
 fn fixture(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../fixtures/format-1").join(name)
@@ -55,10 +84,20 @@ fn keeps(now: &Value, stored: &Value) -> bool {
 
 #[track_caller]
 fn opens_whole<T: Serialize + DeserializeOwned>(item: &Item) -> T {
-    let stored: Value = serde_json::from_str(item.body.expose()).unwrap();
-    let opened =
-        T::deserialize(&stored).unwrap_or_else(|error| panic!("{}: {error}", item.partition));
-    assert!(keeps(&json!(opened), &stored), "{}/{}", item.partition, item.key);
+    let opened: T = decode(item).unwrap().value;
+    let mut stored: Value = serde_json::from_str(item.body.expose()).unwrap();
+    let now = json!(opened);
+    for (from, to) in MOVED {
+        if let Some(value) = stored.pointer(from).filter(|value| !value.is_null()) {
+            assert_eq!(now.pointer(to), Some(value), "{}/{}", item.partition, item.key);
+        }
+        let (parent, field) = from.rsplit_once('/').unwrap();
+        stored
+            .pointer_mut(parent)
+            .and_then(Value::as_object_mut)
+            .map(|parent| parent.remove(field));
+    }
+    assert!(keeps(&now, &stored), "{}/{}", item.partition, item.key);
     opened
 }
 

@@ -1,6 +1,7 @@
 //! The part of a plan that concerns access entries.
 
 use super::{Draft, has_policies};
+use crate::code::Code;
 use crate::{
     access::{
         Entry, EntryChange, Grant, Mapping, NodeType,
@@ -38,9 +39,9 @@ impl Draft<'_> {
                     "Upgrade noderoll, or remove its noderoll:owners tags to disown the entry.";
                 match mapping {
                     Some(_) => {
-                        self.refuse(key, Finding::blocker("owners-unreadable", message, fix))
+                        self.refuse(key, Finding::blocker(Code::OwnersUnreadable, message, fix))
                     }
-                    None => self.warn(key, Finding::warning("owners-unreadable", message, fix)),
+                    None => self.warn(key, Finding::warning(Code::OwnersUnreadable, message, fix)),
                 }
                 return None;
             }
@@ -90,14 +91,14 @@ impl Draft<'_> {
     ) -> Option<(&'static str, Grant)> {
         let (mut kind, claim) = match translate(&mapping.principal, &mapping.grant) {
             Ok(translated) => translated,
-            Err(why) => return self.stays_out(key, mapping, current, "no-entry-form", &why),
+            Err(why) => return self.stays_out(key, mapping, current, Code::NoEntryForm, &why),
         };
         if let Some(entry) = current {
             let windows_for_linux = (kind, entry.kind.as_str())
                 == (NodeType::Linux.entry_type(), NodeType::Windows.entry_type());
             if entry.kind != kind && !windows_for_linux {
                 self.refuse(key, Finding::blocker(
-                    "entry-type",
+                    Code::EntryType,
                     format!("{key} needs an entry of type {kind}, and has one of type {}.", entry.kind),
                     "A type cannot change: use another role, or delete the entry while no node uses it.",
                 ));
@@ -117,7 +118,7 @@ impl Draft<'_> {
                 self.warn(
                     key,
                     Finding::warning(
-                        "entry-overrides-map",
+                        Code::EntryOverridesMap,
                         message,
                         "Add what it needs to the entry.",
                     ),
@@ -131,7 +132,7 @@ impl Draft<'_> {
             Ok((whole_kind, _)) if !foreign || whole_kind != STANDARD => kind = whole_kind,
             _ => {
                 let why = format!("it would override the rest of the aws-auth mapping, {whole}");
-                return self.stays_out(key, mapping, current, "entry-would-override", &why);
+                return self.stays_out(key, mapping, current, Code::EntryWouldOverride, &why);
             }
         }
         for (owner, theirs) in &in_map.claims {
@@ -146,7 +147,7 @@ impl Draft<'_> {
         key: &str,
         mapping: &Mapping,
         current: Option<&Entry>,
-        code: &str,
+        code: Code,
         why: &str,
     ) -> Option<T> {
         let message = format!("{key} cannot have an access entry: {why}.");
@@ -159,7 +160,7 @@ impl Draft<'_> {
                 "The mapping of {key} has no effect: its access entry overrides it, and {why}."
             );
             let fix = "Change the mapping, or delete the entry.";
-            self.warn(key, Finding::warning("entry-overrides-map", message, fix));
+            self.warn(key, Finding::warning(Code::EntryOverridesMap, message, fix));
         } else {
             let fix = "It works through aws-auth: mend it before the cluster moves to API mode.";
             self.warn(key, Finding::warning(code, message, fix));

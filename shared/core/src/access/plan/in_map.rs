@@ -1,6 +1,7 @@
 //! The part of a plan that concerns aws-auth.
 
 use super::{Draft, has_policies};
+use crate::code::Code;
 use crate::{
     access::{
         Grant, Kind, Mapping, Principal,
@@ -30,7 +31,7 @@ impl Draft<'_> {
                 self.refuse(
                     key,
                     Finding::blocker(
-                        "policy-needs-entries",
+                        Code::PolicyNeedsEntries,
                         format!("{key} has access policies, and the cluster uses only aws-auth."),
                         "Use groups, or set the authentication mode to API_AND_CONFIG_MAP.",
                     ),
@@ -56,10 +57,10 @@ impl Draft<'_> {
             let finding = if mapped.places.len() > 1 && mapped.kind != Kind::Account {
                 let message =
                     format!("aws-auth lists {key} twice, and only the last entry counts.");
-                Finding::warning("duplicate-mapping", message, "Give one entry all its groups.")
+                Finding::warning(Code::DuplicateMapping, message, "Give one entry all its groups.")
             } else if Principal::key_of(key) != *key {
                 let message = format!("aws-auth lists {key} with its path, which never matches.");
-                Finding::note("role-path", message, "Leave the path out.")
+                Finding::note(Code::RolePath, message, "Leave the path out.")
             } else {
                 continue;
             };

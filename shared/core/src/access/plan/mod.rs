@@ -9,6 +9,7 @@ use super::{
     guard::{Access, losers, refusals},
     mark::Mark,
 };
+use crate::code::Code;
 use crate::{
     finding::{Finding, Severity},
     fleet::AuthenticationMode as Mode,
@@ -163,7 +164,7 @@ impl<'a> Draft<'a> {
             self.refuse(
                 key,
                 Finding::blocker(
-                    "username-conflict",
+                    Code::UsernameConflict,
                     format!("The resource {rival} already maps {key} to the username {name:?}."),
                     "Use the same username in both, or leave it out of one.",
                 ),

@@ -1,13 +1,16 @@
 //! A Create, or an Update that is no rollback.
 
 use super::{forestall::enrol, rollout_id};
-use crate::rollout::{Prepared, Services, plan_for, stop::stop, verdict, worker::attend};
+use crate::rollout::{Services, plan_for, stop::stop, verdict, worker::attend};
 use jiff::{SignedDuration, Timestamp};
 use noderoll_cfn::{Answer, Failure, Reply, Request, deliver};
 use noderoll_core::{
-    progress::{Outcome, Phase},
-    rollout::{NOTHING_TO_DO, NodeUpdate, Plan, Record, StackMood, Verdict, Waiter, sentences},
+    code::Code,
+    outcome::{Cause, Outcome, Status},
+    progress::Phase,
+    rollout::{NodeUpdate, Plan, Record, StackMood, Verdict, Waiter, nothing_to_do},
     target::GroupName,
+    text::sentences,
 };
 use noderoll_ports::{Call, retry_for, stack::Stacks};
 use std::time::Duration;
@@ -52,16 +55,20 @@ pub async fn deploy(
 }
 
 fn answer(record: &Record, waiter: &Waiter) -> Answer {
-    let reason = match (&record.outcome, waiter) {
+    let reason = match (verdict::reply(record), waiter) {
         (_, Waiter::Resource(_)) if record.finished.is_none() => return Answer::Later,
-        (Some(outcome), _) => return Answer::Now(verdict::reply(record, outcome)),
+        (Some(reply), _) => return Answer::Now(reply),
         (None, Waiter::Nobody) => {
             "Wait=false: the stack is not following it, so use noderoll watch."
         }
         (None, _) => "The WaitCondition reports its result.",
     };
     let reason = sentences([&format!("Rollout {} has begun.", record.update_id()), reason]);
-    Answer::Now(Reply::success(reason).with("UpdateID", record.update_id()))
+    Answer::Now(verdict::with_attributes(
+        Reply::success(reason),
+        record.update_id(),
+        record.warnings(),
+    ))
 }
 
 /// Takes the first steps here, so that the answer can carry EKS's id or its refusal.
@@ -97,7 +104,7 @@ impl Deployment<'_> {
         if !self.asked.starts_work(earlier.as_ref()) {
             return self.without_new_work().await;
         }
-        let why = "A newer request replaced this rollout.";
+        let why = &Cause::new(Code::Superseded, "A newer request replaced this rollout.");
         let stopping =
             stop(self.services, |record| self.supersedes(record), why, self.time_left()).await;
         if !stopping.complete {
@@ -109,14 +116,14 @@ impl Deployment<'_> {
         if let Some(begun) = retry_for(PATIENCE, || self.services.store.find(&id)).await? {
             return Ok(begun);
         }
-        let Prepared { mut plan, caveat } = planned?;
+        let mut plan = planned?;
         plan.findings.extend(self.seconds.and_then(|seconds| plan.overrun(seconds)));
         if let Some(refusal) = plan.refusal() {
-            return Err(Failure(sentences([&refusal, caveat.as_deref().unwrap_or("")])));
+            return Err(refusal.into());
         }
-        let record = Record { caveat, ..self.record(&plan) };
+        let record = self.record(&plan);
         if plan.verdict == Verdict::NothingToDo {
-            return self.succeed(record, NOTHING_TO_DO).await;
+            return self.succeed(record, nothing_to_do()).await;
         }
         self.admit(&record).await?;
         Ok(record)
@@ -135,17 +142,17 @@ impl Deployment<'_> {
             return Ok(record);
         }
         if matches!(self.waiter, Waiter::Condition(_))
-            && self.plan().await?.plan.verdict != Verdict::NothingToDo
+            && self.plan().await?.verdict != Verdict::NothingToDo
         {
             return Err("Some nodes do not run the target, and this update starts nothing. Flip WaitSlot to roll them.".into());
         }
-        self.succeed(record, "Neither the target nor WaitSlot changed, so nothing was started.")
-            .await
+        let message = "Neither the target nor WaitSlot changed, so nothing was started.";
+        self.succeed(record, Cause::new(Code::NothingToDo, message).ends(Status::Succeeded)).await
     }
 
     /// Ends without the schedule or `status`.
-    async fn succeed(&self, mut record: Record, reason: &str) -> Result<Record, Failure> {
-        record.conclude(Outcome::Succeeded(reason.to_owned()), "");
+    async fn succeed(&self, mut record: Record, outcome: Outcome) -> Result<Record, Failure> {
+        record.conclude(outcome);
         if let (Waiter::Condition(_), Some((url, body))) =
             (&record.waiter, verdict::message(&record))
         {
@@ -160,9 +167,9 @@ impl Deployment<'_> {
         retry_for(PATIENCE, || remote.admit(record)).await
     }
 
-    async fn plan(&self) -> Result<Prepared, Failure> {
+    async fn plan(&self) -> Result<Plan, Failure> {
         let planned = plan_for(self.services, &self.asked.order, self.time_left() / 2).await;
-        planned.map_err(|error| Failure(format!("Nothing was changed. {error}")))
+        planned.map_err(|error| error.cause().between("Nothing was changed.", "").into())
     }
 
     fn record(&self, plan: &Plan) -> Record {

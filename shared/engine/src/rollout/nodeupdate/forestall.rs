@@ -6,7 +6,7 @@
 use super::rollout_id;
 use crate::rollout::{Services, store::REQUESTS};
 use noderoll_cfn::Request;
-use noderoll_core::rollout::StackMood;
+use noderoll_core::{outcome::Cause, rollout::StackMood};
 use noderoll_ports::{Call, retry_for, stack::Stacks};
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ pub async fn forestall(
     services: &Services,
     request: &Request,
     everything: bool,
-    why: &str,
+    why: &Cause,
 ) -> Call<()> {
     let store = &services.store;
     let noted = match everything {

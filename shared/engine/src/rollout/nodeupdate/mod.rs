@@ -4,11 +4,14 @@ mod deploy;
 mod forestall;
 mod rollback;
 
-use super::{Services, patching::remember_order, stop::stop};
+use super::{Services, patching::remember_order, stop::stop, verdict::with_attributes};
 use noderoll_cfn::{Answer, Failure, Kind, Reply, Request};
 use noderoll_core::{
+    code::Code,
     digest::digest,
-    rollout::{Order, Record, StackMood, sentences},
+    outcome::Cause,
+    rollout::{Order, Record, StackMood},
+    text::sentences,
 };
 use noderoll_ports::{Fault, retry_for, stack::Stacks};
 use std::time::Duration;
@@ -33,7 +36,8 @@ pub async fn handle(
     let limit = Instant::now() + allowed.saturating_sub(SPARE);
     let ours = |record: &Record| record.owner == request.address.physical_id;
     let services = &services;
-    let release = async |everything: bool, why: &str| {
+    let release = async |everything: bool, code: Code, why: &str| {
+        let why = &Cause::new(code, why);
         let left = match services {
             Err(problem) => problem.clone(),
             Ok(services) => {
@@ -47,15 +51,19 @@ pub async fn handle(
             }
         };
         let reason = sentences(["No rollout was started.", &left]);
-        Ok(Answer::Now(Reply::success(reason).with("UpdateID", rollout_id(&request))))
+        Ok(Answer::Now(with_attributes(Reply::success(reason), &rollout_id(&request), None)))
     };
     match (request.resource_type.as_str(), request.kind) {
-        (GUARD, Kind::Delete) => release(true, "noderoll's stack is being deleted.").await,
+        (GUARD, Kind::Delete) => {
+            release(true, Code::ResourceDeleted, "noderoll's stack is being deleted.").await
+        }
         (GUARD, _) => {
             Ok(Answer::Now(Reply::success(await_access(services.as_ref().ok(), &request).await)))
         }
         (ROUTE_CHECK, _) => Ok(Answer::Now(Reply::success(""))),
-        (_, Kind::Delete) => release(false, "The resource is being deleted.").await,
+        (_, Kind::Delete) => {
+            release(false, Code::ResourceDeleted, "The resource is being deleted.").await
+        }
         (_, Kind::Create) if let Err(problem) = services => Err(problem.into()),
         _ => {
             let known = services.as_ref().ok();
@@ -65,7 +73,7 @@ pub async fn handle(
             }
             match (mood, request.kind) {
                 (StackMood::RollingBack, Kind::Update) if !has_record(known, &request).await => {
-                    release(false, "The stack is rolling back.").await
+                    release(false, Code::StackRolledBack, "The stack is rolling back.").await
                 }
                 _ => deploy::deploy(stacks, services.as_ref()?, &request, mood, limit).await,
             }

@@ -7,9 +7,10 @@ use noderoll_bed::{
     kubernetes::{Kubernetes, NEVER_READY, NodeSpec, Options, User, objects},
     process::eventually,
 };
+use noderoll_core::code::Code;
 use noderoll_core::{
     kube::{Budget, BudgetStatus, Kind, Object, Pod, Typed},
-    preflight::{Group, Inventory, Subject, check_cluster, code},
+    preflight::{Group, Inventory, Subject, check_cluster},
 };
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::cluster::{Cluster, Query};
@@ -129,11 +130,22 @@ fn predictions(inventory: &Inventory) -> BTreeMap<String, noderoll_core::finding
     let mut by_pod = BTreeMap::new();
     for finding in check_cluster(&subject, inventory, Timestamp::now()) {
         let pods = finding.objects.iter().filter_map(|it| it.strip_prefix("Pod/default/"));
-        if finding.code.starts_with("budget") {
+        if matches!(
+            finding.code,
+            Code::BudgetNeverAllows | Code::BudgetExhausted | Code::BudgetOverlap
+        ) {
             by_pod.extend(pods.map(|pod| (pod.to_owned(), finding.clone())));
         }
     }
     by_pod
+}
+
+/// Its budget is open now, and it holds a bare pod, whose share never comes back.
+fn is_used_up_later(finding: &noderoll_core::finding::Finding, inventory: &Inventory) -> bool {
+    let named =
+        || inventory.values().flatten().filter(|it| finding.objects.contains(&it.reference()));
+    named().any(|it| matches!(it, Object::Budget(budget) if budget.status.disruptions_allowed > 0))
+        && named().any(|it| matches!(it, Object::Pod(pod) if pod.is_bare()))
 }
 
 /// Compares every pod's answer, and gives the pods that were refused.
@@ -156,9 +168,9 @@ async fn compare(bed: &Kubernetes, inventory: &Inventory) -> Result<BTreeSet<Str
         for finding in views.iter().map(|view| view.get(&*pod.meta.name)) {
             let agrees = match finding {
                 None => real == Answer::Allowed,
-                Some(it) if it.code == code::BUDGET_OVERLAP => real == Answer::Overlap,
+                Some(it) if it.code == Code::BudgetOverlap => real == Answer::Overlap,
                 // A dry run spends nothing, so it cannot show a budget running out later.
-                Some(it) if it.message.contains("bare pod") => real != Answer::Overlap,
+                Some(it) if is_used_up_later(it, inventory) => real != Answer::Overlap,
                 Some(_) => real == Answer::Held,
             };
             ensure!(agrees, "{} was {real:?}, but preflight said {finding:?}", pod.meta.name);

@@ -5,6 +5,7 @@ use noderoll_bed::{
     cli::{self, with_code},
     process::repository,
 };
+use noderoll_core::code::Code;
 use serde_json::{Value, json};
 use std::{
     fs,
@@ -72,9 +73,10 @@ async fn a_wrong_call_names_its_cause_and_exits_with_2() -> Result<()> {
 
 #[test]
 fn every_code_is_in_the_manual() -> Result<()> {
-    let manual = fs::read_to_string(repository().join("docs/findings.md"))?;
-    for code in noderoll_core::preflight::code::ALL {
-        assert!(manual.contains(&format!("| `{code}` |")), "{code}");
-    }
+    let pages =
+        fs::read_dir(repository().join("docs"))?.map(|entry| fs::read_to_string(entry?.path()));
+    let manual: String = pages.flatten().collect();
+    let missing = Code::ALL.iter().filter(|code| !manual.contains(&format!("`{code}`")));
+    assert_eq!(missing.collect::<Vec<_>>(), [] as [&Code; 0]);
     Ok(())
 }

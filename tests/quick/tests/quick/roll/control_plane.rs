@@ -69,7 +69,7 @@ async fn no_master_goes_while_another_groups_etcd_is_unwell() {
 async fn a_bad_image_costs_one_master_and_never_the_majority() {
     let world = masters(3, Some(Flaw::NeverJoins));
     let rig = Rig::to_version(&world, MASTERS, 2);
-    assert_rolled_back(&rig.run().await, "has not joined");
+    assert_rolled_back(&rig.run().await, Code::NodeNotJoined, "has not joined");
     assert_eq!((world.versions(MASTERS), launches(&world), outages(&world)), (vec![1; 3], 2, 0));
     assert_whole(&rig).await;
 }
@@ -110,7 +110,7 @@ async fn a_single_master_that_never_comes_up_is_rolled_back_without_an_api() {
         }
         assert_ne!(rig.progress().phase, Phase::Waiting);
     };
-    assert_rolled_back(&outcome, "has not joined");
+    assert_rolled_back(&outcome, Code::NodeNotJoined, "has not joined");
     assert_eq!(world.versions(MASTERS), [1]);
     assert_whole(&rig).await;
 }

@@ -36,8 +36,8 @@ async fn at_every_moment(
 
 fn ends_honestly(rig: &Rig, outcome: &Outcome, flawed: bool) {
     let versions = rig.world.versions(WORKERS);
-    assert!(!outcome.reason().contains("Left behind"), "{outcome:?}");
-    if let Outcome::Succeeded(_) = outcome {
+    assert!(outcome.left_behind.is_empty(), "{outcome:?}");
+    if outcome.is_success() {
         assert_eq!(versions, [2; 4]);
     } else {
         assert_eq!(rig.world.group(WORKERS).source, rig.before.source);
@@ -56,7 +56,7 @@ async fn a_pause_starts_no_node_and_uses_up_no_deadline() {
         rig.direct(Directive::Proceed);
     };
     let ends_as_usual = |_: &Rig, outcome: &Outcome, flawed| match flawed {
-        true => assert_rolled_back(outcome, "is not ready on the new Node/"),
+        true => assert_rolled_back(outcome, Code::PodNotReady, "is not ready on the new Node/"),
         false => assert_succeeded(outcome),
     };
     let phases = at_every_moment(pause, ends_as_usual).await;
@@ -92,7 +92,7 @@ async fn a_stop_ends_on_time_and_says_what_is_left() {
     });
     let outcome = outcome.await;
     assert!(world.clock().now() <= by);
-    assert!(outcome.reason().contains("desired capacity 4 instead of 3"), "{outcome:?}");
+    assert_eq!(surge_left(&outcome), Some((4, 3)), "{outcome:?}");
     assert_eq!(rig.damage().await.len(), 1);
 }
 
@@ -105,6 +105,6 @@ async fn a_stop_ends_on_time_when_nothing_answers() {
         world.inject(noderoll_sim::world::Trouble::outage("*"));
         rig.direct(Directive::Stop { by: world.started() + seconds(600) });
     });
-    assert!(outcome.await.reason().contains("Left behind"));
+    assert!(matches!(outcome.await.left_behind[0].what, Leftover::Unchecked { .. }));
     assert!(world.elapsed() < seconds(601), "{:?}", world.elapsed());
 }

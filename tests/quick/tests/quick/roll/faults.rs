@@ -3,7 +3,6 @@
 use super::*;
 use noderoll_core::amount::Amount;
 use noderoll_sim::world::{Side, Trouble};
-use std::mem::discriminant;
 use tokio::time::{sleep, timeout};
 
 fn scenario(seed: u64, flaw: Option<Flaw>) -> Rig {
@@ -14,10 +13,10 @@ const FLAWS: [Option<Flaw>; 3] = [None, Some(Flaw::NeverJoins), Some(Flaw::Break
 
 async fn assert_as_undisturbed(rig: &Rig, outcome: &Outcome, flaw: Option<Flaw>, case: &str) {
     let (expected, version) = match flaw {
-        None => (Outcome::Succeeded(String::new()), 2),
-        Some(_) => (Outcome::RolledBack(String::new()), 1),
+        None => (Status::Succeeded, 2),
+        Some(_) => (Status::RolledBack, 1),
     };
-    assert_eq!(discriminant(outcome), discriminant(&expected), "{case}: {outcome:?}");
+    assert_eq!(outcome.status, expected, "{case}: {outcome:?}");
     assert_eq!(rig.world.versions(WORKERS), [version; 4], "{case}");
     let damage = rig.damage().await;
     assert_eq!(damage, [""; 0], "{case}");
@@ -109,7 +108,8 @@ async fn an_outage_that_ends_is_no_verdict_and_one_that_does_not_is_reported() {
         let rig = scenario(0, None);
         rig.submit().await;
         rig.world.inject(Trouble::outage(pattern).after(seconds(100)));
-        assert_failed(&rig.run().await, "did not answer");
+        let code = if pattern == "* nodes" { Code::Stalled } else { Code::CallFailed };
+        assert_failed(&rig.run().await, code, "did not answer");
     }
 }
 

@@ -5,6 +5,10 @@ use noderoll_core::{amount::Amount, progress::Phase, roll::OnFailure, target::Te
 use noderoll_sim::world::Trouble;
 use tokio::time::sleep;
 
+fn code_of(flaw: Flaw) -> Code {
+    if flaw == Flaw::BreaksPods { Code::PodNotReady } else { Code::NodeNotJoined }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_bad_image_is_rolled_back_at_the_cost_of_no_old_node() {
     for (flaw, reason) in [
@@ -17,7 +21,7 @@ async fn a_bad_image_is_rolled_back_at_the_cost_of_no_old_node() {
         let world = balanced_workers(0, 4, Some(flaw));
         let old = ids(&world, WORKERS);
         let rig = Rig::to_version(&world, WORKERS, 2).surge(Amount::Count(3));
-        assert_rolled_back(&rig.run().await, reason);
+        assert_rolled_back(&rig.run().await, code_of(flaw), reason);
         assert_eq!((ids(&world, WORKERS), launches(&world)), (old, 1), "{flaw:?}");
         assert_eq!(world.group(WORKERS).source, rig.before.source);
         assert_whole(&rig).await;
@@ -34,7 +38,11 @@ async fn without_a_surge_a_bad_image_costs_one_old_node() {
         let old = ids(&world, WORKERS);
         let mut rig = Rig::to_version(&world, WORKERS, 2).surge(Amount::Count(0));
         rig.max_unavailable = Some(Amount::Count(3));
-        assert_rolled_back(&rig.run().await, "Rolled back to launch template workers version 1");
+        assert_rolled_back(
+            &rig.run().await,
+            code_of(flaw),
+            "Rolled back to launch template workers version 1",
+        );
         assert_eq!(world.versions(WORKERS), [1; 6]);
         assert_eq!(ids(&world, WORKERS).iter().filter(|id| old.contains(id)).count(), 5);
         assert_whole(&rig).await;
@@ -46,7 +54,7 @@ async fn a_budget_that_the_canary_keeps_closed_is_blamed_on_the_canary() {
     let world = workers(3, Some(Flaw::BreaksPods));
     let mut rig = Rig::to_version(&world, WORKERS, 2);
     rig.drain.timeout_seconds = 60;
-    assert_rolled_back(&rig.run().await, "is not ready on the new Node/");
+    assert_rolled_back(&rig.run().await, Code::PodNotReady, "is not ready on the new Node/");
     assert_whole(&rig).await;
 }
 
@@ -56,7 +64,7 @@ async fn a_version_that_the_groups_own_stack_set_has_to_be_reverted_there() {
     world.set_group_version(WORKERS, TemplateVersion::Number(2));
     let old = ids(&world, WORKERS);
     let rig = Rig::following(&world, WORKERS);
-    assert_failed(&rig.run().await, "revert the stack that owns the group");
+    assert_failed(&rig.run().await, Code::PodNotReady, "revert the stack that owns the group");
     assert_eq!(ids(&world, WORKERS), old);
     assert_whole(&rig).await;
 }
@@ -74,10 +82,10 @@ async fn a_late_alarm_moves_the_nodes_back_unless_told_to_halt() {
         });
         let outcome = outcome.await;
         if on_failure == OnFailure::Rollback {
-            assert_rolled_back(&outcome, "Alarm/errors");
+            assert_rolled_back(&outcome, Code::AlarmFiring, "Alarm/errors");
             assert_eq!(world.versions(WORKERS), [1; 6]);
         } else {
-            assert_failed(&outcome, "Alarm/errors");
+            assert_failed(&outcome, Code::AlarmFiring, "Alarm/errors");
             assert!(world.versions(WORKERS).ends_with(&[2, 2]), "only a rollback moves nodes back");
         }
         assert_eq!(world.group(WORKERS).source, rig.before.source);
@@ -117,7 +125,7 @@ async fn a_canary_whose_pods_keep_faltering_fails_its_bake() {
             world.set_pod_ready(pod, true);
         }
     });
-    assert_rolled_back(&outcome.await, "did not stay well while baking");
+    assert_rolled_back(&outcome.await, Code::CanaryUnstable, "did not stay well while baking");
 }
 
 #[tokio::test(start_paused = true)]
@@ -154,7 +162,7 @@ async fn a_launch_failure_is_reported_in_auto_scalings_words_and_halts() {
         rig.until(|p| p.blocker.as_ref().is_some_and(|text| text.contains(REASON))).await;
         assert!(world.elapsed() < seconds(10));
     });
-    assert_failed(&outcome.await, REASON);
+    assert_failed(&outcome.await, Code::LaunchFailed, REASON);
     assert!(world.elapsed() < seconds(90));
     world.fail_launches(WORKERS, None);
     assert_whole(&rig).await;
@@ -171,7 +179,7 @@ async fn after_a_blocked_drain_the_sizes_are_restored_and_a_rerun_finishes() {
         let old = world.running(WORKERS).into_iter().find(|m| m.image == "ami-1").unwrap();
         world.add_app(App::deployment("ledger", 1).min_available(1).on_node(&old.node_name));
     });
-    assert_failed(&outcome.await, "PodDisruptionBudget/default/ledger");
+    assert_failed(&outcome.await, Code::DrainBlocked, "PodDisruptionBudget/default/ledger");
     assert_whole(&rig).await;
     assert_eq!(world.versions(WORKERS), [1, 2, 2]);
 
@@ -198,9 +206,9 @@ async fn a_missing_permission_halts_within_minutes_and_is_named() {
         world.inject(Trouble::deny(action));
         let rig = Rig::to_version(&world, WORKERS, 2);
         let outcome = rig.run().await;
-        assert_failed(&outcome, action);
+        assert_failed(&outcome, Code::CallRefused, action);
         assert!(world.elapsed() < seconds(600), "{action}: {:?}", world.elapsed());
-        let admitted = outcome.reason().contains("Left behind: desired capacity");
+        let admitted = surge_left(&outcome).is_some();
         assert_eq!(rig.damage().await.len(), usize::from(admitted), "{outcome:?}");
     }
 }
@@ -210,6 +218,8 @@ async fn a_surge_that_cannot_be_given_back_is_reported() {
     let world = workers(3, None);
     world.inject(Trouble::deny("autoscaling:TerminateInstanceInAutoScalingGroup"));
     let rig = Rig::to_version(&world, WORKERS, 2);
-    assert_failed(&rig.run().await, "Left behind: desired capacity 6 instead of 3");
+    let outcome = rig.run().await;
+    assert_failed(&outcome, Code::CallRefused, "Left behind: desired capacity 6 instead of 3");
+    assert_eq!(surge_left(&outcome), Some((6, 3)));
     assert_eq!(rig.damage().await.len(), 1);
 }

@@ -8,7 +8,10 @@ mod neighbours;
 mod outdated;
 mod replacing;
 
-use noderoll_core::progress::Outcome;
+use noderoll_core::{
+    code::Code,
+    outcome::{Leftover, Outcome, Status},
+};
 use noderoll_quick::rig::Rig;
 use noderoll_sim::world::{App, Flaw, Group, Happening, Settings, TemplateSpec, World};
 use std::time::Duration;
@@ -78,15 +81,30 @@ async fn assert_whole(rig: &Rig) {
 
 #[track_caller]
 fn assert_succeeded(outcome: &Outcome) {
-    assert!(matches!(outcome, Outcome::Succeeded(text) if !text.contains("Left")), "{outcome:?}");
+    assert!(outcome.is_success() && outcome.left_behind.is_empty(), "{outcome:?}");
 }
 
 #[track_caller]
-fn assert_failed(outcome: &Outcome, naming: &str) {
-    assert!(matches!(outcome, Outcome::Failed(text) if text.contains(naming)), "{outcome:?}");
+fn assert_ended(outcome: &Outcome, status: Status, code: Code, naming: &str) {
+    assert_eq!((outcome.status, outcome.cause.code), (status, code), "{outcome:?}");
+    assert!(outcome.to_string().contains(naming), "{outcome:?}");
+    assert!(outcome.cause.objects.iter().any(|object| object.starts_with("AutoScalingGroup/")));
 }
 
 #[track_caller]
-fn assert_rolled_back(outcome: &Outcome, naming: &str) {
-    assert!(matches!(outcome, Outcome::RolledBack(text) if text.contains(naming)), "{outcome:?}");
+fn assert_failed(outcome: &Outcome, code: Code, naming: &str) {
+    assert_ended(outcome, Status::Failed, code, naming);
+}
+
+#[track_caller]
+fn assert_rolled_back(outcome: &Outcome, code: Code, naming: &str) {
+    assert_ended(outcome, Status::RolledBack, code, naming);
+}
+
+/// The desired capacity that was left behind, and what it should be.
+fn surge_left(outcome: &Outcome) -> Option<(u32, u32)> {
+    outcome.left_behind.iter().find_map(|left| match left.what {
+        Leftover::DesiredCapacity { now, wanted, .. } => Some((now, wanted)),
+        _ => None,
+    })
 }

@@ -106,12 +106,9 @@ async fn protected_instances_go_standby_ones_stay_and_hooks_run_their_course() {
     world.enter_standby(&parked.id);
     let rig = Rig::to_version(&world, WORKERS, 2);
     let codes: Vec<_> = rig.prepare().await.findings.into_iter().map(|f| f.code).collect();
-    assert_eq!(codes, ["standby-left", "protected-replaced"]);
+    assert_eq!(codes, [Code::StandbyLeft, Code::ProtectedReplaced]);
     let outcome = rig.run().await;
-    assert!(
-        matches!(&outcome, Outcome::Succeeded(text) if text.contains(&parked.id)),
-        "{outcome:?}"
-    );
+    assert!(outcome.is_success() && outcome.cause.message.contains(&parked.id), "{outcome:?}");
     assert_whole(&rig).await;
     assert_eq!(world.versions(WORKERS), [1, 2, 2, 2, 2, 2]);
     let timeouts =
@@ -143,7 +140,7 @@ async fn a_version_that_someone_else_sets_halts_the_rollout_and_is_kept() {
         rig.until(|progress| progress.replaced >= 1).await;
         world.set_group_version(WORKERS, third);
     });
-    assert_failed(&outcome.await, "launch settings were changed");
+    assert_failed(&outcome.await, Code::LaunchSettingsChanged, "launch settings were changed");
     assert_eq!(world.group(WORKERS).source.own_template().unwrap().version, third);
     assert_whole(&rig).await;
 }

@@ -9,7 +9,7 @@ use noderoll_core::{
 
 use noderoll_sim::world::Machine;
 
-async fn blockers(rig: &Rig) -> Vec<String> {
+async fn blockers(rig: &Rig) -> Vec<Code> {
     let findings = rig.prepare().await.findings.into_iter();
     findings.filter(|finding| finding.blocks()).map(|finding| finding.code).collect()
 }
@@ -40,7 +40,7 @@ async fn a_replaced_and_deleted_launch_configuration_is_rolled() {
     populate(&world, Group::new(WORKERS, 3).configuration("first"));
     world.set_group_configuration(WORKERS, "second");
     world.delete_configuration("first");
-    assert_eq!(blockers(&Rig::to_version(&world, WORKERS, 2)).await, ["no-launch-template"]);
+    assert_eq!(blockers(&Rig::to_version(&world, WORKERS, 2)).await, [Code::NoLaunchTemplate]);
     let rig = Rig::following(&world, WORKERS);
     assert_succeeded(&rig.run().await);
     assert!(world.running(WORKERS).iter().all(|machine| machine.image == "second"));
@@ -114,19 +114,22 @@ async fn an_outdated_warm_pool_is_emptied_before_the_surge_draws_on_it() {
 #[tokio::test(start_paused = true)]
 async fn what_is_certain_to_fail_is_refused_before_any_write() {
     let world = workers(2, None);
-    assert_eq!(blockers(&Rig::to_version(&world, WORKERS, 9)).await, ["no-such-version"]);
+    assert_eq!(blockers(&Rig::to_version(&world, WORKERS, 9)).await, [Code::NoSuchTemplateVersion]);
 
     let mut rig = Rig::to_version(&world, WORKERS, 2).surge(Amount::Count(0));
     rig.max_unavailable = Some(Amount::Percent(0));
     rig.target.template = Some("another".to_owned());
     rig.settings.alarms = vec!["errors".to_owned()];
-    assert_eq!(blockers(&rig).await, ["other-launch-template", "no-window", "no-such-alarm"]);
+    assert_eq!(
+        blockers(&rig).await,
+        [Code::OtherLaunchTemplate, Code::NoWindow, Code::NoSuchAlarm]
+    );
 
     world.set_alarm("errors", true);
     world.edit_group(WORKERS, |group| group.suspended.extend(["Launch".to_owned()]));
     let mut rig = Rig::to_version(&world, WORKERS, 2);
     rig.settings.alarms = vec!["errors".to_owned()];
-    assert_eq!(blockers(&rig).await, ["process-suspended", "alarm-firing"]);
+    assert_eq!(blockers(&rig).await, [Code::ProcessSuspended, Code::AlarmFiring]);
     assert_eq!(world.writes(), []);
 }
 
@@ -136,7 +139,7 @@ async fn a_group_with_no_node_in_this_cluster_is_refused() {
     world.add_group(Group::new(WORKERS, 0).bounds(0, 2).template(WORKERS, 2));
     world.set_desired(WORKERS, 2);
     tokio::time::sleep(seconds(300)).await;
-    assert_eq!(blockers(&Rig::to_version(&world, WORKERS, 1)).await, ["group-not-in-cluster"]);
+    assert_eq!(blockers(&Rig::to_version(&world, WORKERS, 1)).await, [Code::GroupNotInCluster]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -144,5 +147,5 @@ async fn windows_without_its_role_mapping_is_refused() {
     let world = empty_world(0, None);
     world.add_group(Group::new(WORKERS, 2).windows());
     world.edit_cluster(|cluster| cluster.authentication_mode = AuthenticationMode::ConfigMap);
-    assert_eq!(blockers(&Rig::to_version(&world, WORKERS, 2)).await, ["windows-role-mapping"]);
+    assert_eq!(blockers(&Rig::to_version(&world, WORKERS, 2)).await, [Code::WindowsRoleMapping]);
 }

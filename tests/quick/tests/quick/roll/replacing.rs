@@ -119,7 +119,11 @@ async fn windows_may_take_longer_to_join_than_linux() {
         let outcome = Rig::to_version(&world, WORKERS, 3).run().await;
         match windows {
             true => assert_succeeded(&outcome),
-            false => assert_rolled_back(&outcome, "has not joined the cluster after 15m"),
+            false => assert_rolled_back(
+                &outcome,
+                Code::NodeNotJoined,
+                "has not joined the cluster after 15m",
+            ),
         }
     }
 }

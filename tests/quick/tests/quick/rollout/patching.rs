@@ -1,7 +1,8 @@
 //! Patching on a schedule.
 
 use super::*;
-use noderoll_core::{progress::Outcome, rollout::Record};
+use noderoll_core::code::Code;
+use noderoll_core::{outcome::Status, rollout::Record};
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::Function,
@@ -32,7 +33,7 @@ async fn only_the_release_moves_and_custom_amis_are_passed_over() {
 
     let first = patch(&stack, 120).await;
     assert!(first.outcome.unwrap().is_success());
-    assert!(first.findings.iter().any(|finding| finding.code == "custom-ami-not-patched"));
+    assert!(first.findings.iter().any(|finding| finding.code == Code::CustomAmiNotPatched));
     assert_eq!(
         (world.node_group("workers").release, world.versions("workers")),
         (NEWEST.into(), vec![1; 3])
@@ -47,10 +48,9 @@ async fn preflight_refuses_a_patch_as_it_would_a_deploy() {
     let (world, stack) = created().await;
     world.publish_release(NEWEST);
     world.add_app(App::deployment("ledger", 1).min_available(1));
-    let Some(Outcome::Failed(reason)) = patch(&stack, 120).await.outcome else {
-        panic!("not refused")
-    };
-    assert!(reason.contains("default/ledger"), "{reason}");
+    let outcome = patch(&stack, 120).await.outcome.unwrap();
+    assert_eq!((outcome.status, outcome.cause.code), (Status::Failed, Code::BudgetNeverAllows));
+    assert_eq!(outcome.cause.objects[0], "PodDisruptionBudget/default/ledger");
     assert_eq!((world.updates(), stack.metric("RolloutsFailed")), (vec![], vec![1]));
 }
 
@@ -60,9 +60,9 @@ async fn a_managed_update_that_would_outlast_the_window_is_not_started() {
     world.add_managed(Managed::new("large", 20).template("workers", 1));
     assert_green(&stack.deploy(json!({"NodeGroups": "workers,large"})).await);
     world.publish_release(NEWEST);
-    let Some(Outcome::Stopped(reason)) = patch(&stack, 60).await.outcome else {
-        panic!("not stopped")
-    };
+    let stopped = patch(&stack, 60).await;
+    let (reason, outcome) = (stopped.reason().unwrap(), stopped.outcome.unwrap());
+    assert_eq!((outcome.status, outcome.cause.code), (Status::Stopped, Code::WindowClosed));
     assert!(
         reason.contains("Nodegroup/large was not touched") && reason.contains("workers"),
         "{reason}"
@@ -81,7 +81,7 @@ async fn a_self_managed_group_follows_its_ssm_image_until_the_window_closes() {
     world.set_parameter("/image", "ami-new");
 
     let stopped = patch(&stack, 15).await;
-    assert!(matches!(stopped.outcome, Some(Outcome::Stopped(_))), "{:?}", stopped.outcome);
+    assert_eq!(stopped.outcome.unwrap().status, Status::Stopped);
     let patched = || {
         world
             .running("pool")

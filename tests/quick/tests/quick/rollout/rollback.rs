@@ -31,7 +31,7 @@ async fn a_setting_that_eks_would_not_take_back_is_put_back_later() {
         let (world, stack) = created().await;
         let changes = json!({"LaunchTemplateVersion": "2", "MaxUnavailable": "2"});
         let deployed = deploy_while(&stack, changes, cancel_after(&stack, 2 * MINUTE)).await;
-        assert!(deployed.rollback_reason.unwrap().contains("maxUnavailable is still 2"));
+        assert!(deployed.rollback_reason.unwrap().contains("maxUnavailable 2 instead of 1"));
         assert_comes_to_rest(&stack).await;
         if by_next_rollout {
             assert_green(

@@ -1,9 +1,11 @@
 //! Pause, resume and abort in every phase leave the group whole.
 
 use super::*;
+use noderoll_core::{code::Code, outcome::Cause};
 use noderoll_core::{
     fleet::ScalingGroup,
-    progress::{Outcome, Phase},
+    outcome::Outcome,
+    progress::Phase,
     rollout::{Happening, Record},
 };
 use noderoll_ports::Clock;
@@ -67,7 +69,7 @@ async fn an_abort_at_any_moment_leaves_the_group_whole() {
                 stack
                     .services("the operator")
                     .remote()
-                    .ask_to_stop(&record.id, "Aborted.")
+                    .ask_to_stop(&record.id, &Cause::new(Code::Aborted, "Aborted."))
                     .await
                     .unwrap();
                 Some(record.progress.phase)
@@ -158,7 +160,7 @@ async fn two_rollouts_of_one_group_take_turns() {
     assert_green(&deploy_while(&stack, order, second).await);
     assert_comes_to_rest(&stack).await;
     let second = stack.services("the test").store.closed("second").await.unwrap().unwrap();
-    assert!(matches!(second.outcome, Some(Outcome::Succeeded(_))), "{:?}", second.outcome);
+    assert!(second.outcome.as_ref().is_some_and(Outcome::is_success), "{:?}", second.outcome);
     assert_eq!(world.machines().len(), 6);
 }
 

@@ -12,6 +12,7 @@ use noderoll_bed::{
     kubernetes::{Kubernetes, NodeSpec, Options, User},
     process::eventually,
 };
+use noderoll_core::code::Code;
 use noderoll_core::drain::{Job, Report};
 use noderoll_engine::drain::{Drainer, Unfenced};
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
@@ -50,7 +51,7 @@ async fn drain(bed: &Kubernetes, job: &Job) -> Result<Report> {
 }
 
 /// The objects of the findings that have this code.
-fn objects(report: &Report, code: &str) -> Vec<String> {
+fn objects(report: &Report, code: Code) -> Vec<String> {
     let found = report.findings.iter().filter(|finding| finding.code == code);
     found.flat_map(|finding| finding.objects.clone()).collect()
 }

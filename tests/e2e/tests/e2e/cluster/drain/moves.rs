@@ -10,6 +10,7 @@ use noderoll_bed::{
     nodeevents::Availability,
     process::eventually,
 };
+use noderoll_core::code::Code;
 use noderoll_core::drain::{Job, Verdict, moves::LABEL};
 use noderoll_engine::drain::Unfenced;
 use serde_json::json;
@@ -88,7 +89,10 @@ async fn a_move_that_cannot_finish_is_undone_and_one_that_was_dropped_is_resumed
     assert_eq!(state(&bed, "api").await?, (1, false));
     drop_once_scaled_up().await?;
     let report = drain(&bed, &moving(4)).await?;
-    assert_eq!(objects(&report, "replacement-not-ready").last().unwrap(), "Deployment/default/api");
+    assert_eq!(
+        objects(&report, Code::ReplacementNotReady).last().unwrap(),
+        "Deployment/default/api"
+    );
     assert_eq!(state(&bed, "api").await?, (1, false));
     assert_eq!(apps_on(&bed, "old").await?, ["api"]);
 

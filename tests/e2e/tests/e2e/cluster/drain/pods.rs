@@ -11,6 +11,7 @@ use noderoll_bed::{
     nodeevents::Availability,
     process::eventually,
 };
+use noderoll_core::code::Code;
 use noderoll_core::drain::{Job, Status, Verdict};
 use noderoll_engine::drain::Unfenced;
 use serde_json::{Value, json};
@@ -54,8 +55,8 @@ async fn each_kind_of_pod_is_moved_left_or_reported_and_no_budget_breaks() -> Re
     assert_eq!((report.verdict, report.evicted), (Verdict::Drained, 9), "{report:?}");
     assert_eq!(apps_on(&bed, "old").await?, ["agent", "done", "static"]);
     assert_eq!(availability.lowest("web"), 3);
-    assert_eq!(objects(&report, "bare-pod").len(), 3);
-    assert_eq!(objects(&report, "empty-dir"), ["Pod/default/cache"]);
+    assert_eq!(objects(&report, Code::BarePod).len(), 3);
+    assert_eq!(objects(&report, Code::LocalData), ["Pod/default/cache"]);
     assert_eq!(report.workloads.len(), 3);
 
     let calls = bed.calls()?;
@@ -85,17 +86,17 @@ async fn a_missed_deadline_names_each_pod_and_why_and_only_force_deletes_them() 
     let report = drainer(&bed)?.drain(&careful, &Unfenced, &tell).await?;
     assert_eq!((report.verdict, report.evicted), (Verdict::Blocked, 0));
     let held = ["Pod/default/db-0", "Pod/default/db-1", "PodDisruptionBudget/default/db"];
-    assert_eq!(objects(&report, "budget-closed"), held);
+    assert_eq!(objects(&report, Code::BudgetClosed), held);
     assert!(held.iter().all(|object| report.reason().contains(object)), "{}", report.reason());
-    assert_eq!(objects(&report, "do-not-disrupt"), ["Pod/default/training"]);
-    assert_eq!(objects(&report, "bare-pod"), ["Pod/default/expired"]);
+    assert_eq!(objects(&report, Code::DoNotDisrupt), ["Pod/default/training"]);
+    assert_eq!(objects(&report, Code::BarePod), ["Pod/default/expired"]);
     assert!(blockers.lock().unwrap().iter().any(|blocker| blocker.contains(held[2])));
     assert_eq!(pods_on(&bed, "old").await?.len(), 4);
 
     careful.options.force = true;
     let report = drain(&bed, &careful).await?;
     assert_eq!(report.verdict, Verdict::Drained, "{report:?}");
-    assert_eq!(objects(&report, "pod-deleted").len(), 4);
+    assert_eq!(objects(&report, Code::PodDeleted).len(), 4);
     assert_eq!(pods_on(&bed, "old").await?.len(), 0);
 
     let gone = drain(&bed, &Job { node: "missing".into(), ..job(AMPLE) }).await?;
@@ -122,7 +123,7 @@ async fn a_pod_that_tolerates_the_cordon_is_evicted_once_and_overlapping_budgets
     bed.apply_all([limit.clone(), with(limit, "metadata/name", json!("again"))]).await?;
     let day = job(86_400);
     let report = timeout(Duration::from_secs(AMPLE as u64), drain(&bed, &day)).await??;
-    let named = objects(&report, "budgets-overlap");
+    let named = objects(&report, Code::BudgetOverlap);
     assert_eq!(
         named[1..],
         ["PodDisruptionBudget/default/again", "PodDisruptionBudget/default/csi"]
@@ -138,7 +139,7 @@ async fn a_pod_stuck_terminating_is_reported_and_no_longer_waited_for() -> Resul
     started(&bed, 1).await?;
     bed.delete("v1", "Pod", "default", "stuck").await?;
     let report = drain(&bed, &job(1)).await?;
-    assert_eq!(objects(&report, "still-terminating"), ["Pod/default/stuck"]);
+    assert_eq!(objects(&report, Code::StillTerminating), ["Pod/default/stuck"]);
 
     struct Later;
     impl noderoll_ports::Clock for Later {
@@ -150,7 +151,7 @@ async fn a_pod_stuck_terminating_is_reported_and_no_longer_waited_for() -> Resul
     let later = super::Drainer::new(cluster, std::sync::Arc::new(Later));
     let report = later.drain(&job(AMPLE), &Unfenced, &|_| ()).await?;
     assert_eq!(report.verdict, Verdict::Drained);
-    assert_eq!(objects(&report, "stuck-terminating"), ["Pod/default/stuck"]);
+    assert_eq!(objects(&report, Code::StuckTerminating), ["Pod/default/stuck"]);
     Ok(())
 }
 
@@ -164,7 +165,7 @@ async fn volumes_are_waited_for_within_a_bound_and_an_uncordon_meanwhile_is_undo
     brief.options.volume_wait_seconds = 2;
     let report = drain(&bed, &brief).await?;
     assert_eq!(report.verdict, Verdict::Drained);
-    assert_eq!(objects(&report, "volumes-attached"), ["VolumeAttachment/data"]);
+    assert_eq!(objects(&report, Code::VolumesAttached), ["VolumeAttachment/data"]);
 
     let patient = job(AMPLE);
     let mut draining = pin!(drain(&bed, &patient));
@@ -175,7 +176,7 @@ async fn volumes_are_waited_for_within_a_bound_and_an_uncordon_meanwhile_is_undo
     let (report, detached) = join(draining, detach).await;
     let (report, ()) = (report?, detached?);
     assert_eq!((report.verdict, report.evicted), (Verdict::Drained, 1));
-    assert_eq!(objects(&report, "volumes-attached"), [""; 0]);
+    assert_eq!(objects(&report, Code::VolumesAttached), [""; 0]);
     eventually("the cordon", async || {
         Ok(bed.get("v1", "Node", "", "old").await?.filter(|n| n["spec"]["unschedulable"] == true))
     })

@@ -1,0 +1,23 @@
+//! Puts a record's result into sentences, for a stack's events, a notification or a terminal.
+
+use super::Record;
+use crate::text::{sentences, some_of};
+
+impl Record {
+    /// Absent until the rollout has ended.
+    pub fn reason(&self) -> Option<String> {
+        let outcome = self.outcome.as_ref()?;
+        let done = self.stages.iter().filter(|stage| stage.done).map(|stage| stage.group.name());
+        let more = match (outcome.is_success(), some_of(done, 3)) {
+            (true, _) => self.warnings().map(|warnings| format!("Warnings: {warnings}")),
+            (false, done) => (!done.is_empty()).then(|| format!("Already at the target: {done}.")),
+        };
+        Some(sentences([&outcome.to_string(), &more.unwrap_or_default()]))
+    }
+
+    /// What preflight found, gravest first.
+    pub fn warnings(&self) -> Option<String> {
+        let each = self.findings.iter().map(|it| format!("{} [{}]", it.message, it.code));
+        (!self.findings.is_empty()).then(|| each.collect::<Vec<_>>().join(" "))
+    }
+}

@@ -1,0 +1,72 @@
+//! Brings an item that an earlier release stored to today's format, as it is read.
+//!
+//! Nothing else knows of earlier formats. Fields that were only added have serde defaults.
+
+use super::store::{CONTROL, DONE, OPEN};
+use noderoll_core::code::Code;
+use serde_json::{Value, json};
+
+/// Everywhere that a format 1 record can hold an outcome.
+const OUTCOMES: [&str; 4] = [
+    "/outcome",
+    "/work/managed/step/restoring/outcome",
+    "/work/self_managed/outcome",
+    "/work/self_managed/run/stage/restoring/outcome",
+];
+
+const MERGED_CODES: [(&str, Code); 3] = [
+    ("no-such-version", Code::NoSuchTemplateVersion),
+    ("group-is-managed", Code::ManagedByEks),
+    ("group-deleting", Code::GroupNotUpdatable),
+];
+
+/// A body that is not what its format promises comes out just as unreadable.
+pub(super) fn migrate(format: u32, partition: &str, mut body: Value) -> Value {
+    match (format, partition) {
+        (1, OPEN | DONE) => record(&mut body),
+        (1, CONTROL) => rewrite(
+            &mut body,
+            "/stop",
+            |stop| json!({"by": stop["by"], "cause": cause(Code::Stopped, &stop["why"])}),
+        ),
+        _ => {}
+    }
+    body
+}
+
+fn record(body: &mut Value) {
+    // A success has its caveat in its reason already.
+    let caveat = body["caveat"].as_str().filter(|_| body["outcome"]["outcome"] != "succeeded");
+    let caveat = caveat.map(|message| {
+        json!({"severity": "warning", "code": Code::NotRun, "objects": [], "message": message, "fix": ""})
+    });
+    if let Some(Value::Array(findings)) = body.get_mut("findings") {
+        for code in findings.iter_mut().filter_map(|finding| finding.get_mut("code")) {
+            if let Some((_, kept)) = MERGED_CODES.iter().find(|(twin, _)| code == twin) {
+                *code = json!(kept);
+            }
+        }
+        findings.splice(..0, caveat);
+    }
+    for place in OUTCOMES {
+        rewrite(body, place, |old| {
+            let cause = cause(Code::Unclassified, &old["reason"]);
+            json!({"status": old["outcome"], "cause": cause, "left_behind": []})
+        });
+    }
+    rewrite(
+        body,
+        "/work/self_managed/run/stage/rolling_back",
+        |old| json!({"cause": cause(Code::Unclassified, &old["reason"])}),
+    );
+}
+
+fn cause(code: Code, message: &Value) -> Value {
+    json!({"code": code, "objects": [], "message": message})
+}
+
+fn rewrite(body: &mut Value, pointer: &str, anew: impl Fn(&Value) -> Value) {
+    if let Some(old) = body.pointer_mut(pointer).filter(|old| old.is_object()) {
+        *old = anew(old);
+    }
+}
