@@ -18,7 +18,7 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   - apiGroups: [""]
-    resources: [persistentvolumeclaims, persistentvolumes]
+    resources: [namespaces, persistentvolumeclaims, persistentvolumes, services]
     verbs: [list]
   # patch: the single-replica move.
   - apiGroups: [apps]

@@ -75,15 +75,20 @@ Parameters:
   Waive:
     Type: String
     Default: ""
-    Description: Finding codes to ignore, separated by commas.
-  MoveSingleReplicas:
+    Description: Findings to accept, as CODE:Kind/namespace/name or CODE, separated by commas.
+  AllowDowngrade:
     Type: String
     Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Let one version number take some of several groups back to a lower version.
+  MoveSingleReplicas:
+    Type: String
+    Default: "true"
     AllowedValues: ["true", "false"]
     Description: Start a single-replica Deployment's replacement before its pod goes.
   BarePods:
     Type: String
-    Default: evict
+    Default: wait
     AllowedValues: [evict, wait]
     Description: What a drain does with pods that no controller would start again.
   EmptyDirPods:
@@ -129,9 +134,11 @@ Parameters:
   # Reaching the cluster
   ClusterAccess:
     Type: String
-    Default: none
-    AllowedValues: [none, rbac, admin]
-    Description: The access entries to create. rbac needs rbac.yaml applied; admin needs no manual step.
+    Default: rbac
+    AllowedValues: [rbac, admin, manual, none]
+    Description: >-
+      rbac makes access entries, and needs rbac.yaml applied first. admin makes them cluster admins.
+      With manual you map the roles yourself. none also rolls managed groups that it cannot check.
   KubeconfigSecret:
     Type: String
     Default: ""
@@ -148,6 +155,7 @@ Parameters:
     Description: Security groups for the functions, with SubnetIds.
   HttpsProxy:
     Type: String
+    NoEcho: true
     Default: ""
     Description: The functions' HTTPS_PROXY.
   NoProxy:
@@ -170,8 +178,15 @@ Parameters:
     Description: A name pattern for the Auto Scaling groups that noderoll may change. Set it to roll groups from other stacks or the command.
   NodeRoleScope:
     Type: String
-    Default: "*"
-    Description: A pattern for the path and name of the node roles in self-managed launch templates.
+    Default: ""
+    AllowedPattern: '\*?|[^,\s]*\w[^,\s]*(,[^,\s]*\w[^,\s]*)*'
+    ConstraintDescription: must be role names or patterns such as shop-nodes-*, separated by commas
+    Description: The node roles in self-managed launch templates, with their paths, separated by commas. A lone * names none.
+  AuthMap:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Give the function behind Custom::EKSAuthMap its rights, with which it can make anyone a cluster admin.
 
   # Draining on lifecycle, Spot and health events. See docs/node-events.md.
   NodeEvents:
@@ -270,6 +285,13 @@ Rules:
     Assertions:
       - Assert: !Contains [["", latest], !Ref ReleaseVersion]
         AssertDescription: With PatchSchedule, ReleaseVersion must be empty or latest.
+      - Assert: !Not [!And [!Equals [!Ref EksNodeGroup, ""], !Equals [!Ref AutoScalingGroups, ""], !Equals [!Ref GroupTag, ""]]]
+        AssertDescription: PatchSchedule has no groups to patch. Set EksNodeGroup, AutoScalingGroups or GroupTag, or leave it empty.
+  NodeRolesAreNamed:
+    RuleCondition: !And [!Equals [!Ref NodeRoleScope, "*"], !Equals [!Ref IAMStackName, ""]]
+    Assertions:
+      - Assert: !And [!Equals [!Ref AutoScalingGroups, ""], !Equals [!Ref GroupTag, ""], !Equals [!Ref AutoScalingGroupScope, ""]]
+        AssertDescription: NodeRoleScope=* would let noderoll pass any role to EC2. Name the node roles, or leave it empty to be told which they are.
 
 Conditions:
   OwnRoles: !Equals [!Ref IAMStackName, ""]
@@ -284,9 +306,13 @@ Conditions:
   NamesScalingGroups: !Not [!Equals [!Sub "${AutoScalingGroups}${GroupTag}", ""]]
   NamesGroups: !Or [!Condition NamesScalingGroups, !Not [!Equals [!Ref EksNodeGroup, ""]]]
   GrantsSelfManaged: !And [!Condition OwnRoles, !Or [!Condition NamesScalingGroups, !Condition HasScope]]
-  MakesAccessEntries: !And [!Condition OwnRoles, !Condition OnEks, !Not [!Equals [!Ref ClusterAccess, none]]]
+  NamesNodeRoles: !Not [!Or [!Equals [!Ref NodeRoleScope, ""], !Equals [!Ref NodeRoleScope, "*"]]]
   IsClusterAdmin: !Equals [!Ref ClusterAccess, admin]
+  MakesAccessEntries: !And [!Condition OwnRoles, !Condition OnEks, !Or [!Condition IsClusterAdmin, !Equals [!Ref ClusterAccess, rbac]]]
+  HasAuthMap: !Equals [!Ref AuthMap, "true"]
+  MakesAuthMapAccess: !And [!Condition HasAuthMap, !Condition MakesAccessEntries]
   HasNodeEvents: !Equals [!Ref NodeEvents, "true"]
+  DrainsOnlyOnEvents: !And [!Condition HasNodeEvents, !Not [!Condition NamesScalingGroups]]
   HasOtherQueue: !Not [!Equals [!Ref NodeEventsQueueArn, ""]]
   MakesQueue: !And [!Condition HasNodeEvents, !Not [!Condition HasOtherQueue]]
   MakesNodeEventsRole: !And [!Condition HasNodeEvents, !Condition OwnRoles]
@@ -345,7 +371,8 @@ Globals:
         STACK_NAME: !Ref AWS::StackName
         TABLE_NAME: !Ref Rollouts
         SCHEDULE_RULE: !Sub ${AWS::StackName}-upgrade-event
-        IMPORTED_ROLE: !If [OwnRoles, "false", "true"]
+        CLUSTER_ACCESS: !Ref ClusterAccess
+        NODE_ROLE_SCOPE: !If [OwnRoles, !If [NamesNodeRoles, !Ref NodeRoleScope, "*"], !Ref AWS::NoValue]
         HTTPS_PROXY: !If [HasProxy, !Ref HttpsProxy, !Ref AWS::NoValue]
         NO_PROXY: !If [HasProxy, !Ref NoProxy, !Ref AWS::NoValue]
 
@@ -372,11 +399,12 @@ Resources:
       Force: !Ref Force
       Preflight: !Ref Preflight
       Waive: !Ref Waive
+      AllowDowngrade: !Ref AllowDowngrade
       MoveSingleReplicas: !Ref MoveSingleReplicas
       BarePods: !Ref BarePods
       EmptyDirPods: !Ref EmptyDirPods
-      DrainTimeoutSeconds: !Ref DrainTimeoutSeconds
-      VolumeWaitSeconds: !Ref VolumeWaitSeconds
+      DrainTimeoutSeconds: !If [DrainsOnlyOnEvents, "", !Ref DrainTimeoutSeconds]
+      VolumeWaitSeconds: !If [DrainsOnlyOnEvents, "", !Ref VolumeWaitSeconds]
       JoinTimeoutSeconds: !Ref JoinTimeoutSeconds
       PodReadyTimeoutSeconds: !Ref PodReadyTimeoutSeconds
       BakeSeconds: !Ref BakeSeconds
@@ -521,7 +549,7 @@ Resources:
         - !If [GrantsSelfManaged, !Ref SelfManagedPolicy, ""]
         - !If [MakesAccessEntries, !Ref NodeUpdateAccess, ""]
         - !If [MakesAccessEntries, !Ref StatusAccess, ""]
-        - !If [MakesAccessEntries, !Ref AuthMapAccess, ""]
+        - !If [MakesAuthMapAccess, !Ref AuthMapAccess, ""]
         - !If [MakesNodeEventsAccess, !Ref NodeEventsAccess, ""]
         - !If [MakesNodeEventsRole, !Ref HookPolicy, ""]
 
@@ -535,7 +563,8 @@ Resources:
     Properties:
       ServiceToken: !GetAtt NodeUpdateFunction.Arn
       ServiceTimeout: 120
-      Route: !Join [" ", [!Join [",", !Ref SubnetIds], !Join [",", !Ref SecurityGroupIds], !Ref HttpsProxy]]
+      Route: !Join [" ", [!Join [",", !Ref SubnetIds], !Join [",", !Ref SecurityGroupIds]]]
+      Proxy: !Ref HttpsProxy
 
   # State and logs
 
@@ -626,6 +655,9 @@ Resources:
           DRAIN_TIMEOUT_SECONDS: !Ref DrainTimeoutSeconds
           MOVE_SINGLE_REPLICAS: !Ref MoveSingleReplicas
           VOLUME_WAIT_SECONDS: !Ref VolumeWaitSeconds
+          BARE_PODS: !Ref BarePods
+          EMPTY_DIR_PODS: !Ref EmptyDirPods
+          WAIVE: !Ref Waive
 
   RegistrarFunction:
     Type: AWS::Serverless::Function
@@ -975,6 +1007,7 @@ Resources:
               - ec2:DescribeSubnets
               - elasticloadbalancing:DescribeTargetGroupAttributes
               - elasticloadbalancing:DescribeTargetHealth
+              - iam:GetInstanceProfile
             Resource: "*"
           - Effect: Allow
             Action: ssm:GetParameter
@@ -1048,11 +1081,17 @@ Resources:
           - Effect: Allow
             Action: [elasticloadbalancing:DeregisterTargets, elasticloadbalancing:RegisterTargets]
             Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
-          - Sid: CheckedByAwsNodeRole
-            Effect: Allow
-            Action: iam:PassRole
-            Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/${NodeRoleScope}
-            Condition: {StringEquals: {iam:PassedToService: !Sub "ec2.${AWS::URLSuffix}"}}
+          # A delimiter must be literal, so it cannot name the account. No role can be passed from another.
+          - !If
+            - NamesNodeRoles
+            - Sid: CheckedByAwsNodeRole
+              Effect: Allow
+              Action: iam:PassRole
+              Resource: !Split
+                - ","
+                - !Join ["", ["arn:*:iam::*:role/", !Join [",arn:*:iam::*:role/", !Split [",", !Ref NodeRoleScope]]]]
+              Condition: {StringEquals: {iam:PassedToService: !Sub "ec2.${AWS::URLSuffix}"}}
+            - !Ref AWS::NoValue
 
   HookPolicy:
     Type: AWS::IAM::ManagedPolicy
@@ -1129,9 +1168,9 @@ Resources:
               - Effect: Allow
                 Action: [ec2:DescribeInstances, iam:GetInstanceProfile]
                 Resource: "*"
-              # These alone make it a cluster admin, so they come only with ClusterAccess.
+              # These alone make it a cluster admin, so they come only with AuthMap.
               - !If
-                - MakesAccessEntries
+                - HasAuthMap
                 - Effect: Allow
                   Action:
                     - eks:AssociateAccessPolicy
@@ -1220,7 +1259,7 @@ Resources:
 
   AuthMapAccess:
     Type: AWS::EKS::AccessEntry
-    Condition: MakesAccessEntries
+    Condition: MakesAuthMapAccess
     Properties:
       ClusterName: !Ref EksClusterName
       PrincipalArn: !GetAtt AuthMapRole.Arn
@@ -1249,6 +1288,10 @@ Outputs:
     Condition: NamesGroups
     Description: EKS's id for the latest update, or else noderoll's.
     Value: !GetAtt EKSNodeUpdateFunction.UpdateID
+  Warnings:
+    Condition: NamesGroups
+    Description: What the checks warned of when the rollout resource last changed.
+    Value: !GetAtt EKSNodeUpdateFunction.Warnings
   HowToWatch:
     Value: !Sub noderoll watch --stack ${AWS::StackName} --region ${AWS::Region}
   HowToSteer:

@@ -3,6 +3,7 @@
 mod access;
 mod demo;
 mod drain;
+mod duration;
 mod meter;
 mod output;
 mod plan;

@@ -1,6 +1,6 @@
 //! What every subcommand prints, and how it ends.
 
-use noderoll_aws::{SdkConfig, load_config};
+use noderoll_aws::{SdkConfig, load_config, require_profile};
 use noderoll_core::{
     finding::{Finding, Severity},
     text::{printable, some_of},
@@ -55,6 +55,9 @@ impl From<CallError> for Problem {
 
 impl Globals {
     pub async fn aws(&self) -> Result<SdkConfig, Problem> {
+        if let Some(profile) = &self.profile {
+            require_profile(profile).await.map_err(Problem::BadInput)?;
+        }
         let config = load_config(self.profile.as_deref(), self.region.as_deref()).await;
         match config.region() {
             Some(_) => Ok(config),
@@ -107,6 +110,11 @@ pub fn finding_lines(findings: &[Finding]) -> Vec<String> {
             lines.push(format!("    about: {}", some_of(&finding.objects, OBJECTS_SHOWN)));
         }
         lines.push(format!("    fix:   {}", finding.fix));
+        if !finding.waivers.is_empty() {
+            let (shown, rest) = finding.waivers.split_at(finding.waivers.len().min(OBJECTS_SHOWN));
+            let rest = if rest.is_empty() { "" } else { " (--output json lists the rest)" };
+            lines.push(format!("    or:    --waive {}{rest}", shown.join(",")));
+        }
     }
     lines
 }

@@ -5,7 +5,7 @@ Parameters:
   NoderollStack:
     Type: String
     Default: noderoll
-    Description: A noderoll stack with this cluster's name as EksClusterName, no groups and ClusterAccess=none.
+    Description: A noderoll stack with this cluster's name as EksClusterName, no groups, ClusterAccess=manual and AuthMap=true.
   ClusterName:
     Type: String
     AllowedPattern: '[0-9A-Za-z][0-9A-Za-z_-]{0,99}'

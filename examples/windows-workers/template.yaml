@@ -5,7 +5,7 @@ Parameters:
   NoderollStack:
     Type: String
     Default: noderoll
-    Description: The noderoll stack. It needs ClusterAccess, and an AutoScalingGroupScope that covers this group.
+    Description: The noderoll stack. It needs access to the cluster, and an AutoScalingGroupScope that covers this group.
   ClusterName:
     Type: String
   Subnets:

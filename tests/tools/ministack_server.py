@@ -1,10 +1,10 @@
-"""Starts ministack, with conditions that can use Fn::Split and Fn::Sub, and named callers."""
+"""Starts ministack, with what our template needs and it lacks, and with named callers."""
 
 from typing import Any
 
 from ministack import app
 from ministack.services import lambda_svc
-from ministack.services.cloudformation import changesets, engine, handlers, stacks
+from ministack.services.cloudformation import changesets, engine, handlers, provisioners, stacks
 
 evaluate_conditions = engine._evaluate_conditions
 execution_credentials = lambda_svc.execution_credentials
@@ -35,7 +35,16 @@ def named_credentials(config: dict[str, Any]) -> dict[str, str]:
     return {**execution_credentials(config), "AWS_SESSION_TOKEN": config["FunctionName"]}
 
 
+def access_entry(_id: str, properties: dict[str, Any], _stack: str) -> tuple[str, dict[str, str]]:
+    """Makes nothing: the test cluster takes every EKS token as the group `noderoll`."""
+    return f"{properties['PrincipalArn']}|{properties['ClusterName']}", {}
+
+
 if __name__ == "__main__":
+    provisioners._RESOURCE_HANDLERS["AWS::EKS::AccessEntry"] = {
+        "create": access_entry,
+        "delete": lambda _id, _properties: None,
+    }
     for module in (engine, changesets, handlers, stacks):
         module._evaluate_conditions = evaluate_resolved
     lambda_svc.execution_credentials = named_credentials

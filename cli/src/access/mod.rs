@@ -4,7 +4,7 @@ mod source;
 
 use crate::output::{Exit, Globals, Problem, finding_lines};
 use noderoll_core::{
-    access::{Change, Mappings, Owner, Principal, Wish},
+    access::{Change, Mappings, MayLeave, Owner, Principal, Wish},
     finding::Finding,
 };
 use serde::Serialize;
@@ -71,7 +71,7 @@ pub async fn run(args: Args, globals: &Globals) -> Exit {
         owner: &owner,
         wanted: &mappings.wanted,
         own_role: own_role.as_deref(),
-        undoing: false,
+        may_leave: MayLeave::Nothing,
     };
     let (observed, plan) = match &args.snapshot {
         Some(folder) => source::snapshot(folder, &mappings.cluster, &wish)?,

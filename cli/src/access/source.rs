@@ -3,9 +3,9 @@
 use super::PlanArgs;
 use crate::output::{Globals, Problem};
 use noderoll_aws::access::{AccessEntries, ProfileRoles};
-use noderoll_core::code::Code;
 use noderoll_core::{
     access::{Admins, AuthMap, Facts, Observed, Plan, Principal, RunningNode, Wish, plan},
+    code::Code,
     finding::Finding,
     fleet::AuthenticationMode as Mode,
     kube::{Kind, Object},

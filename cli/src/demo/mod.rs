@@ -86,7 +86,7 @@ async fn play(paced: bool) -> Summary {
     heading("3. Update it again, while someone deploys a pod that can never be evicted.", 4);
     let mistake = async {
         sleep(Duration::from_secs(5)).await;
-        world.add_app(App::deployment("ledger", 1).min_available(1));
+        world.add_app(App::deployment("ledger", 1).recreate().min_available(1));
     };
     tokio::join!(demo.deploy(json!({ "LaunchTemplateVersion": "4" })), mistake);
 

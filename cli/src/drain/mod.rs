@@ -1,14 +1,22 @@
 //! `noderoll drain`.
 
-use crate::output::{Exit, Globals, Problem, finding_lines, tell};
+mod interrupt;
+
+use crate::{
+    duration::seconds,
+    output::{Exit, Globals, Problem, finding_lines, tell},
+};
 use futures::{StreamExt, TryStreamExt, stream};
+use interrupt::Interrupt;
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
-    drain::{Edit, Job, LONGEST_SECONDS, Options, Report, Status, Verdict},
+    drain::{Edit, Job, Options, Report, Status, Verdict},
     kube::Kind,
-    text::{clip, counted, some_of},
+    properties::Properties,
+    text::{counted, some_of},
+    waiver::Waivers,
 };
-use noderoll_engine::drain::{Drainer, Unfenced};
+use noderoll_engine::drain::{Drainer, Fence, Unfenced, undone};
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::{
     Call, OrAbsent, SystemClock,
@@ -23,7 +31,6 @@ use std::{
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
-use tokio::signal::ctrl_c;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const CALLS_AT_ONCE: usize = 16;
@@ -50,20 +57,40 @@ pub struct Args {
     #[arg(long)]
     force: bool,
     /// Start a single-replica Deployment's new pod before its old one goes
-    #[arg(long)]
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     move_single_replicas: bool,
     /// What to do with pods that no controller would start again
-    #[arg(long, value_enum, default_value_t = Handling::Evict)]
+    #[arg(long, value_enum, default_value_t = Handling::Wait)]
     bare_pods: Handling,
     /// What to do with pods whose emptyDir data would be lost
     #[arg(long, value_enum, default_value_t = Handling::Evict)]
     empty_dir_pods: Handling,
+    /// Let a pod go that the drain would keep, as its report says. Repeat for several
+    #[arg(long, value_name = "CODE[:OBJECT]")]
+    waive: Vec<String>,
     /// How long to wait for volumes to detach
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = seconds)]
     volume_wait: u32,
     /// How many nodes to drain at once. All are cordoned first
     #[arg(long, value_name = "COUNT", default_value = "10")]
     parallel: NonZeroUsize,
+}
+
+impl Args {
+    fn options(&self) -> Result<Options, Problem> {
+        let given = serde_json::json!({"Waive": self.waive});
+        let waivers = Properties::read(&given, &["Waive"]).and_then(|it| Waivers::read(&it));
+        Ok(Options {
+            timeout_seconds: self.timeout,
+            force: self.force,
+            move_single_replicas: self.move_single_replicas,
+            keep_bare_pods: self.bare_pods == Handling::Wait,
+            keep_empty_dir_pods: self.empty_dir_pods == Handling::Wait,
+            volume_wait_seconds: self.volume_wait,
+            waivers: waivers.map_err(|error| Problem::BadInput(error.0))?,
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -81,6 +108,11 @@ struct Document {
 
 pub async fn run(mut args: Args, globals: &Globals) -> Exit {
     let started = Instant::now();
+    if globals.profile.is_some() {
+        let problem = "drain takes its credentials from the kubeconfig, so --profile would do nothing. Pass --context, or set AWS_PROFILE.";
+        return Err(Problem::BadInput(problem.to_owned()));
+    }
+    let options = args.options()?;
     let mut seen = BTreeSet::new();
     args.nodes.retain(|node| seen.insert(node.clone()));
     let connection = Connection::like_kubectl(args.kubeconfig.as_deref(), args.context.as_deref());
@@ -88,10 +120,12 @@ pub async fn run(mut args: Args, globals: &Globals) -> Exit {
     cordon_all(&*cluster, &args.nodes).await?;
 
     let drainer = Drainer::new(cluster, Arc::new(SystemClock));
-    let drains = stream::iter(&args.nodes).map(|node| drain(&drainer, node, &args));
+    let interrupt = Interrupt::default();
+    let interrupted = interrupt.listen().map_err(|error| Problem::Failed(error.to_string()))?;
+    let drains = stream::iter(&args.nodes).map(|node| drain(&drainer, node, &options, &interrupt));
     let mut nodes: Vec<Report> = tokio::select! {
         reports = drains.buffer_unordered(args.parallel.get()).try_collect() => reports?,
-        Ok(()) = ctrl_c() => return Err(interrupted(&drainer, &args).await),
+        () = interrupted => return Err(clean_up(&drainer, &args.nodes).await),
     };
     nodes.sort_by_key(|report| args.nodes.iter().position(|node| *node == report.node));
 
@@ -124,20 +158,14 @@ async fn cordon_all(cluster: &dyn Cluster, nodes: &[String]) -> Result<(), Probl
     Ok(stream::iter(nodes).map(cordon).buffered(CALLS_AT_ONCE).try_collect().await?)
 }
 
-async fn drain(drainer: &Drainer, node: &str, args: &Args) -> Result<Report, Problem> {
-    let job = Job {
-        node: node.to_owned(),
-        deadline: Timestamp::now() + SignedDuration::from_secs(args.timeout.into()),
-        node_ends: false,
-        options: Options {
-            timeout_seconds: args.timeout,
-            force: args.force,
-            move_single_replicas: args.move_single_replicas,
-            keep_bare_pods: args.bare_pods == Handling::Wait,
-            keep_empty_dir_pods: args.empty_dir_pods == Handling::Wait,
-            volume_wait_seconds: args.volume_wait,
-        },
-    };
+async fn drain(
+    drainer: &Drainer,
+    node: &str,
+    options: &Options,
+    fence: &dyn Fence,
+) -> Result<Report, Problem> {
+    let deadline = Timestamp::now() + SignedDuration::from_secs(options.timeout_seconds.into());
+    let job = Job { node: node.to_owned(), deadline, node_ends: false, options: options.clone() };
     let last_told = Mutex::new(None);
     let progress = |status: &Status| {
         let Ok(mut last) = last_told.lock() else { return };
@@ -149,17 +177,15 @@ async fn drain(drainer: &Drainer, node: &str, args: &Args) -> Result<Report, Pro
             *last = Some(status.blocker.clone());
         }
     };
-    drainer.drain(&job, &Unfenced, &progress).await.map_err(|e| Problem::Failed(e.to_string()))
+    drainer.drain(&job, fence, &progress).await.map_err(|e| Problem::Failed(e.to_string()))
 }
 
-async fn interrupted(drainer: &Drainer, args: &Args) -> Problem {
-    for node in args.nodes.iter().filter(|_| args.move_single_replicas) {
-        if let Ok(Err(error)) = drainer.undo_moves(Some(node), &Unfenced).await {
-            tell(&format!(
-                "{node}: a Deployment may still have the replica that we added: {error}"
-            ));
-        }
-    }
+async fn clean_up(drainer: &Drainer, nodes: &[String]) -> Problem {
+    let undo = async |node: &String| {
+        let finding = drainer.undo_moves(Some(node), &Unfenced).await.ok().and_then(undone);
+        finding.into_iter().for_each(|finding| tell(&format!("{node}: {finding}")));
+    };
+    stream::iter(nodes).for_each_concurrent(CALLS_AT_ONCE, |node| undo(node)).await;
     let advice = "The nodes stay cordoned: run this again to carry on, or kubectl uncordon them.";
     Problem::Failed(format!("Interrupted. {advice}"))
 }
@@ -180,14 +206,6 @@ fn node_name(text: &str) -> Result<String, String> {
         true => Ok(name.to_owned()),
         false => Err("a node's name has only lower-case letters, digits, - and .".to_owned()),
     }
-}
-
-fn seconds(text: &str) -> Result<u32, String> {
-    let span = text.parse().map(SignedDuration::from_secs).or_else(|_| text.parse());
-    let seconds = span.ok().and_then(|span: SignedDuration| u32::try_from(span.as_secs()).ok());
-    seconds.filter(|seconds| *seconds <= LONGEST_SECONDS).ok_or_else(|| {
-        format!("{:?} is no duration up to 12h: write it as 90s, 15m or 1h30m", clip(text, 40))
-    })
 }
 
 fn timeout(text: &str) -> Result<u32, String> {

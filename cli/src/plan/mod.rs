@@ -4,13 +4,16 @@ pub mod source;
 pub mod target;
 
 use crate::output::{Exit, Globals, finding_lines};
-use noderoll_core::code::Code;
 use noderoll_core::{
+    code::Code,
     finding::{Finding, Severity},
     rollout::{LONGEST_WAIT_SECONDS, Plan, Verdict},
     text::{counted, some_of, span},
 };
-use noderoll_engine::rollout::prepare;
+use noderoll_engine::{
+    preflight::no_cluster_access,
+    rollout::{prepare, prove_access},
+};
 use source::{SourceArgs, problem};
 use target::TargetArgs;
 
@@ -27,13 +30,26 @@ pub struct Args {
     target: TargetArgs,
     #[command(flatten)]
     source: SourceArgs,
+    /// Plan as a stack with ClusterAccess=none would, if the cluster cannot be read
+    #[arg(long, conflicts_with = "snapshot")]
+    no_cluster_access: bool,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Exit {
     let mut order = args.target.order()?;
-    let source = args.source.open(&mut order, globals).await?;
+    let mut source = args.source.open(&mut order, globals).await?;
+    if let Some(cluster) = source.cluster.clone().filter(|_| args.source.is_live())
+        && let Err(error) = prove_access(&*cluster).await
+    {
+        (source.cluster, source.unreachable) = (None, Some(error));
+    }
     let mut plan =
         prepare(&source.cloud, source.cluster.as_ref(), &order).await.map_err(problem)?;
+    if let Some(error) = &source.unreachable {
+        let fix = "Pass --cluster or --kubeconfig, as someone who can read the cluster, or else --no-cluster-access.";
+        let refusal = Finding { fix: fix.to_owned(), ..no_cluster_access(error) };
+        plan.note_unseen_cluster(refusal, args.no_cluster_access);
+    }
     let overrun = plan.overrun(LONGEST_WAIT_SECONDS);
     plan.findings.extend(overrun.map(|finding| Finding { severity: Severity::Warning, ..finding }));
     plan.findings.extend(source.remarks);

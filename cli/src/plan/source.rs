@@ -1,7 +1,7 @@
 //! Where a read-only command looks: at AWS and the cluster, or at a snapshot.
 
 use crate::output::{Globals, Problem};
-use noderoll_core::code::Code;
+
 use noderoll_core::{finding::Finding, rollout::Order, target::GroupName};
 use noderoll_files::{BadFile, Snapshot};
 use noderoll_kubernetes::{
@@ -34,6 +34,8 @@ pub struct LiveArgs {
 pub struct Source {
     pub cloud: Cloud,
     pub cluster: Option<Arc<dyn Cluster>>,
+    /// Why there is no connection to a live cluster.
+    pub unreachable: Option<CallError>,
     /// What limits any result from this source.
     pub remarks: Vec<Finding>,
 }
@@ -46,7 +48,16 @@ impl SourceArgs {
             return self.live.open(order.cluster.as_deref(), globals).await;
         };
         let remarks = snapshot.remarks.clone();
-        Ok(Source { cloud: snapshot.cloud(), cluster: snapshot.cluster(), remarks })
+        Ok(Source {
+            cloud: snapshot.cloud(),
+            cluster: snapshot.cluster(),
+            unreachable: None,
+            remarks,
+        })
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.snapshot.is_none()
     }
 
     /// The snapshot, if the user gave one.
@@ -90,14 +101,12 @@ impl LiveArgs {
                 })
             }
         };
-        let remarks = connection.as_ref().err().map(|error| {
-            let message = format!("The cluster cannot be reached: {}", error.message);
-            Finding::warning(Code::NotRun, message, "Pass --cluster or --kubeconfig.")
-        });
+        let unreachable = connection.as_ref().err().cloned();
         Ok(Source {
             cloud,
             cluster: connection.ok().map(cluster),
-            remarks: Vec::from_iter(remarks),
+            unreachable,
+            remarks: Vec::new(),
         })
     }
 }

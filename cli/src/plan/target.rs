@@ -64,14 +64,18 @@ pub struct TargetArgs {
     /// When a drain times out, delete the pods that are left, against their budgets
     #[arg(long, help_heading = "Settings")]
     force: bool,
-    /// Start a single-replica Deployment's new pod before its old one goes
+    /// Start a single-replica Deployment's new pod before its old one goes [default: true]
+    #[arg(long, value_name = "BOOL", help_heading = "Settings")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    move_single_replicas: Option<bool>,
+    /// Let one version number take some of several groups back to a lower version
     #[arg(long, help_heading = "Settings")]
-    move_single_replicas: bool,
+    allow_downgrade: bool,
     /// Whether blockers refuse the rollout
     #[arg(long, value_parser = ["enforce", "warn", "off"], help_heading = "Settings")]
     preflight: Option<String>,
-    /// Accept the findings with this code. Repeat for several
-    #[arg(long, value_name = "CODE", help_heading = "Settings")]
+    /// Accept a finding for one object, or every finding with its code. Repeat for several
+    #[arg(long, value_name = "CODE[:OBJECT]", help_heading = "Settings")]
     waive: Vec<String>,
     /// Any other property of Custom::EKSNodeUpdate, such as DrainTimeoutSeconds=1800
     #[arg(long, value_name = "NAME=VALUE", value_parser = setting, help_heading = "Settings")]
@@ -106,7 +110,8 @@ impl TargetArgs {
         let flags = [
             ("MaxUnavailable", self.max_unavailable.map(|amount| amount.to_string())),
             ("MaxSurge", self.max_surge.map(|amount| amount.to_string())),
-            ("MoveSingleReplicas", self.move_single_replicas.then(|| "true".to_owned())),
+            ("MoveSingleReplicas", self.move_single_replicas.map(|flag| flag.to_string())),
+            ("AllowDowngrade", self.allow_downgrade.then(|| "true".to_owned())),
             ("Preflight", self.preflight.clone()),
             ("Waive", (!self.waive.is_empty()).then(|| self.waive.join(","))),
         ];

@@ -10,10 +10,10 @@ use crate::{
     output::Problem,
     report::{course::Course, describe_order},
 };
-use noderoll_core::code::Code;
-use noderoll_core::outcome::{Cause, Outcome, Status};
 use noderoll_core::{
+    code::Code,
     finding::{Finding, Severity},
+    outcome::{Cause, Outcome, Status},
     progress::{NodeEvent, NodeStep},
     rollout::{Happening, LONGEST_WAIT_SECONDS, Order, Plan, Record, Waiter},
     text::span,

@@ -6,8 +6,8 @@ use crate::report::{
     course::{Course, Departure, Wait},
 };
 use jiff::Timestamp;
-use noderoll_core::code::Code;
 use noderoll_core::{
+    code::Code,
     finding::Finding,
     fleet::{ScalingGroup, Sizes},
     outcome::{LeftBehind, Status},

@@ -2,8 +2,8 @@
 
 use crate::plan::source::Source;
 use futures::{StreamExt, stream};
-use noderoll_core::code::Code;
 use noderoll_core::{
+    code::Code,
     finding::Finding,
     fleet::{LaunchSource, TemplateRef},
     kube::{Kind, Node, Typed},
@@ -26,7 +26,11 @@ const GROUP_TAG: &str = "aws:autoscaling:groupName";
 
 /// What cannot be read is left out, and named in the snapshot's remarks.
 pub async fn capture(source: Source, eks: Option<&str>, also: &[String]) -> Call<Snapshot> {
-    let Source { cloud, cluster, remarks } = source;
+    let Source { cloud, cluster, unreachable, mut remarks } = source;
+    remarks.extend(unreachable.map(|error| {
+        let message = format!("The cluster cannot be reached: {}", error.message);
+        Finding::warning(Code::NotRun, message, "Pass --cluster or --kubeconfig.")
+    }));
     let snapshot = Snapshot { taken: cloud.clock.now(), remarks, ..Snapshot::default() };
     let mut capture = Capture { cloud: &cloud, snapshot };
     for name in also {

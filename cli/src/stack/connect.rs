@@ -1,10 +1,13 @@
 //! Finds a stack's table and schedule, and the rollouts that the user means.
 
-use crate::output::{Globals, Problem};
+use crate::output::{Globals, Problem, tell};
 use clap::builder::NonEmptyStringValueParser;
 use noderoll_aws::stack::{CloudFormation, DynamoTable, EventBridge};
 use noderoll_core::{rollout::Record, text::some_of};
-use noderoll_engine::rollout::{Remote, store::Store};
+use noderoll_engine::rollout::{
+    Remote,
+    store::{OPEN, Store, Unreadable},
+};
 use noderoll_ports::{Clock, SystemClock};
 use std::sync::Arc;
 
@@ -26,6 +29,7 @@ pub struct WhichRollout {
 
 pub struct Deployed {
     pub remote: Remote,
+    pub formation: CloudFormation,
     pub cluster: Option<String>,
     pub kubeconfig_secret: Option<String>,
 }
@@ -33,7 +37,8 @@ pub struct Deployed {
 impl StackArgs {
     pub async fn connect(&self, globals: &Globals) -> Result<Deployed, Problem> {
         let config = globals.aws().await?;
-        let Some(stack) = CloudFormation::new(&config).installation(&self.stack).await? else {
+        let formation = CloudFormation::new(&config);
+        let Some(stack) = formation.installation(&self.stack).await? else {
             let problem = format!(
                 "Stack {} has no noderoll table. Name the stack made from noderoll's template.",
                 self.stack
@@ -48,6 +53,7 @@ impl StackArgs {
         let events = Arc::new(EventBridge::new(&config, stack.name, stack.rule));
         Ok(Deployed {
             remote: Remote { store, events, clock },
+            formation,
             cluster: stack.cluster,
             kubeconfig_secret: stack.kubeconfig_secret,
         })
@@ -57,7 +63,16 @@ impl StackArgs {
 impl WhichRollout {
     /// The one that is named, or else those that are open, or else the latest.
     pub async fn select(&self, remote: &Remote) -> Result<Vec<Record>, Problem> {
-        let mut records = remote.rollouts().await?;
+        let (mut records, unreadable) = remote.rollouts().await?;
+        // Any of these may be the one that is meant.
+        let is_meant = |it: &&Unreadable| match &self.rollout {
+            Some(start) => it.item.key.starts_with(start),
+            None => it.item.partition == OPEN || records.is_empty(),
+        };
+        if let Some(unreadable) = unreadable.iter().find(is_meant) {
+            return Err(Problem::Failed(unreadable.error.cause().to_string()));
+        }
+        unreadable.iter().for_each(|it| tell(&format!("warning: {}", it.error.cause())));
         match &self.rollout {
             Some(start) => {
                 records.retain(|record| {

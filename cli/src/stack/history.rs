@@ -13,10 +13,13 @@ pub async fn run(which: &WhichRollout, report: Option<&Path>, globals: &Globals)
     let remote = which.stack.connect(globals).await?.remote;
     let summarise = |record| Summary::of(record, &Control::default(), remote.clock.now());
     if which.rollout.is_none() && report.is_none() {
-        let records = remote.rollouts().await?;
+        let (records, unreadable) = remote.rollouts().await?;
+        let unreadable: Vec<String> =
+            unreadable.iter().map(|it| it.error.cause().to_string()).collect();
         let summaries: Vec<Summary> = records.iter().map(summarise).collect();
-        globals.print(&json!({ "rollouts": summaries }), summaries.iter().map(Summary::headline));
-        return Ok(true);
+        let lines = summaries.iter().map(Summary::headline).chain(unreadable.iter().cloned());
+        globals.print(&json!({ "rollouts": summaries, "unreadable": unreadable }), lines);
+        return Ok(unreadable.is_empty());
     }
     let record = which.select_one(&remote).await?;
     let happenings = remote.store.history(&record.id).await?;

@@ -1,6 +1,7 @@
 //! The commands that work against a deployed stack.
 
 mod connect;
+mod expect;
 mod history;
 mod start;
 mod steer;
@@ -35,7 +36,13 @@ pub enum Command {
     Status(WhichRollout),
     /// Follows a rollout to its end, and exits 1 unless it succeeded
     #[command(after_help = "Example:\n  noderoll watch --stack noderoll")]
-    Watch(WhichRollout),
+    Watch {
+        #[command(flatten)]
+        which: WhichRollout,
+        /// With no rollout open and no deploy running, how long to wait for either
+        #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = crate::duration::seconds)]
+        start_timeout: u32,
+    },
     /// Starts no new node until `resume`
     ///
     /// EKS cannot pause a managed update, so there a pause takes effect between groups. The
@@ -67,7 +74,7 @@ pub async fn run(command: Command, globals: &Globals) -> Exit {
             start::run(&stack, &target, watch, globals).await
         }
         Command::Status(which) => watch::status(&which, globals).await,
-        Command::Watch(which) => watch::run(&which, globals).await,
+        Command::Watch { which, start_timeout } => watch::run(&which, start_timeout, globals).await,
         Command::Pause(which) => steer::run(&which, Steer::Pause, globals).await,
         Command::Resume(which) => steer::run(&which, Steer::Resume, globals).await,
         Command::Abort(which) => steer::run(&which, Steer::Abort, globals).await,

@@ -14,13 +14,13 @@ use noderoll_core::{
 };
 use std::time::Duration;
 
-const OWNER: &str = "command";
+pub const OWNER: &str = "command";
 /// Enough for a tick and a large preflight. The rollout goes on without us after it.
 const PLAN_WAIT: Duration = Duration::from_secs(420);
 
 pub async fn run(stack: &StackArgs, target: &TargetArgs, watch: bool, globals: &Globals) -> Exit {
     let order = target.order()?;
-    let Deployed { remote, cluster, kubeconfig_secret } = stack.connect(globals).await?;
+    let Deployed { remote, cluster, kubeconfig_secret, .. } = stack.connect(globals).await?;
     if let Some(asked) = order.cluster.as_ref().filter(|_| order.cluster != cluster) {
         let problem = format!("Stack {} was not deployed for cluster {asked}.", stack.stack);
         return Err(Problem::BadInput(problem));

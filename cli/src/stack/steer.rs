@@ -2,8 +2,9 @@
 
 use super::{connect::WhichRollout, summary::Summary};
 use crate::output::{Exit, Globals, Problem};
-use noderoll_core::{code::Code, outcome::Cause};
 use noderoll_core::{
+    code::Code,
+    outcome::Cause,
     rollout::{Record, Waiter},
     target::GroupName,
 };

@@ -1,6 +1,6 @@
 //! `noderoll status` and `noderoll watch`.
 
-use super::{connect::WhichRollout, summary::Summary};
+use super::{connect::WhichRollout, expect::expected_rollout, summary::Summary};
 use crate::{
     meter::Meter,
     output::{Exit, Globals, Problem, tell},
@@ -31,9 +31,15 @@ pub async fn status(which: &WhichRollout, globals: &Globals) -> Exit {
     Ok(true)
 }
 
-pub async fn run(which: &WhichRollout, globals: &Globals) -> Exit {
-    let remote = which.stack.connect(globals).await?.remote;
-    let record = which.select_one(&remote).await?;
+pub async fn run(which: &WhichRollout, start_timeout: u32, globals: &Globals) -> Exit {
+    let deployed = which.stack.connect(globals).await?;
+    let record = match which.rollout {
+        Some(_) => which.select_one(&deployed.remote).await?,
+        None => {
+            expected_rollout(which, &deployed, Duration::from_secs(start_timeout.into())).await?
+        }
+    };
+    let remote = deployed.remote;
     let ended = follow(&remote, record, |_| false).await?;
     conclude(&remote, &ended, globals)
 }

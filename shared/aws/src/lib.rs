@@ -9,5 +9,5 @@ pub mod registry;
 pub mod stack;
 
 pub use aws_config::SdkConfig;
-pub use config::{CALL_TIMEOUT, load_config};
+pub use config::{CALL_TIMEOUT, load_config, require_profile};
 pub use error::{During, fault_of};

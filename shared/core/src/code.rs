@@ -25,7 +25,7 @@ codes! {
         BudgetNeverAllows, BudgetExhausted, BudgetOverlap, PodReturns, PodPinned, BarePod,
         LocalData, LocalVolume, DoNotDisrupt, SlowToStop, SingleReplica, LastReadyPod, NoRoom,
         NodeNotReady, NodeMissing, GroupNotInCluster, WebhookAtRisk, VersionSkew, Al2Ended,
-        GroupUnhealthy, SubnetAddresses, UpgradeInsight, UpdateInProgress, NotRun,
+        GroupUnhealthy, SubnetAddresses, UnevenWeights, UpgradeInsight, UpdateInProgress, NotRun,
     }
     other {
         // About the request and its groups.
@@ -34,7 +34,7 @@ codes! {
         AmiTypeChange, CustomAmiVersion, CustomAmiNotPatched, ReleaseMismatch, AheadOfControlPlane,
         Downgrade, MaxUnavailableRange, WaitTooShort, SettingNotApplied, VersionNotApplied,
         OverridePinned, NodeRoleNotNamed, ProcessSuspended, NoWindow, AlarmFiring, NoSuchAlarm,
-        ControlPlaneDowntime, WindowsRoleMapping, UnevenWeights, StandbyLeft, InstanceRefresh,
+        ControlPlaneDowntime, WindowsRoleMapping, StandbyLeft, InstanceRefresh,
         ProtectedReplaced,
 
         // About a drain.

@@ -1,14 +1,17 @@
 //! What a check found, and how to fix it.
 
-use crate::code::Code;
-use crate::text::sentences;
+use crate::{code::Code, text::sentences, waiver::waiver};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+
+const WAIVED: &str = "Waived: ";
+/// A stack's status reason has room for no more.
+const WAIVERS_SHOWN: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
-    /// Certain to fail.
+    /// Certain to fail, or to lose something for good.
     Blocker,
     Warning,
     Note,
@@ -22,6 +25,9 @@ pub struct Finding {
     pub objects: Vec<String>,
     pub message: String,
     pub fix: String,
+    /// What to give `Waive`, all of it, to go ahead despite a blocker.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waivers: Vec<String>,
 }
 
 impl Finding {
@@ -31,7 +37,8 @@ impl Finding {
         message: impl Into<String>,
         fix: impl Into<String>,
     ) -> Self {
-        Self { severity, code, objects: Vec::new(), message: message.into(), fix: fix.into() }
+        let (message, fix) = (message.into(), fix.into());
+        Self { severity, code, objects: Vec::new(), message, fix, waivers: Vec::new() }
     }
 
     pub fn blocker(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
@@ -52,9 +59,32 @@ impl Finding {
         self
     }
 
-    /// The message and the fix.
+    /// Names the objects that it can be waived for.
+    #[must_use]
+    pub fn waivable_for(self, objects: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let waivers = objects.into_iter().map(|object| waiver(self.code, object.as_ref()));
+        Self { waivers: waivers.collect(), ..self }
+    }
+
+    #[must_use]
+    pub fn waived(self) -> Self {
+        let message = format!("{WAIVED}{}", self.message.trim_start_matches(WAIVED));
+        Self { severity: Severity::Note, message, waivers: Vec::new(), ..self }
+    }
+
     pub fn words(&self) -> String {
-        sentences([&self.message, &self.fix])
+        sentences([&self.message, &self.advice()])
+    }
+
+    /// The fix and the waiver.
+    pub fn advice(&self) -> String {
+        let (shown, rest) = self.waivers.split_at(self.waivers.len().min(WAIVERS_SHOWN));
+        let waive = match (shown.join(","), rest.len()) {
+            (none, _) if none.is_empty() => none,
+            (shown, 0) => format!("To accept it, set Waive={shown}"),
+            (shown, rest) => format!("To accept it, set Waive={shown} and {rest} more."),
+        };
+        sentences([&self.fix, &waive])
     }
 
     pub fn blocks(&self) -> bool {

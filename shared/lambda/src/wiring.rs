@@ -2,8 +2,11 @@
 
 use crate::{aws_config, cluster, setting};
 use async_trait::async_trait;
-use noderoll_aws::stack::{DynamoTable, EventBridge, HttpCourier};
-use noderoll_engine::rollout::{Services, store::Store};
+use noderoll_aws::{
+    access::ProfileRoles,
+    stack::{DynamoTable, EventBridge, HttpCourier},
+};
+use noderoll_engine::rollout::{NodeRoles, Services, store::Store};
 use noderoll_ports::{
     Call,
     cloud::Eks,
@@ -26,7 +29,10 @@ pub async fn services(invocation: Invocation) -> Result<Services, String> {
         events: Arc::new(EventBridge::new(config, stack, rule)),
         courier: Arc::new(HttpCourier::default()),
         connector: Arc::new(ClusterConnector(cloud.eks.clone())),
-        imported_role: setting("IMPORTED_ROLE").is_ok_and(|value| value == "true"),
+        may_roll_blind: setting("CLUSTER_ACCESS").is_ok_and(|value| value == "none"),
+        node_roles: std::env::var("NODE_ROLE_SCOPE")
+            .ok()
+            .map(|scope| NodeRoles { scope, roles: Arc::new(ProfileRoles::new(config)) }),
         links: Default::default(),
         cloud,
     })

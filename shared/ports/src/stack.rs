@@ -18,6 +18,7 @@ pub struct Invocation {
 /// Tells one write of an item from every other.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Revision {
+    /// Empty for an item that has lost its revision.
     pub writer: String,
     pub serial: u64,
 }

@@ -120,6 +120,7 @@ impl Rig {
 
     pub async fn prepare(&self) -> Prepared {
         let request = Request {
+            cluster_name: None,
             group: &self.world.group(&self.before.name),
             target: &self.target,
             settings: &self.settings,

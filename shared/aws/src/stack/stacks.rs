@@ -3,6 +3,8 @@
 use crate::{During, SdkConfig};
 use async_trait::async_trait;
 use aws_sdk_cloudformation::{Client, types::Stack};
+use jiff::Timestamp;
+use noderoll_core::rollout::StackMood;
 use noderoll_ports::{Call, CallError, Fault, stack::Stacks};
 use std::collections::BTreeMap;
 
@@ -53,6 +55,19 @@ impl CloudFormation {
             cluster: parameter("EksClusterName"),
             kubeconfig_secret: parameter("KubeconfigSecret"),
         }))
+    }
+
+    /// When the stack's latest deploy began, and whether it is still creating or updating it.
+    pub async fn latest_deploy(&self, stack: &str) -> Call<(Timestamp, bool)> {
+        let stack = self.describe(stack).await?;
+        let is_running = stack
+            .stack_status()
+            .is_some_and(|status| StackMood::of(status.as_str()) == StackMood::Deploying);
+        let began = stack
+            .last_updated_time
+            .or(stack.creation_time)
+            .and_then(|began| Timestamp::from_nanosecond(began.as_nanos()).ok());
+        Ok((began.unwrap_or_default(), is_running))
     }
 
     async fn describe(&self, stack: &str) -> Call<Stack> {

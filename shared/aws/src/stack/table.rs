@@ -9,7 +9,7 @@ use aws_sdk_dynamodb::{
 use jiff::Timestamp;
 use noderoll_core::secret::Secret;
 use noderoll_ports::{
-    Call, CallError, Fault,
+    Call,
     stack::{Item, Revision, Table},
 };
 use std::{collections::HashMap, str::FromStr};
@@ -32,7 +32,7 @@ impl Table for DynamoTable {
     async fn get(&self, partition: &str, key: &str) -> Call<Option<Item>> {
         let request = self.client.get_item().table_name(&self.name).consistent_read(true);
         let answer = request.set_key(Some(keys(partition, key))).send().await;
-        answer.during("dynamodb:GetItem")?.item.as_ref().map(item).transpose()
+        Ok(answer.during("dynamodb:GetItem")?.item.as_ref().map(item))
     }
 
     async fn list(&self, partition: &str) -> Call<Vec<Item>> {
@@ -40,7 +40,7 @@ impl Table for DynamoTable {
             .key_condition_expression("pk = :partition")
             .expression_attribute_values(":partition", S(partition.to_owned()));
         let pages = request.into_paginator().items().send().try_collect().await;
-        pages.during("dynamodb:Query")?.iter().map(item).collect()
+        Ok(pages.during("dynamodb:Query")?.iter().map(item).collect())
     }
 
     async fn put(&self, item: &Item, replacing: Option<&Revision>) -> Call<()> {
@@ -61,6 +61,12 @@ impl Table for DynamoTable {
         }
         let expected = match replacing {
             None => "attribute_not_exists(pk)",
+            Some(old) if old.writer.is_empty() => {
+                request = request
+                    .expression_attribute_values(":text", S("S".to_owned()))
+                    .expression_attribute_values(":number", S("N".to_owned()));
+                "(attribute_exists(pk) AND NOT (attribute_type(#writer, :text) AND attribute_type(#serial, :number)))"
+            }
             Some(old) => {
                 request = request
                     .expression_attribute_values(":old_writer", S(old.writer.clone()))
@@ -89,28 +95,22 @@ fn keys(partition: &str, key: &str) -> Attributes {
     ])
 }
 
-fn item(attributes: &Attributes) -> Call<Item> {
-    let expires = field(attributes, "expires").ok();
-    Ok(Item {
-        partition: field(attributes, "pk")?,
-        key: field(attributes, "sk")?,
-        revision: Revision {
-            writer: field(attributes, "writer")?,
-            serial: field(attributes, "serial")?,
-        },
-        format: field(attributes, "format")?,
-        body: Secret::new(field::<String>(attributes, "body")?),
-        expires: expires.and_then(|second| Timestamp::from_second(second).ok()),
-    })
+/// An item that lacks attributes is still given, so that whoever cannot read it can name it.
+fn item(attributes: &Attributes) -> Item {
+    let text = |name| attributes.get(name).and_then(|value| value.as_s().ok()).cloned();
+    let revision = text("writer").zip(number(attributes, "serial"));
+    let (writer, serial) = revision.unwrap_or_default();
+    Item {
+        partition: text("pk").unwrap_or_default(),
+        key: text("sk").unwrap_or_default(),
+        revision: Revision { writer, serial },
+        format: number(attributes, "format").unwrap_or_default(),
+        body: Secret::new(text("body").unwrap_or_default()),
+        expires: number(attributes, "expires")
+            .and_then(|second| Timestamp::from_second(second).ok()),
+    }
 }
 
-fn field<T: FromStr>(attributes: &Attributes, name: &str) -> Call<T> {
-    let value = match attributes.get(name) {
-        Some(S(text) | N(text)) => text.parse().ok(),
-        _ => None,
-    };
-    value.ok_or_else(|| {
-        let problem = format!("an item has no valid {name}. Only noderoll may write to its table.");
-        CallError::new("reading the table", Fault::Rejected, problem)
-    })
+fn number<T: FromStr>(attributes: &Attributes, name: &str) -> Option<T> {
+    attributes.get(name)?.as_n().ok()?.parse().ok()
 }

@@ -5,8 +5,7 @@ use super::{
     listing::{self, Edited, Item},
     mark::{self, Mark},
 };
-use crate::code::Code;
-use crate::{digest::digest, finding::Finding};
+use crate::{code::Code, digest::digest, finding::Finding};
 use std::collections::BTreeMap;
 
 pub const OWNERS_ANNOTATION: &str = "noderoll.io/owners";

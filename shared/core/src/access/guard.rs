@@ -5,8 +5,8 @@ use super::{
     entries::CLUSTER_ADMIN,
     grant::{MASTERS, NODES, WINDOWS_PROXY},
 };
-use crate::code::Code;
 use crate::{
+    code::Code,
     finding::{Finding, Severity},
     kube::Node,
     text::some_of,

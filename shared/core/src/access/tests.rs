@@ -1,6 +1,5 @@
 use super::*;
-use crate::code::Code;
-use crate::{finding::Finding, fleet::AuthenticationMode as Mode, yaml};
+use crate::{code::Code, finding::Finding, fleet::AuthenticationMode as Mode, yaml};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -51,8 +50,15 @@ impl Cluster {
     fn run(&mut self, stack: &str, properties: Value, undoing: bool) -> Plan {
         let (owner, own_role) = (Owner::new(stack, "Map"), role("authmap"));
         let wanted = &read(properties).unwrap().wanted;
-        let planned =
-            plan(&Wish { owner: &owner, wanted, own_role: Some(&own_role), undoing }, &self.0);
+        let planned = plan(
+            &Wish {
+                owner: &owner,
+                wanted,
+                own_role: Some(&own_role),
+                may_leave: if undoing { MayLeave::Anything } else { MayLeave::Nothing },
+            },
+            &self.0,
+        );
         self.0.map = planned.map.clone().unwrap_or(self.0.map.clone());
         for EntryChange { before, after, .. } in &planned.entries {
             let key = Principal::key_of(&before.as_ref().or(after.as_ref()).unwrap().principal);

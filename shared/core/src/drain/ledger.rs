@@ -25,6 +25,7 @@ const AFTER_FORCE: SignedDuration = SignedDuration::from_secs(120);
 const MARGIN: SignedDuration = SignedDuration::from_secs(5);
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_millis(250);
 const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(5);
+const SIBLING_PAUSE: SignedDuration = SignedDuration::from_secs(2);
 /// Asking again sooner would only add to the load that keeps a watch behind.
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(120);
 /// Answers in a row that waiting cannot mend, before we believe them.
@@ -46,6 +47,8 @@ pub enum Action {
 pub enum Answer {
     Eviction(Eviction),
     Deleted,
+    /// Not asked for, because its workload has no other ready pod.
+    LastReady,
     Failed {
         error: String,
         temporary: bool,
@@ -216,14 +219,13 @@ impl Ledger {
         } else if let Some(hold) = pod.do_not_disrupt().filter(|hold| hold.applies_at(now)) {
             plan.wake_by(hold.until.unwrap_or(self.end));
             return Why::DoNotDisrupt(hold.annotation.to_owned());
-        } else if options.keep_bare_pods && pod.is_bare() {
+        } else if options.keeps_bare(pod) {
             return Why::KeptBare;
-        } else if options.keep_empty_dir_pods && pod.spec.has_empty_dir {
+        } else if options.keeps_empty_dir(pod) {
             return Why::KeptEmptyDir;
         } else if pod.is_critical() && ordinary_left {
             return Why::Critical;
-        } else if options.move_single_replicas && !entry.move_settled && super::moves::may_move(pod)
-        {
+        } else if !entry.move_settled && options.may_move(pod) {
             Action::Move
         } else {
             let turn = match &budgets_of(pod)[..] {
@@ -338,6 +340,9 @@ impl Ledger {
             }
             Answer::Eviction(Eviction::SlowDown(_)) => {
                 (Why::NoAnswer("the API server is limiting our requests".into()), backoff)
+            }
+            Answer::LastReady => {
+                (Why::LastReady(pod.workload_reference()), backoff.min(SIBLING_PAUSE))
             }
             Answer::Eviction(Eviction::Refused(words)) => (Why::Refused(words.clone()), backoff),
             Answer::Failed { error, temporary: true } => (Why::NoAnswer(error.clone()), backoff),

@@ -5,6 +5,7 @@ pub mod moves;
 mod options;
 mod report;
 mod request;
+mod siblings;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -13,6 +14,7 @@ pub use ledger::{Action, Answer, Ledger, Plan};
 pub use options::{Job, LONGEST_SECONDS, Options};
 pub use report::{Moved, Report, Status, Verdict, Why};
 pub use request::{Edit, Eviction, Removal};
+pub use siblings::{Departures, Family};
 pub use turns::Turns;
 
 /// Marks a node whose instance is going away. Whoever else cordoned it must not uncordon it.

@@ -31,6 +31,9 @@ pub fn obstacle(deployment: &Workload, claims: &[Arc<Claim>]) -> Option<String> 
     let (name, template) = (deployment.reference(), &deployment.template);
     if deployment.strategy == Strategy::Recreate {
         Some(format!("{name} has the Recreate strategy, which forbids two pods at once"))
+    } else if matches!(deployment.strategy, Strategy::Rolling { max_surge, .. } if max_surge.of(1) == 0)
+    {
+        Some(format!("{name} has maxSurge 0, which forbids two pods at once"))
     } else if let Some(claim) = claims.iter().find(|claim| claim.is_exclusive()) {
         let (claim, modes) = (&claim.meta.name, claim.access_modes.join(", "));
         Some(format!("{name} mounts the claim {claim}, which is {modes}"))
@@ -45,7 +48,9 @@ pub fn obstacle(deployment: &Workload, claims: &[Arc<Claim>]) -> Option<String> 
 pub enum Stage {
     NotSingle,
     Start,
-    /// For the replacement, for a rolling update to end, or for a move off another node.
+    /// Its own rolling update has to end first.
+    Rolling,
+    /// For the replacement, or for a move off another node.
     Wait,
     Finish,
     /// Someone else has changed the replicas since we did.
@@ -58,7 +63,7 @@ pub fn stage(deployment: &Workload, node: &str) -> Stage {
     match deployment.meta.labels.get(LABEL) {
         None if deployment.replicas != 1 => Stage::NotSingle,
         None if is_current && status.replicas <= 1 => Stage::Start,
-        None => Stage::Wait,
+        None => Stage::Rolling,
         Some(held) if !held.starts_with(FORMAT) => Stage::NotSingle,
         Some(_) if deployment.replicas != 2 => Stage::Overruled,
         Some(held) if held == mark(node) && is_current && status.available >= 2 => Stage::Finish,

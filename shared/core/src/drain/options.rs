@@ -1,6 +1,11 @@
 //! What a user can choose about a drain.
 
-use crate::properties::{Parsed, Properties};
+use crate::{
+    code::Code,
+    kube::Pod,
+    properties::{Parsed, Properties},
+    waiver::Waivers,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +26,7 @@ pub struct Options {
     /// Wait for pods whose emptyDir data would be lost.
     pub keep_empty_dir_pods: bool,
     pub volume_wait_seconds: u32,
+    pub waivers: Waivers,
 }
 
 impl Default for Options {
@@ -28,10 +34,11 @@ impl Default for Options {
         Self {
             timeout_seconds: 900,
             force: false,
-            move_single_replicas: false,
-            keep_bare_pods: false,
+            move_single_replicas: true,
+            keep_bare_pods: true,
             keep_empty_dir_pods: false,
             volume_wait_seconds: 120,
+            waivers: Waivers::default(),
         }
     }
 }
@@ -53,12 +60,40 @@ impl Options {
         Ok(Self {
             timeout_seconds: seconds("DrainTimeoutSeconds", 1)?.unwrap_or(default.timeout_seconds),
             force: false,
-            move_single_replicas: properties.flag("MoveSingleReplicas")?.unwrap_or_default(),
-            keep_bare_pods: waits("BarePods")?.unwrap_or_default(),
+            move_single_replicas: properties
+                .flag("MoveSingleReplicas")?
+                .unwrap_or(default.move_single_replicas),
+            keep_bare_pods: waits("BarePods")?.unwrap_or(default.keep_bare_pods),
             keep_empty_dir_pods: waits("EmptyDirPods")?.unwrap_or_default(),
             volume_wait_seconds: seconds("VolumeWaitSeconds", 0)?
                 .unwrap_or(default.volume_wait_seconds),
+            waivers: Waivers::read(properties)?,
         })
+    }
+
+    pub(super) fn keeps_bare(&self, pod: &Pod) -> bool {
+        self.keep_bare_pods && pod.is_bare() && !self.waivers.covers_pod(Code::BarePod, pod)
+    }
+
+    /// A waiver of the whole code only silences a finding here, since a setting says the same.
+    pub(super) fn keeps_empty_dir(&self, pod: &Pod) -> bool {
+        self.keep_empty_dir_pods
+            && pod.spec.has_empty_dir
+            && !self.waivers.names_pod(Code::LocalData, pod)
+    }
+
+    /// Whether to see if the pod is a single replica whose successor can start first.
+    pub fn may_move(&self, pod: &Pod) -> bool {
+        self.move_single_replicas
+            && super::moves::may_move(pod)
+            && !self.waivers.names_pod(Code::SingleReplica, pod)
+    }
+
+    /// Whether the pod may go only while its workload has another that is ready.
+    pub fn needs_ready_sibling(&self, pod: &Pod) -> bool {
+        pod.is_healthy()
+            && pod.is_kept_running()
+            && !self.waivers.covers_pod(Code::LastReadyPod, pod)
     }
 }
 

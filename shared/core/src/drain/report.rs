@@ -1,11 +1,12 @@
 //! What a drain says while it runs, and when it ends.
 
-use crate::code::Code;
-use crate::outcome::Cause;
 use crate::{
+    code::Code,
     finding::{Finding, Severity},
     kube::{Budget, Pod},
-    text::{clip, counted, some_of},
+    outcome::Cause,
+    text::{clip, counted, sentences, some_of},
+    waiver::waiver,
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -84,7 +85,8 @@ impl Report {
                 if let Some(rest @ 1..) = blockers.len().checked_sub(CAUSES_NAMED) {
                     reason += &format!(" And {}.", counted(rest, "more cause"));
                 }
-                blockers.first().map_or(reason.clone(), |first| format!("{reason} {}", first.fix))
+                let advice = blockers.first().map(|first| first.advice()).unwrap_or_default();
+                sentences([&reason, &advice])
             }
         }
     }
@@ -105,6 +107,8 @@ pub enum Why {
     DoNotDisrupt(String),
     KeptBare,
     KeptEmptyDir,
+    /// The workload that has no other ready pod.
+    LastReady(String),
     /// The Deployment whose second replica is starting.
     Moving(String),
     NoAnswer(String),
@@ -178,6 +182,11 @@ impl Why {
                 "its emptyDir data would be lost".into(),
                 "Delete it yourself, or let the drain evict pods with an emptyDir.",
             ),
+            Self::LastReady(workload) => (
+                Code::LastReadyPod,
+                format!("{workload} has no other ready pod"),
+                "See why its other pods are not ready, or make room for them.",
+            ),
             Self::Moving(deployment) => (
                 Code::ReplacementNotReady,
                 format!("the replacement that {deployment} started is not available"),
@@ -233,8 +242,19 @@ impl Why {
         match self {
             Self::Budget(budget) | Self::Returns(budget) => vec![budget.reference()],
             Self::SeveralBudgets(budgets) => budgets.clone(),
-            Self::Moving(deployment) => vec![deployment.clone()],
+            Self::Moving(workload) | Self::LastReady(workload) => vec![workload.clone()],
             _ => Vec::new(),
+        }
+    }
+
+    /// The code whose waiver lets the pod go.
+    fn waivable_as(&self) -> Option<Code> {
+        match self {
+            Self::KeptBare => Some(Code::BarePod),
+            Self::KeptEmptyDir => Some(Code::LocalData),
+            Self::LastReady(_) => Some(Code::LastReadyPod),
+            Self::Moving(_) => Some(Code::SingleReplica),
+            _ => None,
         }
     }
 
@@ -257,15 +277,21 @@ fn closed(budget: &Budget) -> String {
 
 /// One finding for each cause, naming every pod that has it.
 pub(super) fn findings(severity: Severity, pods: &[(Arc<Pod>, Why)]) -> Vec<Finding> {
-    let mut causes = BTreeMap::<_, (&Why, Vec<String>)>::new();
+    let mut causes = BTreeMap::<_, (&Why, Vec<&Pod>)>::new();
     for (pod, why) in pods {
-        let cause = causes.entry((why.rank(), why.words())).or_insert((why, Vec::new()));
-        cause.1.push(pod.reference());
+        causes.entry((why.rank(), why.words())).or_insert((why, Vec::new())).1.push(pod);
     }
     let found = causes.into_iter().map(|((_, (code, _, fix)), (why, pods))| {
         let severity = if *why == Why::LostEmptyDir { Severity::Note } else { severity };
-        let message = why.sentence(&some_of(&pods, PODS_NAMED));
-        Finding::new(severity, code, message, fix).about(pods).about(why.other_objects())
+        let names = || pods.iter().map(|pod| pod.reference());
+        let waivers: BTreeSet<String> = (pods.iter())
+            .filter_map(|pod| Some(waiver(why.waivable_as()?, &pod.workload_reference())))
+            .collect();
+        let finding =
+            Finding::new(severity, code, why.sentence(&some_of(names(), PODS_NAMED)), fix);
+        Finding { waivers: Vec::from_iter(waivers), ..finding }
+            .about(names())
+            .about(why.other_objects())
     });
     found.collect()
 }

@@ -31,6 +31,7 @@ struct Bench {
 impl Bench {
     fn new(budgets: Vec<Arc<Budget>>, change: impl FnOnce(&mut Job)) -> Self {
         let mut job = Job { node: "old".into(), deadline: at(120), ..Job::default() };
+        job.options.move_single_replicas = false;
         change(&mut job);
         Self { ledger: Ledger::new(&job, at(0)), turns: Turns::default(), budgets }
     }

@@ -5,6 +5,8 @@ use serde::{Deserialize, de::Error as _};
 use serde_json::{Result, from_slice, value::RawValue};
 use std::sync::Arc;
 
+const POD_RESOURCES: [&str; 4] = ["pods", "pods/*", "pods/eviction", "pods/binding"];
+
 /// One page of a list response.
 #[derive(Debug, Clone, Default)]
 pub struct Page {
@@ -46,6 +48,8 @@ impl Decoder {
             Kind::ValidatingWebhooks => self.webhooks(false, from_slice(json)?).into(),
             Kind::MutatingWebhooks => self.webhooks(true, from_slice(json)?).into(),
             Kind::EndpointSlice => self.endpoint_slice(from_slice(json)?).into(),
+            Kind::Namespace => self.namespace(from_slice(json)?).into(),
+            Kind::Service => self.service(from_slice(json)?).into(),
         };
         if object.meta().name.is_empty() {
             return Err(serde_json::Error::custom(format!("a {kind} has no metadata.name")));
@@ -156,6 +160,7 @@ impl Decoder {
             ready_since: ready.and_then(|ready| ready.last_transition_time),
             started: status.start_time,
             trouble: trouble.map(|reason| self.text(reason.into())),
+            restarts: restarts(&status),
         }
     }
 
@@ -184,6 +189,8 @@ impl Decoder {
             priority: raw.priority,
             has_empty_dir: raw.volumes.iter().any(|volume| volume.empty_dir.is_some()),
             host_network: raw.host_network,
+            ends_by_itself: matches!(&*raw.restart_policy, "Never" | "OnFailure")
+                || raw.active_deadline_seconds.is_some(),
         };
         self.specs.share(Arc::new(spec))
     }
@@ -265,7 +272,8 @@ impl Decoder {
 
     fn volume(&mut self, wire::Volume { metadata, spec }: wire::Volume) -> Volume {
         let node_terms = tight(spec.node_affinity.required.node_selector_terms);
-        Volume { meta: self.meta(metadata), node_terms }
+        let on_node_disk = spec.local.is_some() || spec.host_path.is_some();
+        Volume { meta: self.meta(metadata), node_terms, on_node_disk }
     }
 
     fn attachment(&mut self, raw: wire::Attachment) -> VolumeAttachment {
@@ -282,9 +290,24 @@ impl Decoder {
             name: hook.name,
             service: hook.client_config.service.map(|service| (service.namespace, service.name)),
             fails_closed: hook.failure_policy != "Ignore",
-            gates_rollouts: hook.rules.iter().any(gates_rollouts),
+            gates_pods: hook.rules.iter().any(|rule| covers(rule, &["CREATE"], &POD_RESOURCES)),
+            gates_nodes: hook
+                .rules
+                .iter()
+                .any(|rule| covers(rule, &["CREATE", "UPDATE"], &["nodes"])),
+            namespace_selector: hook.namespace_selector,
+            object_selector: hook.object_selector,
+            conditional: !hook.match_conditions.is_empty(),
         });
         Webhooks { meta: self.meta(raw.metadata), mutating, hooks: hooks.collect() }
+    }
+
+    fn namespace(&mut self, raw: wire::Namespace) -> Namespace {
+        Namespace { meta: self.meta(raw.metadata) }
+    }
+
+    fn service(&mut self, raw: wire::Service) -> Service {
+        Service { meta: self.meta(raw.metadata), external: raw.spec.kind == "ExternalName" }
     }
 
     fn endpoint_slice(&mut self, raw: wire::EndpointSlice) -> EndpointSlice {
@@ -336,13 +359,19 @@ fn requests(spec: &wire::PodSpec) -> Resources {
     spec.resources.requests.or(starting.most(running + sidecars)) + spec.overhead.resources()
 }
 
-fn gates_rollouts(rule: &wire::Rule) -> bool {
+fn restarts(status: &wire::PodStatus) -> Option<Restarts> {
+    let containers = status.init_container_statuses.iter().chain(&status.container_statuses);
+    let restarted = containers.filter(|container| container.restart_count > 0);
+    let last = restarted.clone().filter_map(|it| it.last_state.terminated.finished_at).max()?;
+    let count = restarted.map(|it| it.restart_count).fold(0, u32::saturating_add);
+    Some(Restarts { count, last })
+}
+
+fn covers(rule: &wire::Rule, operations: &[&str], resources: &[&str]) -> bool {
     let lists = |list: &[String], wanted: &[&str]| {
-        list.iter().any(|item| item == "*" || wanted.contains(&item.as_str()))
+        list.iter().any(|item| item == "*" || item == "*/*" || wanted.contains(&item.as_str()))
     };
-    let pods = lists(&rule.operations, &["CREATE"])
-        && lists(&rule.resources, &["*/*", "pods", "pods/*", "pods/eviction", "pods/binding"]);
-    let nodes =
-        lists(&rule.operations, &["CREATE", "UPDATE"]) && lists(&rule.resources, &["*/*", "nodes"]);
-    lists(&rule.api_groups, &[""]) && (pods || nodes)
+    lists(&rule.api_groups, &[""])
+        && lists(&rule.operations, operations)
+        && lists(&rule.resources, resources)
 }

@@ -21,9 +21,12 @@ impl Object {
             Self::Claim(it) => {
                 json!({"spec": {"volumeName": it.volume, "accessModes": it.access_modes}})
             }
-            Self::Volume(it) => {
-                json!({"spec": {"nodeAffinity": {"required": terms(&it.node_terms)}}})
-            }
+            Self::Volume(it) => json!({"spec": {
+                "nodeAffinity": {"required": terms(&it.node_terms)},
+                "local": it.on_node_disk.then(|| json!({})),
+            }}),
+            Self::Namespace(_) => json!({}),
+            Self::Service(it) => json!({"spec": {"type": it.external.then_some("ExternalName")}}),
             Self::VolumeAttachment(it) => json!({
                 "spec": {"nodeName": it.node, "source": {"persistentVolumeName": it.volume}},
                 "status": {"attached": it.attached},
@@ -124,15 +127,18 @@ fn node(it: &Node) -> Value {
 }
 
 fn pod(it: &Pod) -> Value {
-    let waiting =
-        it.trouble.as_ref().map(|reason| json!([{"state": {"waiting": {"reason": reason}}}]));
+    let container = json!([{
+        "state": it.trouble.as_ref().map(|reason| json!({"waiting": {"reason": reason}})),
+        "restartCount": it.restarts.map(|restarts| restarts.count),
+        "lastState": it.restarts.map(|restarts| json!({"terminated": {"finishedAt": restarts.last}})),
+    }]);
     json!({
         "spec": pod_spec(&it.spec, it.node.as_ref(), &it.claims),
         "status": {
             "phase": it.phase,
             "startTime": it.started,
             "conditions": readiness(it.ready, it.ready_since),
-            "containerStatuses": waiting,
+            "containerStatuses": (it.trouble.is_some() || it.restarts.is_some()).then_some(container),
         },
     })
 }
@@ -164,6 +170,7 @@ fn pod_spec(it: &PodSpec, node: Option<&Text>, claims: &[Text]) -> Value {
         "priorityClassName": unless_empty(&it.priority_class),
         "priority": it.priority,
         "hostNetwork": it.host_network.then_some(true),
+        "restartPolicy": it.ends_by_itself.then_some("Never"),
     })
 }
 
@@ -234,11 +241,15 @@ fn workload(it: &Workload) -> Value {
 fn webhook(it: &Webhook) -> Value {
     let service =
         it.service.as_ref().map(|(space, name)| json!({"namespace": space, "name": name}));
-    let rule = json!([{"apiGroups": [""], "operations": ["CREATE"], "resources": ["pods"]}]);
+    let rules = [it.gates_pods.then_some("pods"), it.gates_nodes.then_some("nodes")].into_iter().flatten()
+.map(|resource| json!({"apiGroups": [""], "operations": ["CREATE"], "resources": [resource]}));
     json!({
         "name": it.name,
         "clientConfig": {"service": service},
         "failurePolicy": if it.fails_closed { "Fail" } else { "Ignore" },
-        "rules": it.gates_rollouts.then_some(rule),
+        "rules": Value::from_iter(rules),
+        "namespaceSelector": it.namespace_selector,
+        "objectSelector": it.object_selector,
+        "matchConditions": it.conditional.then(|| json!([{"name": "unnamed"}])),
     })
 }

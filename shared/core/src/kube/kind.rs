@@ -1,8 +1,8 @@
 //! The kinds that we read, and an object of any of them.
 
 use super::{
-    Autoscaler, Budget, Claim, EndpointSlice, Meta, Node, Pod, Volume, VolumeAttachment, Webhooks,
-    Workload,
+    Autoscaler, Budget, Claim, EndpointSlice, Meta, Namespace, Node, Pod, Service, Volume,
+    VolumeAttachment, Webhooks, Workload,
 };
 use std::{fmt, sync::Arc};
 
@@ -22,10 +22,12 @@ pub enum Kind {
     ValidatingWebhooks,
     MutatingWebhooks,
     EndpointSlice,
+    Namespace,
+    Service,
 }
 
 impl Kind {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Self::Node,
         Self::Pod,
         Self::Budget,
@@ -40,6 +42,8 @@ impl Kind {
         Self::ValidatingWebhooks,
         Self::MutatingWebhooks,
         Self::EndpointSlice,
+        Self::Namespace,
+        Self::Service,
     ];
 
     /// The API's `kind`.
@@ -59,12 +63,19 @@ impl Kind {
             Self::ValidatingWebhooks => "ValidatingWebhookConfiguration",
             Self::MutatingWebhooks => "MutatingWebhookConfiguration",
             Self::EndpointSlice => "EndpointSlice",
+            Self::Namespace => "Namespace",
+            Self::Service => "Service",
         }
     }
 
     pub fn api_version(self) -> &'static str {
         match self {
-            Self::Node | Self::Pod | Self::Claim | Self::Volume => "v1",
+            Self::Node
+            | Self::Pod
+            | Self::Claim
+            | Self::Volume
+            | Self::Namespace
+            | Self::Service => "v1",
             Self::Budget => "policy/v1",
             Self::Deployment | Self::ReplicaSet | Self::StatefulSet | Self::DaemonSet => "apps/v1",
             Self::Autoscaler => "autoscaling/v2",
@@ -83,6 +94,7 @@ impl Kind {
         !matches!(
             self,
             Self::Node
+                | Self::Namespace
                 | Self::Volume
                 | Self::VolumeAttachment
                 | Self::ValidatingWebhooks
@@ -174,7 +186,9 @@ objects!(
     Volume,
     VolumeAttachment,
     Webhooks,
-    EndpointSlice
+    EndpointSlice,
+    Namespace,
+    Service
 );
 
 impl Object {
@@ -191,6 +205,8 @@ impl Object {
             Self::Webhooks(webhooks) if webhooks.mutating => Kind::MutatingWebhooks,
             Self::Webhooks(_) => Kind::ValidatingWebhooks,
             Self::EndpointSlice(_) => Kind::EndpointSlice,
+            Self::Namespace(_) => Kind::Namespace,
+            Self::Service(_) => Kind::Service,
         }
     }
 

@@ -66,7 +66,6 @@ pub const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 pub fn steers_disruption(key: &str) -> bool {
     key == MIRROR_ANNOTATION
         || key.ends_with("/do-not-disrupt")
-        || key.ends_with("/do-not-evict")
         || key.starts_with("cluster-autoscaler.kubernetes.io/")
         || key.starts_with("noderoll")
 }

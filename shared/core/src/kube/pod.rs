@@ -5,6 +5,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
+pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
+const BATCH_KINDS: [&str; 4] = ["Job", "Run", "Workflow", "Pod"];
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Pod {
     pub meta: Meta,
@@ -20,6 +23,15 @@ pub struct Pod {
     pub started: Option<Timestamp>,
     /// Why it does not run, such as `Unschedulable` or `CrashLoopBackOff`.
     pub trouble: Option<Text>,
+    pub restarts: Option<Restarts>,
+}
+
+/// Of all a pod's containers together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Restarts {
+    pub count: u32,
+    /// When a container last exited.
+    pub last: Timestamp,
 }
 
 /// What the pods of one template have in common.
@@ -33,6 +45,8 @@ pub struct PodSpec {
     pub priority: i32,
     pub has_empty_dir: bool,
     pub host_network: bool,
+    /// Its `restartPolicy` or `activeDeadlineSeconds` lets it finish.
+    pub ends_by_itself: bool,
 }
 
 impl Default for PodSpec {
@@ -45,6 +59,7 @@ impl Default for PodSpec {
             priority: 0,
             has_empty_dir: false,
             host_network: false,
+            ends_by_itself: false,
         }
     }
 }
@@ -62,6 +77,28 @@ pub enum Phase {
 impl Pod {
     pub fn reference(&self) -> String {
         self.meta.reference("Pod")
+    }
+
+    /// The object that a user would edit to change the pod, as far as the pod itself shows.
+    pub fn workload_reference(&self) -> String {
+        let (kind, name) = self.workload().unwrap_or(("Pod", &self.meta.name));
+        format!("{kind}/{}/{name}", self.meta.namespace)
+    }
+
+    /// A kind and a name. A Deployment names each ReplicaSet after itself and a template's hash.
+    pub fn workload(&self) -> Option<(&str, &str)> {
+        let owner = self.meta.owner.as_deref()?;
+        let hash = self.meta.labels.get(TEMPLATE_HASH_LABEL).filter(|_| owner.kind == "ReplicaSet");
+        Some(match hash.and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-')) {
+            Some(deployment) => ("Deployment", deployment),
+            None => (&owner.kind, &owner.name),
+        })
+    }
+
+    /// Its controller keeps such pods running. The pods of batch work need never become ready.
+    pub fn is_kept_running(&self) -> bool {
+        let is_batch = |kind: &str| BATCH_KINDS.iter().any(|suffix| kind.ends_with(suffix));
+        self.meta.owner.as_ref().is_some_and(|owner| !is_batch(&owner.kind))
     }
 
     pub fn is_on(&self, node: &str) -> bool {

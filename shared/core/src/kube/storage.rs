@@ -24,6 +24,8 @@ pub struct Volume {
     pub meta: Meta,
     /// The nodes that can mount it: any one term must match. Empty: all.
     pub node_terms: Vec<NodeTerm>,
+    /// Its source is `local` or `hostPath`.
+    pub on_node_disk: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

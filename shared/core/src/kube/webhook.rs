@@ -1,6 +1,6 @@
-//! Admission webhooks, and the endpoints that serve them.
+//! Admission webhooks, the namespaces that they select, and the endpoints that serve them.
 
-use super::{Key, Meta, Text};
+use super::{Key, Meta, Selector, Text};
 
 /// A ValidatingWebhookConfiguration or a MutatingWebhookConfiguration.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -17,8 +17,26 @@ pub struct Webhook {
     pub service: Option<Key>,
     /// `failurePolicy` is `Fail`.
     pub fails_closed: bool,
-    /// Its rules cover creating or evicting pods, or registering or editing nodes.
-    pub gates_rollouts: bool,
+    /// Its rules cover creating, binding or evicting pods.
+    pub gates_pods: bool,
+    /// Its rules cover registering or editing nodes.
+    pub gates_nodes: bool,
+    pub namespace_selector: Selector,
+    pub object_selector: Selector,
+    /// Something that we cannot evaluate, such as `matchConditions`, may exempt a request.
+    pub conditional: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Namespace {
+    pub meta: Meta,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Service {
+    pub meta: Meta,
+    /// Its type is `ExternalName`, so it has no endpoints of its own.
+    pub external: bool,
 }
 
 pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";

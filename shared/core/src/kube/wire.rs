@@ -90,6 +90,8 @@ lenient! {
         priority_class_name: Text,
         priority: i32,
         host_network: bool,
+        restart_policy: String,
+        active_deadline_seconds: Option<i64>,
     }
     Affinity { node_affinity: NodeAffinity, pod_anti_affinity: AntiAffinity }
     NodeAffinity { required_during_scheduling_ignored_during_execution: NodeTerms }
@@ -113,8 +115,9 @@ lenient! {
         init_container_statuses: Vec<ContainerStatus>,
         container_statuses: Vec<ContainerStatus>,
     }
-    ContainerStatus { state: ContainerState }
-    ContainerState { waiting: Waiting }
+    ContainerStatus { state: ContainerState, last_state: ContainerState, restart_count: u32 }
+    ContainerState { waiting: Waiting, terminated: Terminated }
+    Terminated { finished_at: Option<Timestamp> }
     Waiting { reason: String }
 
     Budget { metadata: Metadata, spec: BudgetSpec, status: BudgetStatus }
@@ -168,7 +171,7 @@ lenient! {
     Claim { metadata: Metadata, spec: ClaimSpec }
     ClaimSpec { volume_name: Text, access_modes: Vec<Text> }
     Volume { metadata: Metadata, spec: VolumeSpec }
-    VolumeSpec { node_affinity: VolumeAffinity }
+    VolumeSpec { node_affinity: VolumeAffinity, local: Option<Present>, host_path: Option<Present> }
     VolumeAffinity { required: NodeTerms }
     Attachment { metadata: Metadata, spec: AttachmentSpec, status: AttachmentStatus }
     AttachmentSpec { node_name: Text, source: AttachmentSource }
@@ -176,9 +179,23 @@ lenient! {
     AttachmentStatus { attached: bool }
 
     Webhooks { metadata: Metadata, webhooks: Vec<Webhook> }
-    Webhook { name: Text, client_config: ClientConfig, failure_policy: String, rules: Vec<Rule> }
-    ClientConfig { service: Option<Service> }
-    Service { namespace: Text, name: Text }
+    Webhook {
+        name: Text,
+        client_config: ClientConfig,
+        failure_policy: String,
+        rules: Vec<Rule>,
+        namespace_selector: Selector,
+        object_selector: Selector,
+        match_conditions: Vec<Present>,
+    }
+    ClientConfig { service: Option<ServiceReference> }
+    ServiceReference { namespace: Text, name: Text }
+    Namespace { metadata: Metadata }
+    Service { metadata: Metadata, spec: ServiceSpec }
+    ServiceSpec {
+        #[serde(rename = "type")]
+        kind: String,
+    }
     Rule { api_groups: Vec<String>, operations: Vec<String>, resources: Vec<String> }
     EndpointSlice { metadata: Metadata, endpoints: Vec<Endpoint> }
     Endpoint { node_name: Option<Text>, conditions: EndpointConditions }

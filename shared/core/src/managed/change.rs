@@ -1,8 +1,8 @@
 //! What to ask of EKS, and what it would refuse.
 
-use crate::code::Code;
 use crate::{
     amount::Amount,
+    code::Code,
     finding::Finding,
     fleet::{EksCluster, LaunchTemplateVersion, NodeGroup, VersionChange},
     target::{GroupName, Minor, Release, Target, TemplateVersion},
@@ -145,8 +145,27 @@ fn version_refusal(
             format!("Node group {name} would go from {} down to {minor}.", group.version),
             "EKS allows that only as part of a cluster rollback, and refuses otherwise.",
         )),
-        _ => None,
+        _ => match &target.release {
+            Some(Release::Exact(release))
+                if minor == group.version && numbers(release) < numbers(&group.release) =>
+            {
+                Some(Finding::warning(
+                    Code::Downgrade,
+                    format!(
+                        "Node group {name} would go back from release {} to {release}.",
+                        group.release
+                    ),
+                    "Check that you mean to go back.",
+                ))
+            }
+            _ => None,
+        },
     }
+}
+
+/// Those of `1.34.2-20261120` or `1.34-2026.11.20`. Bottlerocket's end in a commit's hash.
+fn numbers(release: &str) -> Vec<u64> {
+    release.split(['.', '-']).map_while(|part| part.parse().ok()).collect()
 }
 
 fn status_refusal(group: &NodeGroup) -> Option<Finding> {

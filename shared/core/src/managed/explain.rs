@@ -3,11 +3,9 @@
 use crate::{
     code::Code,
     finding::Finding,
+    fleet::{EksProblem, NodeGroup, Update, UpdateStatus},
     outcome::{Cause, Outcome, Status},
     target::GroupName,
-};
-use crate::{
-    fleet::{EksProblem, NodeGroup, Update, UpdateStatus},
     text::{clip, sentences, some_of},
 };
 

@@ -1,7 +1,6 @@
 //! Whether a queue suits the function.
 
-use crate::code::Code;
-use crate::finding::Finding;
+use crate::{code::Code, finding::Finding};
 
 /// The function's time limit in the template. Lambda refuses a queue that hides messages for less.
 pub const FUNCTION_SECONDS: u32 = 30;

@@ -2,6 +2,7 @@
 
 use crate::{
     drain,
+    ownership::is_tagged_for,
     properties::{Parsed, Properties},
 };
 use serde_json::{Map, Value};
@@ -10,7 +11,7 @@ use std::collections::BTreeMap;
 const HANDLER_TAG: &str = "aws-node-termination-handler/managed";
 
 /// Each stack parameter, and the environment variable that carries it.
-const VARIABLES: [(&str, &str); 12] = [
+const VARIABLES: [(&str, &str); 15] = [
     ("ClusterName", "CLUSTER_NAME"),
     ("KubeconfigSecret", "KUBECONFIG_SECRET"),
     ("OnRebalance", "ON_REBALANCE"),
@@ -23,6 +24,9 @@ const VARIABLES: [(&str, &str); 12] = [
     ("DrainTimeoutSeconds", "DRAIN_TIMEOUT_SECONDS"),
     ("MoveSingleReplicas", "MOVE_SINGLE_REPLICAS"),
     ("VolumeWaitSeconds", "VOLUME_WAIT_SECONDS"),
+    ("BarePods", "BARE_PODS"),
+    ("EmptyDirPods", "EMPTY_DIR_PODS"),
+    ("Waive", "WAIVE"),
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -82,11 +86,7 @@ impl Settings {
 
     /// Absent if the tags name no cluster at all.
     pub fn is_ours(&self, tags: &BTreeMap<String, String>) -> Option<bool> {
-        let named = tags.iter().filter_map(|(key, value)| match key.as_str() {
-            "KubernetesCluster" | "eks:cluster-name" | "aws:eks:cluster-name" => Some(&**value),
-            key => key.strip_prefix("kubernetes.io/cluster/"),
-        });
-        named.map(|cluster| cluster == self.cluster).max()
+        is_tagged_for(tags, &self.cluster)
     }
 }
 

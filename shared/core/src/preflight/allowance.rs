@@ -5,13 +5,13 @@
 use super::scene::Scene;
 use crate::{
     amount::Amount,
-    kube::{Budget, BudgetStatus, Pod, Selector, WorkloadKind},
+    kube::{Budget, BudgetStatus, Pod, Selector, TEMPLATE_HASH_LABEL, WorkloadKind},
 };
 use std::collections::BTreeMap;
 
 /// Labels that Kubernetes' own controllers add to a template's, and never change.
 const STAMPED_LABELS: [&str; 4] = [
-    "pod-template-hash",
+    TEMPLATE_HASH_LABEL,
     "controller-revision-hash",
     "statefulset.kubernetes.io/pod-name",
     "apps.kubernetes.io/pod-index",

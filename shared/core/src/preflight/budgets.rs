@@ -3,12 +3,11 @@
 use super::{
     NAMED,
     allowance::{Allowance, rule, spends_budget},
-    coverage::Coverage,
     scene::{Displaced, Scene, listed},
 };
-use crate::code::Code;
 use crate::{
     amount::Amount,
+    code::Code,
     finding::{Finding, Severity},
     kube::{Budget, Kind, Object, Pod},
     text::{counted, some_of},
@@ -16,7 +15,7 @@ use crate::{
 use std::collections::BTreeMap;
 
 pub(super) fn check(scene: &Scene) -> Vec<Finding> {
-    let coverage = Coverage::new(listed!(scene.inventory, Budget: Budget));
+    let coverage = &scene.coverage;
     let mut guarded = BTreeMap::<Vec<usize>, Vec<&Pod>>::new();
     for &Displaced { pod, .. } in &scene.displaced {
         let budgets = coverage.of(pod);
@@ -130,7 +129,7 @@ fn loosen<'a>(scene: &Scene<'a>, budget: &Budget, pod: &'a Pod) -> String {
             None => format!("scale up {}", workload.reference()),
         });
     }
-    if scene.is_movable(pod) {
+    if scene.is_movable(pod) && !scene.subject.drain.move_single_replicas {
         ways.push("set MoveSingleReplicas=true".to_owned());
     }
     ways.join(", or ") + "."

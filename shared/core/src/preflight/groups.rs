@@ -1,8 +1,8 @@
 //! What AWS says about the groups: health, versions, addresses and insights.
 
 use super::{Group, NAMED, Subject};
-use crate::code::Code;
 use crate::{
+    code::Code,
     finding::{Finding, Severity},
     fleet::{EksCluster, Insight, NodeGroup, Subnet},
     target::Minor,

@@ -1,6 +1,6 @@
 //! What would stop a rollout, or hurt during it, found before anything is touched.
 //!
-//! Only what is certain to fail is a blocker, and only for pods on nodes to be replaced.
+//! A blocker is certain to fail or to lose something for good, on a node that is to be replaced.
 
 mod allowance;
 mod budgets;
@@ -13,6 +13,7 @@ mod policy;
 mod room;
 mod scene;
 mod subject;
+mod volumes;
 mod webhooks;
 
 pub use groups::{check_groups, check_insights, check_subnets, check_versions};
@@ -20,7 +21,7 @@ pub use obstacle::obstacle;
 pub use policy::{Mode, Policy};
 pub use scene::Inventory;
 pub use subject::{Group, Subject};
-pub use webhooks::guarded_services;
+pub use webhooks::{guarded_services, unserved_services};
 
 use crate::finding::Finding;
 use jiff::Timestamp;
@@ -33,7 +34,8 @@ const NAMED: usize = 3;
 /// Every Kubernetes check whose input `inventory` holds.
 pub fn check_cluster(subject: &Subject, inventory: &Inventory, now: Timestamp) -> Vec<Finding> {
     let Some(scene) = scene::Scene::new(subject, inventory, now) else { return Vec::new() };
-    let checks = [nodes::check, budgets::check, pods::check, room::check, webhooks::check];
+    let checks =
+        [nodes::check, budgets::check, pods::check, volumes::check, room::check, webhooks::check];
     let mut findings: Vec<Finding> = checks.iter().flat_map(|check| check(&scene)).collect();
     for finding in &mut findings {
         finding.objects.truncate(MOST_OBJECTS);

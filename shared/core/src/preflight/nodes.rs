@@ -1,8 +1,8 @@
 //! Nodes that are unready, missing or on an operating system that has ended.
 
 use super::{NAMED, scene::Scene};
-use crate::code::Code;
 use crate::{
+    code::Code,
     finding::Finding,
     kube::Node,
     text::{counted, some_of},
@@ -33,7 +33,9 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     for group in &scene.subject.groups {
         let missing: Vec<&String> =
             group.replace.iter().filter(|id| !joined.contains(id.as_str())).collect();
-        if !missing.is_empty() {
+        if group.is_managed() && !missing.is_empty() && missing.len() == group.replace.len() {
+            findings.push(not_in_cluster(group.reference()));
+        } else if !missing.is_empty() {
             let message = format!(
                 "{} has {} that no node stands for, so no pod on them was checked: {}.",
                 group.reference(),
@@ -56,6 +58,13 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
         }));
     }
     findings
+}
+
+fn not_in_cluster(group: String) -> Finding {
+    let message =
+        format!("No instance of {group} is a node of this cluster, so no pod was checked.");
+    let fix = "Check the cluster's name and the kubeconfig.";
+    Finding::blocker(Code::GroupNotInCluster, message, fix).about([group])
 }
 
 fn about(nodes: &[&Node], finding: impl FnOnce(String) -> Finding) -> Option<Finding> {

@@ -6,8 +6,8 @@ use super::{
     coverage::Coverage,
     scene::must_leave,
 };
-use crate::code::Code;
 use crate::{
+    code::Code,
     finding::{Finding, Severity},
     kube::{Budget, Pod},
     text::span,

@@ -5,8 +5,8 @@ use super::{
     obstacle::STOP_ALLOWANCE_SECONDS,
     scene::{Displaced, Scene},
 };
-use crate::code::Code;
 use crate::{
+    code::Code,
     finding::{Finding, Severity},
     kube::Pod,
     text::some_of,
@@ -22,6 +22,7 @@ const MANAGED_DRAIN_SECONDS: u32 = 900;
 /// Pods with the same concern share one finding.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Concern {
+    waived: bool,
     severity: Severity,
     code: Code,
     lead: &'static str,
@@ -31,7 +32,7 @@ struct Concern {
 }
 
 fn warning(code: Code, lead: &'static str, fix: &'static str) -> Concern {
-    Concern { severity: Severity::Warning, code, lead, detail: None, fix }
+    Concern { waived: false, severity: Severity::Warning, code, lead, detail: None, fix }
 }
 
 impl Concern {
@@ -51,7 +52,8 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     for it in &scene.displaced {
         let checks = if it.pod.is_terminating() { &[stuck as Check][..] } else { &checks[..] };
         for concern in checks.iter().filter_map(|check| check(scene, *it)) {
-            concerns.entry(concern).or_default().push(it.pod);
+            let waived = scene.is_waived(concern.code, it.pod);
+            concerns.entry(Concern { waived, ..concern }).or_default().push(it.pod);
         }
     }
     let findings = concerns.into_iter().map(|(concern, pods)| {
@@ -59,28 +61,31 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
         let detail = concern.detail.unwrap_or_else(|| some_of(&sources, NAMED));
         let message = format!("{}: {detail}.", concern.lead);
         let owned = pods.iter().filter(|pod| !pod.is_bare()).map(|pod| pod.reference());
-        Finding::new(concern.severity, concern.code, message, concern.fix)
-            .about(sources.into_iter().chain(owned).take(super::MOST_OBJECTS))
+        let finding = Finding::new(concern.severity, concern.code, message, concern.fix)
+            .waivable_for(sources.iter().take(super::MOST_OBJECTS))
+            .about(sources.into_iter().chain(owned).take(super::MOST_OBJECTS));
+        if concern.waived { finding.waived() } else { finding }
     });
     findings.collect()
 }
 
 type Check = for<'a> fn(&Scene<'a>, Displaced<'a>) -> Option<Concern>;
 
-/// Our own drain waits for the pod, which will not end by itself, and then gives up.
-fn outlasts_drain(scene: &Scene, it: Displaced) -> bool {
-    let restarts = ["ReplicaSet", "StatefulSet"].iter().any(|kind| it.pod.meta.is_owned_by(kind));
-    restarts && !it.group.is_managed() && !scene.subject.drain.force
+/// A pod asks to be waited for. EKS would not wait, and our own drain would wait in vain unless
+/// the pod ends by itself. Force says to go ahead all the same.
+fn cannot_be_waited_for(scene: &Scene, it: Displaced) -> bool {
+    let runs_on = !it.pod.spec.ends_by_itself && (it.pod.is_bare() || it.pod.is_kept_running());
+    (runs_on || it.group.is_managed()) && !scene.subject.drain.force
 }
 
 fn returns<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     if scene.owner_of(&it.pod.meta).is_some_and(|workload| workload.template.node.is_some()) {
         let concern = warning(
             Code::PodReturns,
-            "A template that sets nodeName puts its pod back on the node after each eviction",
+            "A template that sets nodeName puts its pod back on the node, and nowhere else afterwards",
             "Replace nodeName with a node selector.",
         );
-        return Some(concern.blocking_if(it.group.is_managed() && !scene.subject.drain.force));
+        return Some(concern.blocking_if(!scene.subject.drain.force));
     }
     let lead = if it.group.is_managed() {
         "Pods that tolerate the cordon can return to a drained node, and EKS then fails with \
@@ -93,22 +98,32 @@ fn returns<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
 }
 
 fn bare<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
-    let lead = if scene.subject.drain.keep_bare_pods && !it.group.is_managed() {
-        "BarePods is wait, so the drain stalls until pods without a controller end"
-    } else {
-        "Nothing will start a pod again that has no controller"
+    if !it.pod.is_bare() {
+        return None;
+    }
+    let keeps = scene.subject.drain.keep_bare_pods;
+    let blocks = keeps && cannot_be_waited_for(scene, it);
+    let lead = match (it.group.is_managed(), it.pod.spec.ends_by_itself) {
+        (false, true) if keeps => "The drain waits for pods without a controller to finish",
+        (true, true) => {
+            "EKS will not wait for a pod without a controller, and nothing will start it again"
+        }
+        _ => "Nothing will start a pod again that has no controller",
     };
     let fix = "Run it from a Deployment or a Job, or delete it when it is done.";
-    it.pod.is_bare().then(|| warning(Code::BarePod, lead, fix))
+    Some(warning(Code::BarePod, lead, fix).blocking_if(blocks))
 }
 
 fn local_data<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     if !it.pod.spec.has_empty_dir {
         None
-    } else if scene.subject.drain.keep_empty_dir_pods && !it.group.is_managed() {
-        let lead = "EmptyDirPods is wait, so the drain will not evict pods with emptyDir volumes";
+    } else if scene.subject.drain.keep_empty_dir_pods {
+        let lead = match it.group.is_managed() {
+            true => "EmptyDirPods is wait, but EKS evicts pods with emptyDir volumes",
+            false => "EmptyDirPods is wait, so the drain will not evict pods with emptyDir volumes",
+        };
         let concern = warning(Code::LocalData, lead, "Move the pods, or set EmptyDirPods=evict.");
-        Some(concern.blocking_if(outlasts_drain(scene, it)))
+        Some(concern.blocking_if(cannot_be_waited_for(scene, it)))
     } else {
         let fix = "If any of it matters, keep it on a persistent volume.";
         Some(warning(Code::LocalData, "Data in emptyDir volumes ends with its pod", fix).noted())
@@ -117,14 +132,16 @@ fn local_data<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
 
 fn do_not_disrupt<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     let hold = it.pod.do_not_disrupt().filter(|hold| hold.applies_at(scene.now))?;
-    let lead = if it.group.is_managed() {
-        "EKS evicts pods despite their do-not-disrupt annotation"
-    } else {
-        "The drain will not evict pods with a do-not-disrupt annotation"
+    let lead = match it.group.is_managed() {
+        true => "EKS evicts pods despite their do-not-disrupt annotation",
+        false => "The drain will not evict pods with a do-not-disrupt annotation",
     };
     let fix = "Let the pods finish, or remove the annotation.";
-    let concern = warning(Code::DoNotDisrupt, lead, fix);
-    Some(concern.blocking_if(hold.until.is_none() && outlasts_drain(scene, it)))
+    let outlasts = hold.until.is_none() || it.group.is_managed();
+    Some(
+        warning(Code::DoNotDisrupt, lead, fix)
+            .blocking_if(outlasts && cannot_be_waited_for(scene, it)),
+    )
 }
 
 fn slow_to_stop<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
@@ -149,6 +166,12 @@ fn single_replica<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     let down = "A single replica is down while its pod moves";
     let add = "Add a replica, or accept the gap.";
     Some(match (scene.subject.drain.move_single_replicas, scene.why_unmovable(it.pod, workload)) {
+        (true, None) if it.group.is_managed() && scene.coverage.of(it.pod).is_empty() => {
+            let lead =
+                "EKS may evict a single replica before the second pod that we start is ready";
+            let fix = "Add a replica, or a budget with minAvailable 1, which makes EKS wait.";
+            warning(Code::SingleReplica, lead, fix)
+        }
         (true, None) => {
             let lead = "A second pod will be started before a single replica is removed";
             warning(Code::SingleReplica, lead, "Check that two copies can run at once.").noted()

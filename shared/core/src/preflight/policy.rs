@@ -1,13 +1,12 @@
 //! How much the user lets preflight decide.
 
-use crate::code::Code;
 use crate::{
+    code::Code,
     finding::{Finding, Severity},
-    properties::{Parsed, Properties, nearest},
-    text::clip,
+    properties::{Parsed, Properties},
+    waiver::Waivers,
 };
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,8 +23,8 @@ pub enum Mode {
 #[serde(default)]
 pub struct Policy {
     pub mode: Mode,
-    /// Findings with these codes become notes.
-    pub waive: BTreeSet<String>,
+    /// The findings that these cover become notes.
+    pub waive: Waivers,
 }
 
 impl Policy {
@@ -38,16 +37,7 @@ impl Policy {
             Some("false") => Mode::Off,
             _ => properties.choice("Preflight", &modes)?.unwrap_or_default(),
         };
-        let waive: BTreeSet<String> = properties.names("Waive")?.into_iter().collect();
-        let known: Vec<String> = Code::WAIVABLE.iter().map(Code::to_string).collect();
-        let known: Vec<&str> = known.iter().map(String::as_str).collect();
-        if let Some(unknown) = waive.iter().find(|name| !known.contains(&name.as_str())) {
-            let unknown = clip(unknown, 80);
-            let nearest = nearest(&unknown, &known).unwrap_or_default();
-            let problem = format!("holds {unknown:?}, which is no preflight code: try {nearest}");
-            return Err(properties.bad("Waive", problem));
-        }
-        Ok(Self { mode, waive })
+        Ok(Self { mode, waive: Waivers::read(properties)? })
     }
 
     pub fn runs_checks(&self) -> bool {
@@ -55,22 +45,46 @@ impl Policy {
     }
 
     /// What the checks found, as the user asked to hear it, worst first.
-    pub fn apply(&self, mut findings: Vec<Finding>) -> Vec<Finding> {
+    pub fn apply(&self, findings: Vec<Finding>, annotated: &Waivers) -> Vec<Finding> {
         if self.mode == Mode::Off {
             let fix = "Set Preflight to enforce or warn to run them.";
             return vec![Finding::note(Code::NotRun, "Preflight is off: no check ran.", fix)];
         }
-        for finding in &mut findings {
-            if self.waive.contains(&finding.code.to_string()) {
-                finding.severity = Severity::Note;
-                finding.message.insert_str(0, "Waived: ");
-            } else if self.mode == Mode::Warn && finding.blocks() {
-                finding.severity = Severity::Warning;
-            }
-        }
+        let mut findings: Vec<_> =
+            findings.into_iter().map(|it| self.weigh(it, annotated)).collect();
         findings.sort_by_key(|finding| finding.severity);
         findings
     }
+
+    fn weigh(&self, mut finding: Finding, annotated: &Waivers) -> Finding {
+        if !Code::WAIVABLE.contains(&finding.code) {
+            return finding;
+        }
+        if finding.waivers.is_empty() {
+            let subjects = subjects(&finding.objects);
+            finding = finding.waivable_for(subjects);
+        }
+        if finding.waivers.is_empty() {
+            finding.waivers.push(finding.code.to_string());
+        }
+        finding.waivers.retain(|it| !self.waive.contains(it) && !annotated.contains(it));
+        if finding.waivers.is_empty() || self.waive.covers_all(finding.code) {
+            return finding.waived();
+        }
+        if self.mode == Mode::Warn && finding.blocks() {
+            finding.severity = Severity::Warning;
+        }
+        if !finding.blocks() {
+            finding.waivers.clear();
+        }
+        finding
+    }
+}
+
+/// A finding lists what it is about first, and then what else is involved.
+fn subjects(objects: &[String]) -> Vec<String> {
+    let same_kind = |a: &String, b: &String| a.split('/').next() == b.split('/').next();
+    objects.chunk_by(same_kind).next().unwrap_or_default().to_vec()
 }
 
 #[cfg(test)]
@@ -84,7 +98,7 @@ mod tests {
 
     fn severities(value: Value) -> Vec<(Severity, Code)> {
         let found = [Code::BudgetOverlap, Code::Al2Ended].map(|c| Finding::blocker(c, "m", "f"));
-        let applied = read(value).unwrap().apply(found.to_vec());
+        let applied = read(value).unwrap().apply(found.to_vec(), &Waivers::default());
         applied.into_iter().map(|finding| (finding.severity, finding.code)).collect()
     }
 
@@ -106,8 +120,15 @@ mod tests {
     }
 
     #[test]
-    fn a_misspelt_waiver_is_refused_with_the_nearest_code() {
-        let error = read(json!({"Waive": "bare-pods"})).unwrap_err().0;
-        assert!(error.ends_with("try bare-pod."), "{error}");
+    fn a_blocker_lists_the_waivers_that_it_still_needs() {
+        let objects = ["Budget/a/one", "Budget/a/two", "Pod/a/web"].map(str::to_owned);
+        let found = vec![Finding::blocker(Code::BudgetOverlap, "m", "f").about(objects)];
+        let policy = read(json!({"Waive": "budget-overlap:Budget/a/one"})).unwrap();
+        let left = policy.apply(found.clone(), &Waivers::default()).remove(0);
+        assert_eq!(
+            left.to_string(),
+            "m f To accept it, set Waive=budget-overlap:Budget/a/two [budget-overlap]"
+        );
+        assert!(!policy.apply(found, &left.waivers.into_iter().collect())[0].blocks());
     }
 }

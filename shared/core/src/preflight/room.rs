@@ -5,9 +5,10 @@
 use super::{
     Group, NAMED,
     scene::{Displaced, Scene, must_leave},
+    volumes::is_local_to,
 };
-use crate::code::Code;
 use crate::{
+    code::Code,
     finding::Finding,
     kube::{HOSTNAME_LABEL, Node, NodeTerm, Pod, Resources, UNSCHEDULABLE_TAINT, Volume},
     text::{counted, some_of},
@@ -17,21 +18,34 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     let mut hosts = Hosts::new(scene);
     let pinned = pinned(scene, &hosts);
-    let mut findings = Vec::new();
-    if !pinned.is_empty() {
-        let message = format!(
-            "Their selectors or volumes match no node that will exist afterwards: {}.",
-            some_of(pinned.keys(), NAMED)
-        );
-        let fix = "Loosen the selector or move the data. A local volume ends with its instance.";
-        let nodes: BTreeSet<String> = pinned.values().map(|node| node.reference()).collect();
-        let objects = pinned.keys().cloned().chain(nodes);
-        findings.push(Finding::warning(Code::PodPinned, message, fix).about(objects));
-    }
+    let mut findings = Vec::from_iter(stranded(scene, &pinned));
     for group in &scene.subject.groups {
         findings.extend(shortage(scene, &mut hosts, group, &pinned));
     }
     findings
+}
+
+fn stranded<'a>(scene: &Scene<'a>, pinned: &BTreeMap<String, Displaced<'a>>) -> Option<Finding> {
+    // A volume on the node's own disk has a finding of its own.
+    let has_local_volume = |it: &Displaced<'a>| {
+        scene.anchors_of(it.pod).iter().any(|volume| is_local_to(volume, it.node))
+    };
+    let pinned: Vec<_> = pinned.values().filter(|it| !has_local_volume(it)).collect();
+    let open: Vec<_> =
+        pinned.iter().copied().filter(|it| !scene.is_waived(Code::PodPinned, it.pod)).collect();
+    let named = if open.is_empty() { &pinned } else { &open };
+    let sources: BTreeSet<String> = named.iter().map(|it| scene.source_of(it.pod)).collect();
+    let nodes: BTreeSet<String> = named.iter().map(|it| it.node.reference()).collect();
+    let pods = || named.iter().map(|it| it.pod.reference());
+    let message = format!(
+        "Their selectors or volumes match no node that will exist afterwards: {}.",
+        some_of(pods(), NAMED)
+    );
+    let finding =
+        Finding::blocker(Code::PodPinned, message, "Loosen the selector or move the data.")
+            .waivable_for(sources)
+            .about(pods().chain(nodes));
+    (!pinned.is_empty()).then(|| if open.is_empty() { finding.waived() } else { finding })
 }
 
 /// What a pod's successor asks of a node, apart from room.
@@ -120,8 +134,8 @@ fn is_recreated(pod: &Pod) -> bool {
 }
 
 /// The pods that no node will suit, however empty, and where they run now.
-fn pinned<'a>(scene: &Scene<'a>, hosts: &Hosts<'a>) -> BTreeMap<String, &'a Node> {
-    let stranded = scene.displaced.iter().filter(|Displaced { pod, node, .. }| {
+fn pinned<'a>(scene: &Scene<'a>, hosts: &Hosts<'a>) -> BTreeMap<String, Displaced<'a>> {
+    let is_stranded = |Displaced { pod, node, .. }: &&Displaced<'a>| {
         let needs = Needs::of(scene, pod);
         // A pod that its own node does not suit tells us that labels are missing from our input.
         is_recreated(pod)
@@ -130,9 +144,13 @@ fn pinned<'a>(scene: &Scene<'a>, hosts: &Hosts<'a>) -> BTreeMap<String, &'a Node
                 Some(successor) => needs.reach(successor),
                 None => scene.replacer(&host.node.meta.name).is_none() && needs.reach(host.node),
             })
-    });
-    // Each one that is found has cost a look at every node.
-    stranded.take(super::MOST_OBJECTS).map(|it| (it.pod.reference(), it.node)).collect()
+    };
+    // Each one that is found has cost a look at every node. Waived ones must not use up the limit.
+    let (waived, others): (Vec<_>, Vec<_>) =
+        scene.displaced.iter().partition(|it| scene.is_waived(Code::PodPinned, it.pod));
+    let stranded =
+        [waived, others].map(|pods| pods.into_iter().filter(is_stranded).take(super::MOST_OBJECTS));
+    stranded.into_iter().flatten().map(|it| (it.pod.reference(), *it)).collect()
 }
 
 /// Tries each wave of nodes in turn, and reports the first whose pods do not all fit.
@@ -140,7 +158,7 @@ fn shortage<'a>(
     scene: &Scene<'a>,
     hosts: &mut Hosts<'a>,
     group: &Group,
-    pinned: &BTreeMap<String, &Node>,
+    pinned: &BTreeMap<String, Displaced>,
 ) -> Option<Finding> {
     // EKS adds nodes in every zone. Auto Scaling adds them wherever it has the fewest.
     let zone_is_open = !group.is_managed() && zones(group).len() > 1;

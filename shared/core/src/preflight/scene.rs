@@ -1,7 +1,12 @@
 //! The cluster as the checks see it: which nodes go, and which pods must leave them.
 
-use super::{Group, Subject};
-use crate::{drain::moves, kube::*};
+use super::{Group, Subject, coverage::Coverage};
+use crate::{
+    code::Code,
+    drain::moves,
+    kube::*,
+    waiver::{Waivers, waiver},
+};
 use jiff::Timestamp;
 use std::{
     collections::{BTreeMap, HashMap},
@@ -41,6 +46,9 @@ pub(super) struct Scene<'a> {
     pub nodes: Vec<&'a Node>,
     /// By namespace and name.
     pub displaced: Vec<Displaced<'a>>,
+    pub coverage: Coverage<'a>,
+    /// Those that were given, and those of annotations.
+    pub waivers: Waivers,
     doomed: HashMap<&'a str, (&'a Node, &'a Group)>,
     on_node: HashMap<&'a str, Vec<&'a Pod>>,
     workloads: HashMap<(WorkloadKind, &'a str, &'a str), &'a Workload>,
@@ -66,12 +74,16 @@ impl<'a> Scene<'a> {
             }
         }
         displaced.sort_by_key(|it| (it.pod.meta.namespace.as_str(), it.pod.meta.name.as_str()));
+        let mut waivers = Waivers::annotated(inventory.values().flatten());
+        waivers.extend(&subject.drain.waivers);
         Some(Self {
             subject,
             inventory,
             now,
             nodes,
             displaced,
+            coverage: Coverage::new(listed!(inventory, Budget: Budget)),
+            waivers,
             doomed,
             on_node,
             workloads: (listed!(inventory, Workload: Deployment, ReplicaSet, StatefulSet))
@@ -125,6 +137,19 @@ impl<'a> Scene<'a> {
         }
     }
 
+    pub fn is_waived(&self, code: Code, pod: &'a Pod) -> bool {
+        self.waivers.covers_all(code) || self.is_named_in_waiver(code, pod)
+    }
+
+    pub fn is_named_in_waiver(&self, code: Code, pod: &'a Pod) -> bool {
+        self.waivers.names_pod(code, pod)
+            || self.waivers.contains(&waiver(code, &self.source_of(pod)))
+    }
+
+    pub fn volume_of(&self, claim: &Claim) -> Option<&'a Volume> {
+        self.volumes.get(claim.volume.as_deref()?).copied()
+    }
+
     pub fn autoscaler_of(&self, workload: &'a Workload) -> Option<&'a Autoscaler> {
         let meta = &workload.meta;
         self.autoscalers.get(&(workload.kind.kind().name(), &*meta.namespace, &*meta.name)).copied()
@@ -142,7 +167,7 @@ impl<'a> Scene<'a> {
     pub fn anchors_of(&self, pod: &'a Pod) -> Vec<&'a Volume> {
         // A claim that the pod owns is ephemeral: the successor gets a new one.
         (self.claims_named(&pod.meta, &pod.claims).filter(|claim| !claim.meta.is_owned_by("Pod")))
-            .filter_map(|claim| self.volumes.get(claim.volume.as_deref()?).copied())
+            .filter_map(|claim| self.volume_of(claim))
             .filter(|volume| !volume.node_terms.is_empty())
             .collect()
     }
@@ -167,7 +192,9 @@ impl<'a> Scene<'a> {
 
     /// The pod will be moved, so no budget is asked about it.
     pub fn will_move(&self, pod: &'a Pod) -> bool {
-        self.subject.drain.move_single_replicas && self.is_movable(pod)
+        self.subject.drain.move_single_replicas
+            && self.is_movable(pod)
+            && !self.is_named_in_waiver(Code::SingleReplica, pod)
     }
 }
 

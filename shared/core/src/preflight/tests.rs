@@ -1,7 +1,7 @@
 use super::*;
-use crate::code::Code;
 use crate::{
     amount::Amount::{self, Count, Percent},
+    code::Code,
     finding::Severity::{self, Blocker, Note, Warning},
     fleet::*,
     kube::*,
@@ -93,11 +93,8 @@ impl Case {
             Requirement { key: key.into(), values: vec![value.into()], ..Default::default() };
         let node_terms = vec![NodeTerm { expressions: vec![wanted], fields: Vec::new() }];
         let (volume, access_modes) = (Some("disk".into()), vec!["ReadWriteOnce".into()]);
-        self.with(Volume { meta: Meta::named("", "disk"), node_terms }).with(Claim {
-            meta: Meta::named("shop", "data"),
-            volume,
-            access_modes,
-        })
+        self.with(Volume { on_node_disk: false, meta: Meta::named("", "disk"), node_terms })
+            .with(Claim { meta: Meta::named("shop", "data"), volume, access_modes })
     }
 
     fn all(&self) -> Vec<Finding> {
@@ -199,6 +196,7 @@ fn without_surge(subject: &mut Subject) {
 }
 
 fn ledger(case: Case) -> Case {
+    let case = case.asking(|subject| subject.drain.move_single_replicas = false);
     case.app("ledger", &["old-a"]).with(at_least("ledger", Count(1)))
 }
 
@@ -329,11 +327,11 @@ fn a_pod_blocks_for_returning_only_when_it_must_return() {
     let named =
         |case: Case| case.app_with("x", &["old-a"], |it| it.template.node = Some("old-a".into()));
     assert_eq!(named(Case::managed()).severities(Code::PodReturns), [Blocker]);
-    assert_eq!(named(Case::self_managed()).severities(Code::PodReturns), [Warning]);
+    assert_eq!(named(Case::self_managed()).severities(Code::PodReturns), [Blocker]);
 }
 
 #[test]
-fn do_not_disrupt_blocks_only_our_own_drain_and_only_without_an_end() {
+fn do_not_disrupt_blocks_a_managed_group_and_our_own_drain_only_without_an_end() {
     let held = |case: Case, value: &'static str| {
         let case = case.app("web", &["old-a"]).pods("web", |pod| {
             pod.started = Some(now() - jiff::SignedDuration::from_hours(2));
@@ -342,7 +340,8 @@ fn do_not_disrupt_blocks_only_our_own_drain_and_only_without_an_end() {
         case.severities(Code::DoNotDisrupt)
     };
     assert_eq!(held(Case::self_managed(), "true"), [Blocker]);
-    assert_eq!(held(Case::managed(), "true"), [Warning]);
+    assert_eq!(held(Case::managed(), "true"), [Blocker]);
+    assert_eq!(held(Case::managed(), "3h"), [Blocker]);
     assert_eq!(held(Case::self_managed(), "3h"), [Warning]);
     assert_eq!(held(Case::self_managed(), "1h30m"), []);
     assert_eq!(held(Case::self_managed(), "false"), []);
@@ -403,12 +402,12 @@ fn a_volume_needs_a_node_that_can_reach_it() {
     let db = |key, value, zones: &[&str]| {
         let case = Case::self_managed().asking(in_zones(zones)).volume(key, value);
         let case = case.app_with("db", &["old-a"], |it| it.template.claims = vec!["data".into()]);
-        (case.severities(Code::NoRoom).len(), case.severities(Code::PodPinned).len())
+        [Code::NoRoom, Code::PodPinned, Code::LocalVolume].map(|code| case.severities(code).len())
     };
-    assert_eq!(db(ZONE_LABEL, "a", &["a"]), (0, 0));
-    assert_eq!(db(ZONE_LABEL, "a", &["a", "b"]), (1, 0));
-    assert_eq!(db(ZONE_LABEL, "a", &["b"]), (0, 1));
-    assert_eq!(db(HOSTNAME_LABEL, "old-a", &["a", "b"]), (0, 1));
+    assert_eq!(db(ZONE_LABEL, "a", &["a"]), [0, 0, 0]);
+    assert_eq!(db(ZONE_LABEL, "a", &["a", "b"]), [1, 0, 0]);
+    assert_eq!(db(ZONE_LABEL, "a", &["b"]), [0, 1, 0]);
+    assert_eq!(db(HOSTNAME_LABEL, "old-a", &["a", "b"]), [0, 0, 1]);
 }
 
 #[test]
@@ -423,7 +422,7 @@ fn unready_and_missing_nodes_are_named() {
 fn a_webhook_is_at_risk_when_it_fails_closed_on_one_doomed_node() {
     let served = |nodes: &[&str], fails_closed| {
         let service = Some(("shop".into(), "gate".into()));
-        let hook = Webhook { service, fails_closed, gates_rollouts: true, ..Webhook::default() };
+        let hook = Webhook { service, fails_closed, gates_pods: true, ..Webhook::default() };
         let mut meta = Meta::named("shop", "gate-1");
         meta.labels.insert(SERVICE_NAME_LABEL, "gate");
         let endpoints =

@@ -1,67 +1,143 @@
-//! Admission webhooks that would stop new pods or nodes while their own pod moves.
+//! Admission webhooks that would stop new pods or nodes.
 
 use super::{
     Inventory,
     scene::{Scene, listed},
 };
-use crate::code::Code;
 use crate::{
+    code::Code,
     finding::Finding,
-    kube::{EndpointSlice, Key, Kind, Object, Webhooks},
+    kube::{Key, Kind, Labels, Object, Pod, Selector, Text, Webhook, Webhooks},
     text::some_of,
 };
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The services without which no pod can start or no node can join, and their configurations.
-pub fn guarded_services(inventory: &Inventory) -> BTreeMap<&Key, BTreeSet<String>> {
-    let mut services = BTreeMap::<_, BTreeSet<String>>::new();
+/// The one label that every namespace has.
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// A webhook, and the reference of its configuration.
+type Gate<'a> = (String, &'a Webhook);
+
+/// The services without which no pod can start or no node can join, and their webhooks.
+pub fn guarded_services(inventory: &Inventory) -> BTreeMap<&Key, Vec<Gate<'_>>> {
+    let mut services = BTreeMap::<_, Vec<Gate>>::new();
     for configuration in listed!(inventory, Webhooks: ValidatingWebhooks, MutatingWebhooks) {
         let Webhooks { meta, mutating, hooks } = configuration;
         let kind = if *mutating { Kind::MutatingWebhooks } else { Kind::ValidatingWebhooks };
-        let gates = hooks.iter().filter(|hook| hook.fails_closed && hook.gates_rollouts);
-        for service in gates.filter_map(|hook| hook.service.as_ref()) {
-            services.entry(service).or_default().insert(meta.reference(kind.name()));
+        for hook in hooks.iter().filter(|it| it.fails_closed && (it.gates_pods || it.gates_nodes)) {
+            if let Some(service) = &hook.service {
+                services.entry(service).or_default().push((meta.reference(kind.name()), hook));
+            }
         }
     }
     services
+}
+
+/// The guarded services that have no ready endpoint. Only they need a closer look.
+pub fn unserved_services(inventory: &Inventory) -> Vec<Key> {
+    let is_unserved =
+        |service: &&Key| ready_nodes(inventory, service).is_none_or(|it| it.is_empty());
+    guarded_services(inventory).into_keys().filter(is_unserved).cloned().collect()
+}
+
+/// Where the service's ready endpoints are. Absent if it has no slices.
+fn ready_nodes<'a>(
+    inventory: &'a Inventory,
+    (namespace, name): &Key,
+) -> Option<BTreeSet<Option<&'a str>>> {
+    let mut slices = listed!(inventory, EndpointSlice: EndpointSlice)
+        .filter(|slice| slice.meta.namespace == *namespace && slice.service() == Some(name))
+        .peekable();
+    slices.peek()?;
+    let ready = slices.flat_map(|slice| &slice.endpoints).filter(|it| it.ready);
+    Some(ready.map(|it| it.node.as_deref()).collect())
 }
 
 pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     if !scene.inventory.contains_key(&Kind::EndpointSlice) {
         return Vec::new();
     }
-    let mut slices = BTreeMap::<(&str, &str), Vec<&EndpointSlice>>::new();
-    for slice in listed!(scene.inventory, EndpointSlice: EndpointSlice) {
-        if let Some(service) = slice.service() {
-            slices.entry((&slice.meta.namespace, service)).or_default().push(slice);
+    let services = guarded_services(scene.inventory);
+    services.into_iter().filter_map(|(service, gates)| check_one(scene, service, &gates)).collect()
+}
+
+fn check_one(scene: &Scene, key: &Key, gates: &[Gate]) -> Option<Finding> {
+    let service = format!("Service/{}/{}", key.0, key.1);
+    let nodes = match ready_nodes(scene.inventory, key) {
+        Some(nodes) => Vec::from_iter(nodes),
+        // A missing service and an ExternalName one both have no slices.
+        None if scene.inventory.contains_key(&Kind::Service) => {
+            let mut services = listed!(scene.inventory, Service: Service);
+            if services.any(|it| it.external && it.meta.key() == *key) {
+                return None;
+            }
+            Vec::new()
         }
+        None => return None,
+    };
+    let users = |gates: &[Gate]| -> BTreeSet<String> {
+        gates.iter().map(|(user, _)| user.clone()).collect()
+    };
+    let fails = |gates: &[Gate]| format!("{} fails closed", some_of(users(gates), 1));
+    let finding = match nodes[..] {
+        [] => {
+            let fix = "Repair the webhook, or remove its configuration.";
+            let refused =
+                gates.iter().filter_map(|gate| Some((gate.clone(), refused_pod(scene, gate.1)?)));
+            let (certain, pods): (Vec<Gate>, Vec<&Pod>) = refused.unzip();
+            let lacks = format!("{service} has no ready pod");
+            match pods.first().map(|pod| pod.reference()) {
+                Some(pod) => {
+                    let message =
+                        format!("{} and {lacks}, so {pod} could not be moved.", fails(&certain));
+                    Finding::blocker(Code::WebhookAtRisk, message, fix)
+                        .waivable_for(users(&certain))
+                }
+                None => {
+                    let message =
+                        format!("{} and {lacks}, so new pods may be refused.", fails(gates));
+                    Finding::warning(Code::WebhookAtRisk, message, fix)
+                }
+            }
+            .about(users(gates).into_iter().chain([service]))
+        }
+        [Some(node)] if scene.replacer(node).is_some() => {
+            let message = format!(
+                "{} and is served only from Node/{node}, which will be replaced. Until its pod \
+                 runs again, new pods may be refused, that one included.",
+                fails(gates)
+            );
+            let fix = "Run a second replica on another node, or set failurePolicy: Ignore.";
+            Finding::warning(Code::WebhookAtRisk, message, fix)
+                .about(users(gates).into_iter().chain([service, format!("Node/{node}")]))
+        }
+        _ => return None,
+    };
+    Some(finding)
+}
+
+/// A pod that will move, and that the webhook is certain to be asked about.
+fn refused_pod<'a>(scene: &Scene<'a>, hook: &Webhook) -> Option<&'a Pod> {
+    if !hook.gates_pods || hook.conditional {
+        return None;
     }
-    let findings = guarded_services(scene.inventory).into_iter().filter_map(|(service, users)| {
-        let (namespace, name) = service;
-        // An ExternalName service has no slices.
-        let endpoints = slices.get(&(namespace, name))?.iter().flat_map(|slice| &slice.endpoints);
-        let nodes: BTreeSet<Option<&str>> =
-            endpoints.filter(|it| it.ready).map(|it| it.node.as_deref()).collect();
-        let service = format!("Service/{namespace}/{name}");
-        let fails = format!("{} fails closed", some_of(&users, 1));
-        let (message, fix, node) = match nodes.into_iter().collect::<Vec<_>>()[..] {
-            [] => (
-                format!("{fails} and {service} has no ready pod, so new pods may be refused."),
-                "Repair the webhook, or remove its configuration.",
-                None,
-            ),
-            [Some(node)] if scene.replacer(node).is_some() => (
-                format!(
-                    "{fails} and is served only from Node/{node}, which will be replaced. \
-                     Until its pod runs again, new pods may be refused, that one included."
-                ),
-                "Run a second replica on another node, or set failurePolicy: Ignore.",
-                Some(format!("Node/{node}")),
-            ),
-            _ => return None,
-        };
-        let objects = users.into_iter().chain([service]).chain(node);
-        Some(Finding::warning(Code::WebhookAtRisk, message, fix).about(objects))
-    });
-    findings.collect()
+    let namespaces: BTreeMap<&Text, &Labels> = listed!(scene.inventory, Namespace: Namespace)
+        .map(|it| (&it.meta.name, &it.meta.labels))
+        .collect();
+    let selector = &hook.namespace_selector;
+    let selects = |namespace: &Text| match namespaces.get(namespace) {
+        Some(labels) => selector.matches(labels),
+        None => {
+            asks_only_for_names(selector)
+                && selector.matches(&[(NAME_LABEL, namespace.clone())].into())
+        }
+    };
+    let mut moving = scene.displaced.iter().map(|it| it.pod).filter(|pod| !pod.is_bare());
+    moving
+        .find(|pod| hook.object_selector.matches(&pod.meta.labels) && selects(&pod.meta.namespace))
+}
+
+fn asks_only_for_names(selector: &Selector) -> bool {
+    let keys = selector.labels.iter().map(|(key, _)| key);
+    keys.chain(selector.expressions.iter().map(|it| it.key.as_str())).all(|key| key == NAME_LABEL)
 }

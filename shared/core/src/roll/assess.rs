@@ -1,8 +1,11 @@
 //! What a rollout of one group would do, and what stands in its way.
 
-use super::{Goal, Spec};
-use crate::code::Code;
+use super::{
+    Goal, Spec,
+    fit::{lowered, mismatches, wrong_cluster},
+};
 use crate::{
+    code::Code,
     finding::Finding,
     fleet::{Instance, LaunchSource, Member, ScalingGroup},
     kube::Node,
@@ -22,6 +25,8 @@ const DRAIN_SECONDS: u64 = 45;
 
 /// What was read about a group.
 pub struct Survey<'a> {
+    /// The EKS cluster's name.
+    pub cluster: Option<&'a str>,
     pub group: &'a ScalingGroup,
     pub target: &'a Target,
     /// What the group launches now, and would launch with the target's version.
@@ -45,6 +50,8 @@ pub struct Assessment {
     pub unavailable: u32,
     pub estimate_seconds: u64,
     pub has_work: bool,
+    /// The highest template version that the group has now, and the lower one that it would get.
+    pub lowered: Option<(u64, u64)>,
 }
 
 /// Completes `spec`, which holds what the user asked, with what kind of group this is.
@@ -68,12 +75,18 @@ pub fn assess(mut spec: Spec, survey: &Survey) -> Assessment {
         spec.control_plane = Some(group.sizes.desired + elsewhere.count() as u32);
     }
 
+    if spec.expects_downtime() {
+        // Pods that only the control plane runs may have nowhere else to be ready.
+        spec.drain.move_single_replicas = false;
+        spec.drain.waivers.extend(&[Code::LastReadyPod.to_string()].into_iter().collect());
+    }
     let met = |member: &Member| goal.is_met_by(member, survey.instances.get(&member.id));
     let outdated: Vec<&Member> = members.iter().copied().filter(|m| met(m) != Some(true)).collect();
     let stale_pool = survey.warm_pool.iter().any(|m| !m.is_leaving() && met(m) == Some(false));
     let has_work = !outdated.is_empty() || stale_pool || goal != survey.launches;
 
-    let mut findings = mismatches(&spec, survey);
+    let mut findings = Vec::from_iter(wrong_cluster(&spec, survey, has_work));
+    findings.extend(mismatches(&spec, survey));
     let parked = group.members.iter().filter(|m| m.is_on_standby() && met(m) != Some(true));
     findings.extend(about_instances(parked, |ids| {
         Finding::warning(
@@ -105,10 +118,6 @@ pub fn assess(mut spec: Spec, survey: &Survey) -> Assessment {
             },
         ));
         findings.extend(uneven_weights(&spec, group));
-        let in_service = members.iter().any(|member| member.state == "InService");
-        if survey.nodes.is_some() && nodes.is_empty() && in_service {
-            findings.push(wrong_cluster(&spec));
-        }
     }
 
     let window = spec.window(group);
@@ -130,6 +139,7 @@ pub fn assess(mut spec: Spec, survey: &Survey) -> Assessment {
         spec,
         findings,
         has_work,
+        lowered: lowered(survey, &members),
     }
 }
 
@@ -144,39 +154,6 @@ fn about_instances<'a>(
 ) -> Option<Finding> {
     let objects: Vec<String> = members.map(|member| format!("Instance/{}", member.id)).collect();
     (!objects.is_empty()).then(|| finding(some_of(&objects, 3)).about(objects))
-}
-
-/// Parts of the target that cannot apply to this group.
-fn mismatches(spec: &Spec, survey: &Survey) -> Vec<Finding> {
-    let (subject, target) = (spec.subject(), survey.target);
-    let mut findings = Vec::new();
-    match (&survey.group.source, survey.group.source.own_template(), &target.template) {
-        (LaunchSource::Configuration(name), ..)
-            if target.template.is_some() || target.template_version.is_some() =>
-        {
-            findings.push(Finding::blocker(
-                Code::NoLaunchTemplate,
-                format!("{subject} uses launch configuration {name}, which has no versions."),
-                "Leave out the template and its version, and change the group in its own stack.",
-            ));
-        }
-        (_, Some(own), Some(asked)) if *asked != own.id && *asked != own.name => {
-            findings.push(Finding::blocker(
-                Code::OtherLaunchTemplate,
-                format!("{subject} uses launch template {}, not {asked}.", own.name),
-                "Name the template that the group uses, or change the group in its own stack.",
-            ));
-        }
-        _ => {}
-    }
-    if target.kubernetes_version.is_some() || target.release.is_some() {
-        findings.push(Finding::warning(
-            Code::VersionNotApplied,
-            format!("{subject} is self-managed, so its image decides its Kubernetes version."),
-            "Put the new image in the group's launch settings.",
-        ));
-    }
-    findings.into_iter().map(|finding| finding.about([subject.clone()])).collect()
 }
 
 /// What is certain to stop a rollout. Checked again just before it starts.
@@ -244,16 +221,13 @@ fn uneven_weights(spec: &Spec, group: &ScalingGroup) -> Option<Finding> {
             spec.subject()
         );
         let fix = "Protect its instances from scale-in, or drain on a lifecycle hook.";
-        Finding::warning(Code::UnevenWeights, message, fix).about([spec.subject()])
+        let finding = Finding::blocker(Code::UnevenWeights, message, fix)
+            .about([spec.subject()])
+            .waivable_for([spec.subject()]);
+        if spec.drain.waivers.covers(finding.code, &spec.subject()) {
+            finding.waived()
+        } else {
+            finding
+        }
     })
-}
-
-/// Instances without a node are terminated undrained, so a mix-up here would drop every pod.
-fn wrong_cluster(spec: &Spec) -> Finding {
-    Finding::blocker(
-        Code::GroupNotInCluster,
-        format!("No instance of {} is a node of this cluster.", spec.subject()),
-        "Check the cluster's name or kubeconfig. If none ever joined, terminate them yourself.",
-    )
-    .about([spec.subject()])
 }

@@ -17,7 +17,7 @@ use crate::{
     progress::{Directive, Phase},
     text::span,
 };
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// For someone else's rollout or instance refresh, or for an alarm to clear.
@@ -25,6 +25,7 @@ const WAIT_SECONDS: u32 = 3600;
 /// For a denied or rejected call: a new permission takes a moment to apply.
 pub(super) const REFUSAL_SECONDS: u32 = 60;
 const MOST_EXCUSED: usize = 30;
+const LATELY: SignedDuration = SignedDuration::from_mins(10);
 
 pub(super) fn begin(state: &mut State, view: &View) -> Plan {
     let lasting = view.setback.is_some_and(|setback| setback.lasting);
@@ -130,6 +131,7 @@ fn take_stock(spec: &Spec, census: &Census, launches: &Goal, view: &View) -> Run
         shortfall: group.sizes.desired.saturating_sub(available),
         balancer_seconds: view.balancer_seconds,
         excused,
+        restarting: restarting_already(&old, census, view.now),
         goal,
         suspended: BTreeMap::new(),
         laggards: BTreeMap::new(),
@@ -162,4 +164,14 @@ fn broken_already(old: &[&Member], census: &Census, view: &View) -> BTreeSet<Str
     });
     let groups = unchecked.map(|(arn, _)| arn.as_str());
     groups.chain(daemons).take(MOST_EXCUSED).map(str::to_owned).collect()
+}
+
+fn restarting_already(old: &[&Member], census: &Census, now: Timestamp) -> BTreeSet<String> {
+    let names: BTreeSet<&str> =
+        old.iter().filter_map(|m| Some(census.node_of(&m.id)?.name())).collect();
+    let here = census
+        .unsettled(now - LATELY)
+        .filter(|pod| pod.node.as_deref().is_some_and(|node| names.contains(node)));
+    let workloads: BTreeSet<&str> = here.map(|pod| pod.workload.as_str()).collect();
+    workloads.into_iter().take(MOST_EXCUSED).map(str::to_owned).collect()
 }

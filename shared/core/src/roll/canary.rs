@@ -5,7 +5,8 @@
 
 use super::{
     Drain, after,
-    gate::{CANARY_STRIKES, describe},
+    ailing::describe,
+    gate::CANARY_STRIKES,
     planner::{Failure, Turn},
     roster::Seat,
     state::{Stage, Trial},
@@ -72,14 +73,19 @@ impl<'a> Turn<'a> {
         if emptied {
             trial.drained.get_or_insert(now);
         }
-        let ailing = self.ailing_workloads().into_values().next().map(describe);
-        let fault = roster.awaited().next().map(Seat::complaint).or(ailing);
+        let ailing = self.ailing_workloads().into_values().max_by_key(|pod| self.has_faltered(pod));
+        let fault = roster.awaited().next().map(Seat::complaint).or(ailing.map(describe));
+        let is_unasked =
+            |node| self.spec.control_plane.is_some() && !self.view.api_servers.contains_key(node);
+        let is_unseen = roster.awaited().filter_map(Seat::node_name).any(is_unasked);
+        let faltered =
+            !(self.canary_is_up() || is_unseen) || ailing.is_some_and(|pod| self.has_faltered(pod));
         let recreated = trial.drained.is_some_and(|at| {
             now >= after(at, RECREATE_SECONDS)
                 || trial.moved.iter().all(|(name, before)| census.ready_pods(name) >= *before)
         });
         let well = self.canary_is_up() && fault.is_none();
-        if trial.baking_since.is_some() && !well {
+        if trial.baking_since.is_some() && faltered {
             trial.baking_since = None;
             self.run.strikes += 1;
             if self.run.strikes >= CANARY_STRIKES {
@@ -95,7 +101,7 @@ impl<'a> Turn<'a> {
             self.plan.blocked(|| format!("{fault}."));
         }
         let baked = trial.baking_since.map(|since| after(since, self.spec.settings.bake_seconds));
-        if baked.is_some_and(|baked| now >= baked) {
+        if well && baked.is_some_and(|baked| now >= baked) {
             let new = roster.node_names(|seat| seat.new);
             self.run.proven = trial.moved.keys().any(|moved| census.is_ready_on(moved, &new));
             self.run.strikes = 0;

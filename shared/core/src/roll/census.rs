@@ -2,11 +2,15 @@
 //!
 //! Pods are reduced to a few words each, and a turn never walks all of them.
 
-use super::mark::{Mark, Unreadable};
+use super::{
+    after,
+    mark::{Mark, Unreadable},
+};
 use crate::{
     drain::LEAVING,
-    kube::{Effect, Key, Kind, Node, Object, Pod, Text, Workload},
+    kube::{Effect, Key, Kind, Node, Object, Pod, Restarts, Text, Workload},
 };
+use jiff::Timestamp;
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     hash::{DefaultHasher, Hash, Hasher},
@@ -17,6 +21,10 @@ use std::{
 const STARTING_TAINTS: [&str; 2] =
     ["node.kubernetes.io/not-ready", "node.cloudprovider.kubernetes.io/uninitialized"];
 
+/// A pod is steady again this long after a restart, for each restart that it has had.
+const SETTLE_SECONDS: u32 = 60;
+const LONGEST_SETTLE_SECONDS: u32 = 300;
+
 #[derive(Debug, Default)]
 pub struct Census {
     nodes: BTreeMap<Text, Arc<KnownNode>>,
@@ -26,7 +34,9 @@ pub struct Census {
     by_node: HashMap<Text, Vec<u64>>,
     /// For each workload, how many ready pods it has on each node.
     ready: HashMap<Text, BTreeMap<Text, u32>>,
-    waiting: BTreeMap<u64, Waiting>,
+    waiting: BTreeMap<u64, Ailing>,
+    /// Pods that have restarted, by when they count as steady again.
+    restarted: BTreeMap<(Timestamp, u64), Ailing>,
 }
 
 #[derive(Debug)]
@@ -67,15 +77,21 @@ struct Resident {
     workload: Option<Text>,
     daemon: bool,
     ready: bool,
+    has_been_ready: bool,
+    settles_at: Option<Timestamp>,
 }
 
-/// A workload's pod that is not ready.
+/// A workload's pod that is not ready, or has restarted.
 #[derive(Debug)]
-pub struct Waiting {
+pub struct Ailing {
     pub pod: String,
     pub workload: Text,
     pub node: Option<Text>,
     pub trouble: Option<Text>,
+    pub ready: bool,
+    pub restarts: Option<Restarts>,
+    /// It has restarted or lost its readiness, so it is not merely starting.
+    pub faltered: bool,
 }
 
 /// Which decisions a change bears on.
@@ -100,6 +116,7 @@ impl Census {
                 self.by_node.clear();
                 self.ready.clear();
                 self.waiting.clear();
+                self.restarted.clear();
             }
             _ => self.daemon_sets.clear(),
         }
@@ -180,13 +197,12 @@ impl Census {
 
     fn put_pod(&mut self, pod: &Pod) -> News {
         let key = pod_key(pod);
-        let was_ready = self.forget_pod(key).is_some_and(|held| held.ready);
+        let held = self.forget_pod(key);
+        let was_ready = held.as_ref().is_some_and(|held| held.ready);
         if pod.is_finished() || pod.is_terminating() || pod.is_mirror() {
             return News::None;
         }
-        let owner = pod.meta.owner.as_ref().filter(|owner| keeps_pods_running(&owner.kind));
-        let workload = owner.map(|owner| {
-            let name = format!("{}/{}/{}", owner.kind, pod.meta.namespace, owner.name);
+        let workload = controller_of(pod).map(|name| {
             self.ready.get_key_value(name.as_str()).map_or_else(|| name.into(), |(n, _)| n.clone())
         });
         let node = pod.node.as_ref().map(|node| {
@@ -195,21 +211,38 @@ impl Census {
             shared
         });
         let (daemon, ready) = (pod.is_daemon(), pod.ready && node.is_some());
-        match (&workload, &node) {
-            (Some(workload), Some(node)) if ready => {
-                let nodes = self.ready.entry(workload.clone()).or_default();
-                *nodes.entry(node.clone()).or_default() += 1;
+        let has_been_ready = ready || held.as_ref().is_some_and(|held| held.has_been_ready);
+        let settles_at = pod.restarts.map(|Restarts { count, last }| {
+            after(last, count.saturating_mul(SETTLE_SECONDS).min(LONGEST_SETTLE_SECONDS))
+        });
+        if let Some(workload) = &workload {
+            let ailing = || Ailing {
+                pod: pod.reference(),
+                workload: workload.clone(),
+                node: node.clone(),
+                trouble: pod.trouble.clone(),
+                ready,
+                restarts: pod.restarts,
+                faltered: has_been_ready || pod.restarts.is_some(),
+            };
+            match &node {
+                Some(node) if ready => {
+                    *self
+                        .ready
+                        .entry(workload.clone())
+                        .or_default()
+                        .entry(node.clone())
+                        .or_default() += 1;
+                }
+                _ if !daemon => drop(self.waiting.insert(key, ailing())),
+                _ => {}
             }
-            (Some(workload), _) if !daemon => {
-                let (workload, trouble) = (workload.clone(), pod.trouble.clone());
-                let waiting =
-                    Waiting { pod: pod.reference(), workload, node: node.clone(), trouble };
-                self.waiting.insert(key, waiting);
-            }
-            _ => {}
+            self.restarted.extend(settles_at.map(|at| ((at, key), ailing())));
         }
-        self.pods.insert(key, Resident { node, workload, daemon, ready });
-        match (ready == was_ready, daemon) {
+        self.pods
+            .insert(key, Resident { node, workload, daemon, ready, has_been_ready, settles_at });
+        let same = ready == was_ready && held.is_none_or(|held| held.settles_at == settles_at);
+        match (same, daemon) {
             (true, _) => News::None,
             (false, true) => News::Nodes,
             (false, false) => News::Workloads,
@@ -219,6 +252,7 @@ impl Census {
     fn forget_pod(&mut self, key: u64) -> Option<Resident> {
         let held = self.pods.remove(&key)?;
         self.waiting.remove(&key);
+        held.settles_at.and_then(|at| self.restarted.remove(&(at, key)));
         let Some(node) = &held.node else { return Some(held) };
         if let Some(keys) = self.by_node.get_mut(node) {
             keys.retain(|other| *other != key);
@@ -281,13 +315,32 @@ impl Census {
         self.ready.get(workload).map_or(0, |nodes| nodes.values().sum())
     }
 
-    pub(super) fn is_ready_on(&self, workload: &str, nodes: &HashSet<&str>) -> bool {
-        let held = self.ready.get(workload);
-        held.is_some_and(|held| held.keys().any(|node| nodes.contains(node.as_str())))
+    /// How many ready pods the pod's controller has, the pod included.
+    pub fn ready_beside(&self, pod: &Pod) -> u32 {
+        controller_of(pod).map_or(0, |workload| self.ready_pods(&workload))
     }
 
-    pub(super) fn waiting(&self) -> impl Iterator<Item = &Waiting> {
+    pub(super) fn is_ready_on(&self, workload: &str, nodes: &HashSet<&str>) -> bool {
+        self.ready_on(workload, nodes).next().is_some()
+    }
+
+    /// The workload's ready pods on each of `nodes` that has any.
+    pub(super) fn ready_on(
+        &self,
+        workload: &str,
+        nodes: &HashSet<&str>,
+    ) -> impl Iterator<Item = u32> {
+        let held = self.ready.get(workload).into_iter().flatten();
+        held.filter(|(node, _)| nodes.contains(node.as_str())).map(|(_, count)| *count)
+    }
+
+    pub(super) fn waiting(&self) -> impl Iterator<Item = &Ailing> {
         self.waiting.values()
+    }
+
+    /// The pods that restarted too lately to be steady at `moment`, ready or not.
+    pub(super) fn unsettled(&self, moment: Timestamp) -> impl Iterator<Item = &Ailing> {
+        self.restarted.range((moment, u64::MAX)..).map(|(_, pod)| pod)
     }
 
     /// The DaemonSets that should have a ready pod on the node and do not, even if their
@@ -314,9 +367,10 @@ fn belongs_on(set: &Workload, node: &Node) -> bool {
         && barriers.all(|taint| placement.tolerates(taint))
 }
 
-/// The pods of batch work need never become ready.
-fn keeps_pods_running(kind: &str) -> bool {
-    !["Job", "Run", "Workflow", "Pod"].iter().any(|suffix| kind.ends_with(suffix))
+/// `Kind/namespace/name` of a controller that keeps the pod running.
+fn controller_of(pod: &Pod) -> Option<String> {
+    let owner = pod.meta.owner.as_ref().filter(|_| pod.is_kept_running())?;
+    Some(format!("{}/{}/{}", owner.kind, pod.meta.namespace, owner.name))
 }
 
 fn pod_key(pod: &Pod) -> u64 {

@@ -2,7 +2,7 @@
 
 use super::{
     after,
-    census::Waiting,
+    ailing::describe,
     planner::{Failure, Turn},
     state::Stage,
 };
@@ -11,7 +11,6 @@ use crate::{
     outcome::Cause,
     text::{some_of, span},
 };
-use std::collections::BTreeMap;
 
 /// Only so many clocks are stored. The others start as these stop.
 const MOST_CLOCKS: usize = 16;
@@ -153,7 +152,9 @@ impl<'a> Turn<'a> {
             let awaits_node = pod.node.is_none() && run.window.unavailable > 0;
             let grace = if awaits_node { self.spec.join_seconds() } else { 0 };
             let limit = self.spec.settings.pod_ready_seconds + grace;
-            if now >= after(*since, limit) {
+            // A pod that is ready now is judged by its last restart, and gets its time to settle.
+            let failing_at = pod.restarts.filter(|_| pod.ready).map_or(now, |it| it.last);
+            if failing_at >= after(*since, limit) {
                 let reason = format!(
                     "{} after {}, though {workload} was ready on the old nodes. Check the pod's \
                      events and {}, or raise PodReadyTimeoutSeconds.",
@@ -183,53 +184,10 @@ impl<'a> Turn<'a> {
         self.plan.follow_pods = caution.hold_drains || on_trial;
         Ok(caution)
     }
-
-    /// For each workload that worked on old nodes and does not now, a pod that shows it.
-    /// The trial counts every such pod. After it, one ready sibling clears the new nodes.
-    pub fn ailing_workloads(&self) -> BTreeMap<&'a str, &'a Waiting> {
-        let mut ailing = BTreeMap::new();
-        let Some(census) = self.view.cluster.ok().filter(|c| c.waiting().next().is_some()) else {
-            return ailing;
-        };
-        let new = self.roster.node_names(|seat| seat.new && !seat.unwanted);
-        let old = self.roster.node_names(|seat| !seat.new);
-        let trial = if let Stage::Canary(trial) = &self.run.stage { Some(trial) } else { None };
-        let mut verdicts: BTreeMap<(&str, bool), bool> = BTreeMap::new();
-        for pod in census.waiting() {
-            if pod.node.as_deref().is_some_and(|node| !new.contains(node)) {
-                continue;
-            }
-            let (workload, placed) = (pod.workload.as_str(), pod.node.is_some());
-            let verdict = verdicts.entry((workload, placed)).or_insert_with(|| {
-                let moved = self.memory.moved.contains(workload)
-                    || self.run.suspects.contains_key(workload)
-                    || trial.is_some_and(|trial| trial.moved.contains_key(workload));
-                let before = trial.and_then(|trial| trial.moved.get(workload));
-                match (placed, before) {
-                    (true, _) if trial.is_none() && census.is_ready_on(workload, &new) => false,
-                    (true, _) => moved || census.is_ready_on(workload, &old),
-                    (false, Some(before)) => census.ready_pods(workload) < *before,
-                    (false, None) => moved && census.ready_pods(workload) == 0,
-                }
-            });
-            if *verdict && (placed || !ailing.contains_key(workload)) {
-                ailing.insert(workload, pod);
-            }
-        }
-        ailing
-    }
 }
 
 pub(super) fn alarmed(firing: &[String]) -> Option<Cause> {
     let alarms = firing.iter().map(|name| format!("Alarm/{name}"));
     let message = format!("{} is in ALARM.", some_of(alarms.clone(), 3));
     (!firing.is_empty()).then(|| Cause::new(Code::AlarmFiring, message).about(alarms))
-}
-
-pub(super) fn describe(waiting: &Waiting) -> String {
-    let trouble = waiting.trouble.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
-    match &waiting.node {
-        Some(node) => format!("{} is not ready on the new Node/{node}{trouble}", waiting.pod),
-        None => format!("{} has no node to run on{trouble}", waiting.pod),
-    }
 }

@@ -1,7 +1,9 @@
 //! What an up-to-date instance was launched from.
 
-use crate::fleet::{Instance, LaunchSource, Member, TemplateRef};
-use crate::target::TemplateVersion;
+use crate::{
+    fleet::{Instance, LaunchSource, Member, TemplateRef},
+    target::TemplateVersion,
+};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 

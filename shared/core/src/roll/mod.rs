@@ -3,10 +3,12 @@
 //! [`decide`] turns the stored [`State`] and a fresh [`View`] into a [`Plan`]. The caller saves
 //! the state, carries out the plan's actions and hands each reply to [`acknowledge`].
 
+mod ailing;
 mod assess;
 mod begin;
 mod canary;
 mod census;
+mod fit;
 mod gate;
 mod goal;
 mod ledger;

@@ -224,7 +224,7 @@ impl<'a> Turn<'a> {
         match ailing.values().find(|pod| pod.node.is_some() && !self.is_rolling_back()) {
             Some(pod) => {
                 let cause =
-                    Cause::new(Code::PodNotReady, format!("{}.", super::gate::describe(pod)));
+                    Cause::new(Code::PodNotReady, format!("{}.", super::ailing::describe(pod)));
                 Failure::Gate(
                     cause.between("", &blocked.message).about([&pod.pod]).about(blocked.objects),
                 )

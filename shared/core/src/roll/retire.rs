@@ -7,8 +7,7 @@ use super::{
     planner::Turn,
     roster::{Seat, target_group_name},
 };
-use crate::outcome::Cause;
-use crate::{drain::Edit, fleet::TargetHealth};
+use crate::{drain::Edit, fleet::TargetHealth, outcome::Cause};
 use std::collections::BTreeMap;
 
 /// An older proof that a node is empty is obtained again before the node is terminated.

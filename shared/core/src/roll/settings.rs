@@ -39,7 +39,7 @@ impl Default for Settings {
         Self {
             max_surge: None,
             on_failure: OnFailure::Rollback,
-            bake_seconds: 0,
+            bake_seconds: 60,
             alarms: Vec::new(),
             join_seconds: None,
             pod_ready_seconds: 600,
@@ -73,7 +73,7 @@ impl Settings {
         Ok(Self {
             max_surge: properties.optional("MaxSurge")?,
             on_failure: properties.choice("OnFailure", &on_failure)?.unwrap_or_default(),
-            bake_seconds: seconds("BakeSeconds", 0)?.unwrap_or_default(),
+            bake_seconds: seconds("BakeSeconds", 0)?.unwrap_or(Self::default().bake_seconds),
             alarms,
             join_seconds: seconds("JoinTimeoutSeconds", 1)?,
             pod_ready_seconds: seconds("PodReadyTimeoutSeconds", 1)?

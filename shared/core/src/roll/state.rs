@@ -57,6 +57,9 @@ pub(super) struct Run {
     pub balancer_seconds: u32,
     /// DaemonSets and target groups that did not work on the old nodes either.
     pub excused: BTreeSet<String>,
+    /// Workloads that were restarting on the old nodes already.
+    #[serde(default)]
+    pub restarting: BTreeSet<String>,
     /// The processes that we suspended, and when. Absent: asked for, and not yet confirmed.
     pub suspended: BTreeMap<String, Option<Timestamp>>,
     /// Some of the new instances that do not count yet, and since when.
@@ -151,10 +154,11 @@ impl Window {
         self.surge.saturating_add(self.unavailable)
     }
 
-    /// One node: by surge if any is allowed.
+    /// At most one node: by surge if any is allowed.
     pub fn narrowed(self) -> Self {
         let surge = self.surge.min(self.node);
-        Self { surge, unavailable: if surge == 0 { self.node } else { 0 }, node: self.node }
+        let unavailable = if surge == 0 { self.unavailable.min(self.node) } else { 0 };
+        Self { surge, unavailable, node: self.node }
     }
 }
 

@@ -1,10 +1,11 @@
 //! What the planner is shown, and what it remembers until the process ends.
 
 use super::{Census, Goal, READ_LAG_SECONDS, State, after};
-use crate::{code::Code, outcome::Cause};
 use crate::{
+    code::Code,
     fleet::{Activity, Instance, Member, ScalingGroup, TargetHealth},
     kube::Text,
+    outcome::Cause,
     progress::Directive,
 };
 use jiff::Timestamp;
@@ -40,7 +41,7 @@ pub struct View<'a> {
     pub cluster: Result<&'a Census, &'a str>,
     /// The nodes were listed in this turn, so they do not rest on the watch alone.
     pub listed: bool,
-    /// For each control-plane node, nothing or why its API server is not ready.
+    /// For each control-plane node that could be asked, nothing or why its API server is not ready.
     pub api_servers: &'a BTreeMap<String, Option<String>>,
 }
 

@@ -2,8 +2,7 @@
 //!
 //! Without it they join and run pods, which then cannot reach any Service.
 
-use crate::code::Code;
-use crate::{access::effective_grants, finding::Finding, fleet::AuthenticationMode};
+use crate::{access::effective_grants, code::Code, finding::Finding, fleet::AuthenticationMode};
 use std::collections::{BTreeMap, BTreeSet};
 
 const CODE: Code = Code::WindowsRoleMapping;

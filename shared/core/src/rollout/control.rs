@@ -1,8 +1,7 @@
 //! What people and deadlines ask of a running rollout.
 
 use super::{Record, Stage, Waiter};
-use crate::{code::Code, outcome::Cause};
-use crate::{progress::Directive, target::GroupName};
+use crate::{code::Code, outcome::Cause, progress::Directive, target::GroupName};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 

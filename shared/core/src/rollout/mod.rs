@@ -1,9 +1,12 @@
 //! A rollout's record, and the decisions about it that hold for every kind of group.
 
+mod blind;
 mod control;
 mod groups;
 mod history;
+mod intent;
 mod lease;
+mod node_roles;
 mod order;
 mod patching;
 mod plan;
@@ -12,10 +15,13 @@ mod record;
 mod request;
 mod waiter;
 
+pub use blind::*;
 pub use control::*;
 pub use groups::*;
 pub use history::*;
+pub use intent::*;
 pub use lease::*;
+pub use node_roles::*;
 pub use order::*;
 pub use patching::*;
 pub use plan::*;

@@ -23,6 +23,7 @@ pub struct Order {
     pub tag: Option<GroupTag>,
     pub target: Target,
     pub max_unavailable: Option<Amount>,
+    pub allow_downgrade: bool,
     pub drain: drain::Options,
     pub preflight: preflight::Policy,
     pub roll: roll::Settings,
@@ -43,6 +44,7 @@ impl Order {
         "ReleaseVersion",
         "Force",
         "MaxUnavailable",
+        "AllowDowngrade",
     ];
 
     pub fn properties() -> Vec<&'static str> {
@@ -66,6 +68,7 @@ impl Order {
                 release: properties.optional("ReleaseVersion")?,
             },
             max_unavailable: properties.optional("MaxUnavailable")?,
+            allow_downgrade: properties.flag("AllowDowngrade")?.unwrap_or(false),
             drain: drain::Options {
                 force: properties.flag("Force")?.unwrap_or(false),
                 ..drain::Options::read(properties)?

@@ -1,13 +1,18 @@
 //! What a rollout would do, worked out before anything is touched.
 
 use super::{Stage, cleanup_seconds};
-use crate::code::Code;
-use crate::outcome::Cause;
 use crate::{
+    code::Code,
+    drain,
     finding::Finding,
+    outcome::Cause,
     text::{counted, span},
+    waiver::{Waivers, waiver},
 };
 use serde::Serialize;
+
+/// Keeps the record small. A drain that is held by one more prints its waiver.
+const MOST_CARRIED: usize = 200;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -26,6 +31,9 @@ pub struct Plan {
     pub estimate_seconds: u64,
     /// The groups that need work, in the order that they get it.
     pub stages: Vec<Stage>,
+    /// The waivers that objects carry as annotations.
+    #[serde(skip)]
+    pub annotated: Waivers,
 }
 
 impl Plan {
@@ -37,7 +45,31 @@ impl Plan {
             false => Verdict::Ready,
         };
         let estimate_seconds = stages.iter().map(|stage| stage.estimate_seconds).sum();
-        Self { verdict, replace, findings, estimate_seconds, stages }
+        Self { verdict, replace, findings, estimate_seconds, stages, annotated: Waivers::default() }
+    }
+
+    /// Adds a finding, ahead of the others that are as grave.
+    pub fn lead_with(&mut self, finding: Finding) {
+        if finding.blocks() {
+            self.verdict = Verdict::Refused;
+        }
+        self.findings.insert(0, finding);
+        self.findings.sort_by_key(|finding| finding.severity);
+    }
+
+    /// Tells the drains what they cannot see for themselves.
+    pub fn brief(&self, drain: &mut drain::Options) {
+        // A drain reads a pod's annotations, and for the other codes its workload's too.
+        let prefix = waiver(Code::LocalData, "");
+        let for_workloads = self.annotated.iter().filter(|it| {
+            it.strip_prefix(&prefix).is_some_and(|object| {
+                !object.starts_with("Pod/") && !object.starts_with("ReplicaSet/")
+            })
+        });
+        if drain.keep_empty_dir_pods {
+            drain.waivers.extend(&for_workloads.take(MOST_CARRIED).cloned().collect());
+        }
+        drain.move_single_replicas &= self.findings.iter().all(|it| it.code != Code::RolledBlind);
     }
 
     pub fn empty() -> Self {
@@ -50,9 +82,9 @@ impl Plan {
         let first = Cause::from(blockers.next()?);
         let rest = match blockers.count() {
             0 => String::new(),
-            more => format!("noderoll plan lists {}.", counted(more, "more blocker")),
+            more => format!("(noderoll plan lists {}.)", counted(more, "more blocker")),
         };
-        Some(first.between("Nothing was changed.", &rest))
+        Some(first.between("", &rest))
     }
 
     /// A blocker if the estimate does not fit a wait of `seconds`.

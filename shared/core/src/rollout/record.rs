@@ -3,12 +3,10 @@
 use super::{Lease, Order, Plan, Waiter, cleanup_seconds};
 use crate::{
     code::Code,
-    outcome::{Cause, LeftBehind, Outcome, Status},
-};
-use crate::{
     finding::{Finding, Severity},
     managed,
     nodeevents::Departure,
+    outcome::{Cause, LeftBehind, Outcome, Status},
     progress::Progress,
     roll,
     target::{GroupName, Target},
@@ -88,10 +86,11 @@ impl Record {
         id: String,
         owner: String,
         now: Timestamp,
-        order: Order,
+        mut order: Order,
         plan: &Plan,
         (waiter, wait_seconds): (Waiter, Option<u32>),
     ) -> Self {
+        plan.brief(&mut order.drain);
         let seconds = wait_seconds.unwrap_or(UNWATCHED_SECONDS);
         let after = |seconds: u32| now + SignedDuration::from_secs(seconds.into());
         Self {
@@ -127,9 +126,12 @@ impl Record {
     /// A plan that refuses, or has nothing to do, ends the rollout.
     pub fn adopt_plan(&mut self, plan: &Plan) {
         (self.planned, self.findings) = (true, gravest(plan));
+        plan.brief(&mut self.order.drain);
         match plan.refusal() {
-            Some(refusal) => self.conclude(refusal.ends(Status::Failed)),
-            None if plan.stages.is_empty() => self.conclude(nothing_to_do()),
+            Some(refusal) => {
+                self.conclude(refusal.between("Nothing was changed.", "").ends(Status::Failed))
+            }
+            None if plan.stages.is_empty() => self.conclude(nothing_to_do(plan)),
             None => {
                 self.stages.clone_from(&plan.stages);
                 let cleanup = cleanup_seconds(&plan.stages, UNWATCHED_SECONDS);
@@ -237,8 +239,22 @@ impl Record {
     }
 }
 
-pub fn nothing_to_do() -> Outcome {
-    let message = "Every node already runs the target, so no update was started.";
+pub fn nothing_to_do(plan: &Plan) -> Outcome {
+    let is_left_out = |it: &Finding| {
+        matches!(
+            it.code,
+            Code::CustomAmiNotPatched
+                | Code::GroupNotInCluster
+                | Code::VersionNotApplied
+                | Code::StandbyLeft
+        )
+    };
+    let message = match plan.findings.iter().any(is_left_out) {
+        true => {
+            "No update was started: but for what the warnings name, every node runs the target."
+        }
+        false => "Every node already runs the target, so no update was started.",
+    };
     Cause::new(Code::NothingToDo, message).ends(Status::Succeeded)
 }
 
@@ -256,6 +272,7 @@ fn abridged(finding: &Finding) -> Finding {
         objects: finding.objects.iter().take(FINDING_OBJECTS_KEPT).cloned().collect(),
         message: clip(&finding.message, TEXT_BYTES_KEPT),
         fix: clip(&finding.fix, TEXT_BYTES_KEPT),
+        waivers: finding.waivers.iter().take(FINDING_OBJECTS_KEPT).cloned().collect(),
         ..finding.clone()
     }
 }

@@ -1,15 +1,15 @@
-//! Answers CloudFormation. A rollback or a Delete always succeeds, and says what it left.
+//! Answers CloudFormation. A rollback always succeeds, and says what it left.
 
 use super::converge::{Report, converge};
 use futures::FutureExt;
 use noderoll_cfn::{Kind, Reply, Request};
-use noderoll_core::code::Code;
 use noderoll_core::{
-    access::{Mappings, Owner, Principal, Wish},
+    access::{Mappings, MayLeave, Owner, Principal, Wish},
+    code::Code,
     finding::Severity,
-    text::counted,
+    text::{counted, sentences},
 };
-use noderoll_ports::{Call, Fault, access::Site, retry_for, stack::Stacks};
+use noderoll_ports::{Call, CallError, Fault, access::Site, retry_for, stack::Stacks};
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
 use tokio::time::{Instant, timeout_at};
 
@@ -29,16 +29,21 @@ pub async fn answer(
     let deadline = Instant::now() + allowed.saturating_sub(MARGIN);
     let owner = Owner::new(&request.address.stack_id, &request.address.logical_id);
     let own_role = own_role.map(|arn| Principal::key_of(&arn));
-    let (undoing, doubt) = match request.kind {
-        Kind::Create => (false, None),
-        Kind::Delete => (true, None),
-        Kind::Update => {
-            let asked = retry_for(PATIENCE, || stacks.status(&request.address.stack_id)).await;
-            (asked.as_ref().is_ok_and(|status| status.contains("ROLLBACK")), asked.err())
-        }
+    let status = match request.kind {
+        Kind::Create => Ok(String::new()),
+        _ => retry_for(PATIENCE, || stacks.status(&request.address.stack_id)).await,
     };
-    let task = Task { owner: &owner, own_role, undoing, open };
-
+    let may_leave = match (request.kind, status.as_deref().unwrap_or_default()) {
+        // Only a Create that succeeded has given the resource such an id.
+        (Kind::Delete, _) if Owner::from_physical_id(&request.address.physical_id).is_none() => {
+            MayLeave::Anything
+        }
+        (Kind::Delete, "DELETE_IN_PROGRESS") => MayLeave::NodeRolesAndLastAdmin,
+        (Kind::Delete, _) => MayLeave::NodeRoles,
+        (_, status) if status.contains("ROLLBACK") => MayLeave::Anything,
+        _ => MayLeave::Nothing,
+    };
+    let task = Task { owner: &owner, own_role, may_leave, open };
     let mut report = Report::default();
     let work = AssertUnwindSafe(Box::pin(task.run(request, &mut report))).catch_unwind();
     let ended = match timeout_at(deadline, work).await {
@@ -49,28 +54,34 @@ pub async fn answer(
         }
     };
 
-    let blockers = sentences(&report, Severity::Blocker);
+    let blockers = worded(&report, Severity::Blocker);
     let ended = ended.and_then(|id| if blockers.is_empty() { Ok(id) } else { Err(blockers) });
     match ended {
         Ok(physical_id) => {
             let changed: BTreeSet<_> = report.changes.iter().map(|c| &c.principal).collect();
-            let warnings = sentences(&report, Severity::Warning);
+            let warnings = worded(&report, Severity::Warning);
             let reason = format!("Changed {}. {warnings}", counted(changed.len(), "mapping"));
             Reply { physical_id, ..Reply::success(reason.trim_end()) }
         }
-        Err(why) if undoing => {
+        Err(why) if may_leave == MayLeave::Anything => {
             tracing::warn!(why, "mappings may be left as they were");
             Reply::success(format!("Mappings may be left as they were; check them by hand. {why}"))
         }
+        Err(why) if request.kind == Kind::Delete => Reply::failed(format!(
+            "Its principals may still have their access. {why} To leave them, set DeletionPolicy: Retain, or run aws cloudformation \
+             delete-stack --retain-resources {}.",
+            request.address.logical_id
+        )),
         Err(why) => {
-            let doubt = doubt.map(|error| format!(" A rollback cannot be recognised: {error}"));
+            let doubt =
+                status.err().map(|error| format!(" A rollback cannot be recognised: {error}"));
             Reply::failed(why + &doubt.unwrap_or_default())
         }
     }
 }
 
 /// Those about this resource's own principals come before those about the rest of aws-auth.
-fn sentences(report: &Report, severity: Severity) -> String {
+fn worded(report: &Report, severity: Severity) -> String {
     let mut findings: Vec<_> = report.findings.iter().filter(|f| f.severity == severity).collect();
     findings.sort_by_key(|finding| finding.code == Code::DuplicateMapping);
     findings.iter().map(ToString::to_string).collect::<Vec<_>>().join(" ")
@@ -79,7 +90,7 @@ fn sentences(report: &Report, severity: Severity) -> String {
 struct Task<'a, Open> {
     owner: &'a Owner,
     own_role: Result<String, String>,
-    undoing: bool,
+    may_leave: MayLeave,
     open: Open,
 }
 
@@ -101,12 +112,13 @@ impl<Open: AsyncFn(&str) -> Call<Site>> Task<'_, Open> {
             old => (old, None),
         };
         let earlier = stayed.into_iter().flat_map(|old| old.wanted.into_keys()).collect();
-        let site = self.site(&new.cluster).await.map_err(|error| error.to_string())?;
+        let site = self.site(&new.cluster).await.map_err(explain)?;
         self.bring(&site, &new, &earlier, report).await?;
 
         // CloudFormation deletes the old id after a move, but nothing after a move that failed.
-        let renamed = request.kind == Kind::Create || (moved.is_some() && !self.undoing);
-        if let Some(abandoned) = moved.filter(|_| self.undoing) {
+        let undoing = self.may_leave == MayLeave::Anything;
+        let renamed = request.kind == Kind::Create || (moved.is_some() && !undoing);
+        if let Some(abandoned) = moved.filter(|_| undoing) {
             self.release(abandoned, report).await?;
         }
         Ok(renamed.then(|| self.owner.physical_id(&new.cluster)))
@@ -115,7 +127,7 @@ impl<Open: AsyncFn(&str) -> Call<Site>> Task<'_, Open> {
     async fn release(&self, mappings: Mappings, report: &mut Report) -> Result<(), String> {
         match self.site(&mappings.cluster).await {
             Err(error) if error.fault == Fault::NotFound => Ok(()),
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(explain(error)),
             Ok(site) => {
                 let earlier = mappings.wanted.into_keys().collect();
                 self.bring(&site, &Mappings::default(), &earlier, report).await
@@ -134,9 +146,14 @@ impl<Open: AsyncFn(&str) -> Call<Site>> Task<'_, Open> {
         earlier: &BTreeSet<String>,
         report: &mut Report,
     ) -> Result<(), String> {
-        let Self { owner, undoing, .. } = *self;
+        let Self { owner, may_leave, .. } = *self;
         let own_role = Some(self.own_role.as_deref()?);
-        let wish = Wish { owner, wanted: &mappings.wanted, own_role, undoing };
-        Box::pin(converge(site, &wish, earlier, report)).await.map_err(|error| error.to_string())
+        let wish = Wish { owner, wanted: &mappings.wanted, own_role, may_leave };
+        Box::pin(converge(site, &wish, earlier, report)).await.map_err(explain)
     }
+}
+
+fn explain(error: CallError) -> String {
+    let hint = "noderoll's stack grants these rights only with AuthMap=true.";
+    sentences([&error.cause().message, if error.fault == Fault::Denied { hint } else { "" }])
 }

@@ -3,8 +3,11 @@
 mod budgets;
 mod moves;
 mod run;
+mod siblings;
 mod volumes;
 mod work;
+
+pub use moves::undone;
 
 use crate::mirror::Mirror;
 use async_trait::async_trait;
@@ -12,8 +15,8 @@ use budgets::Budgets;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
 use noderoll_core::{
-    drain::{Job, Report, Status},
-    kube::{Typed, VolumeAttachment},
+    drain::{Departures, Job, Report, Status},
+    kube::{Pod, Typed, VolumeAttachment},
 };
 use noderoll_ports::{
     Call, CallError, Clock, Fault, Journal, LeaseLost, Pinned,
@@ -73,7 +76,11 @@ pub struct Drainer {
     clock: Arc<dyn Clock>,
     shared: Arc<Shared>,
     pods_on: Arc<PodFeed>,
+    ready_pods: Arc<ReadyCount>,
 }
+
+/// How many ready pods a pod's controller is known to have, without a call.
+type ReadyCount = dyn Fn(&Pod) -> u32 + Send + Sync;
 
 /// Gives a node's pods, and then their changes.
 type PodFeed = dyn Fn(&str) -> BoxStream<'static, Change> + Send + Sync;
@@ -82,6 +89,8 @@ struct Shared {
     budgets: OnceLock<Budgets>,
     attachments: OnceLock<Mirror<VolumeAttachment>>,
     evictions: Semaphore,
+    departures: Mutex<Departures>,
+    readings: Mutex<siblings::Readings>,
     /// The server has asked for no evictions until then.
     quiet_until: Mutex<Timestamp>,
 }
@@ -92,20 +101,27 @@ impl Drainer {
             budgets: OnceLock::new(),
             attachments: OnceLock::new(),
             evictions: Semaphore::new(EVICTIONS_AT_ONCE),
+            departures: Mutex::default(),
+            readings: Mutex::default(),
             quiet_until: Mutex::new(Timestamp::MIN),
         };
         let watched = Arc::clone(&cluster);
         let pods_on = Arc::new(move |node: &str| watched.watch(Query::pods_on(node)));
-        Self { cluster, clock, shared: Arc::new(shared), pods_on }
+        Self { cluster, clock, shared: Arc::new(shared), pods_on, ready_pods: Arc::new(|_| 0) }
     }
 
     /// The same drainer, with a source of pods in place of a watch for each node.
     pub(crate) fn fed_by(
         &self,
         feed: impl Fn(Arc<dyn Cluster>, &str) -> BoxStream<'static, Change> + Send + Sync + 'static,
+        ready_pods: impl Fn(&Pod) -> u32 + Send + Sync + 'static,
     ) -> Self {
         let cluster = Arc::clone(&self.cluster);
-        Self { pods_on: Arc::new(move |node: &str| feed(cluster.clone(), node)), ..self.clone() }
+        Self {
+            pods_on: Arc::new(move |node: &str| feed(cluster.clone(), node)),
+            ready_pods: Arc::new(ready_pods),
+            ..self.clone()
+        }
     }
 
     pub fn cluster(&self) -> &dyn Cluster {

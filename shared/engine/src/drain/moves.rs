@@ -4,14 +4,15 @@ use super::{Drainer, Fence, Halt, part};
 use crate::mirror::{Bell, Mirror};
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use noderoll_core::code::Code;
 use noderoll_core::{
+    code::Code,
     drain::{
-        Answer, Edit,
+        Answer, Edit, Options,
         moves::{self, Stage},
     },
     finding::Finding,
-    kube::{Claim, Kind, Pod, Workload},
+    kube::{Claim, Kind, Pod, Workload, WorkloadKind},
+    text::some_of,
 };
 use noderoll_ports::{
     Call, CallError, Fault, LeaseLost, OrAbsent,
@@ -22,6 +23,8 @@ use tokio::time::timeout;
 
 /// For the ReplicaSet to delete the old pod, after which the move starts over.
 const SCALE_DOWN: Duration = Duration::from_secs(30);
+/// For a Deployment's own update to end, so that it has one pod again.
+const ROLLING_UPDATE: Duration = Duration::from_secs(120);
 const UNDO_PATIENCE: Duration = Duration::from_secs(20);
 
 impl Drainer {
@@ -30,6 +33,7 @@ impl Drainer {
     pub async fn move_single_replicas(
         &self,
         node: &str,
+        options: &Options,
         deadline: Timestamp,
         fence: &dyn Fence,
     ) -> Result<Vec<Finding>, LeaseLost> {
@@ -42,7 +46,7 @@ impl Drainer {
         let now = self.clock.now();
         let is_free = |pod: &Pod| !pod.do_not_disrupt().is_some_and(|hold| hold.applies_at(now));
         let pods: Vec<_> = mirror.view().iter().cloned().collect();
-        let pods = pods.into_iter().filter(|pod| moves::may_move(pod) && is_free(pod));
+        let pods = pods.into_iter().filter(|pod| options.may_move(pod) && is_free(pod));
         let mirror = &mirror;
         let one = |pod: Arc<Pod>| async move {
             let moved = self.move_pod(&pod, node, mirror, fence, &drop);
@@ -55,23 +59,25 @@ impl Drainer {
         };
         let running: Vec<_> = pods.map(one).collect();
         let mut findings = moves::not_moved(try_join_all(running).await?.into_iter().flatten());
-        findings.extend(self.undo_moves(Some(node), fence).await?.err().as_ref().map(not_undone));
+        findings.extend(undone(self.undo_moves(Some(node), fence).await?));
         Ok(findings)
     }
 
-    /// Scales back every Deployment with an unfinished move off `node`, or off any node.
+    /// Scales back, and names, every Deployment with an unfinished move off `node`, or off any node.
     pub async fn undo_moves(
         &self,
         node: Option<&str>,
         fence: &dyn Fence,
-    ) -> Result<Call<()>, LeaseLost> {
+    ) -> Result<Call<Vec<String>>, LeaseLost> {
         let mark = node.map(moves::mark);
         let marked = Query::all(Kind::Deployment).labelled(moves::LABEL, mark.as_deref());
         let undo = || async {
-            for deployment in self.read::<Workload>(marked.clone()).await? {
-                self.scale_back(&deployment, fence).await?;
+            let deployments = self.read::<Workload>(marked.clone()).await?;
+            for deployment in &deployments {
+                self.scale_back(deployment, fence).await?;
             }
-            Ok(())
+            let ours = deployments.iter().filter(|it| moves::scale_back(it).is_some());
+            Ok(ours.map(|it| it.reference()).collect())
         };
         part(self.persist(self.clock.now() + UNDO_PATIENCE, undo).await)
     }
@@ -109,6 +115,9 @@ impl Drainer {
             let query = Query::all(Kind::Claim).within(namespace).named(claim);
             claims.extend(self.read_one::<Claim>(query).await?);
         }
+        if found.meta.waives(Code::SingleReplica) {
+            return Ok(Answer::NotMoved(None));
+        }
         if let Some(obstacle) = moves::obstacle(&found, &claims) {
             return Ok(Answer::NotMoved(Some(obstacle)));
         }
@@ -122,7 +131,7 @@ impl Drainer {
             let seen = pods.view().get(namespace, &pod.meta.name).cloned();
             seen.is_none_or(|seen| seen.meta.uid != pod.meta.uid || seen.is_terminating())
         };
-        let mut scaled_from = None;
+        let (mut scaled_from, rolled_out_by) = (None, self.clock.now() + ROLLING_UPDATE);
         loop {
             mirror.synced().await?;
             let Some(deployment) = mirror.view().get(namespace, name).cloned() else {
@@ -140,6 +149,14 @@ impl Drainer {
                     return Ok(Answer::Moved);
                 }
                 Stage::NotSingle => return Ok(Answer::NotMoved(None)),
+                Stage::Rolling if self.clock.now() >= rolled_out_by => {
+                    let cause = format!("{} is stuck in a rolling update", found.reference());
+                    return Ok(Answer::NotMoved(Some(cause)));
+                }
+                Stage::Rolling => {
+                    timeout(self.clock.until(rolled_out_by), bell.rung()).await.ok();
+                    continue;
+                }
                 Stage::Wait => {}
                 Stage::Start => {
                     let _pinned = fence.pin().await?;
@@ -174,15 +191,12 @@ impl Drainer {
     }
 
     async fn deployment_of(&self, pod: &Pod) -> Call<Option<Arc<Workload>>> {
-        let named = |kind, name: &str| Query::all(kind).within(&pod.meta.namespace).named(name);
-        let Some(owner) = &pod.meta.owner else { return Ok(None) };
-        let set = self.read_one::<Workload>(named(Kind::ReplicaSet, &owner.name)).await?;
         // A move in progress has two replicas. More than that saves a call.
-        let set = set.filter(|set| set.replicas <= 2 && set.meta.is_owned_by("Deployment"));
-        match set.and_then(|set| set.meta.owner.clone()) {
-            Some(owner) => self.read_one(named(Kind::Deployment, &owner.name)).await,
-            None => Ok(None),
+        if (self.ready_pods)(pod) > 2 {
+            return Ok(None);
         }
+        let workload = self.family_of(pod).await?.workload.clone();
+        Ok(workload.filter(|workload| workload.kind == WorkloadKind::Deployment))
     }
 
     async fn scale_back(&self, deployment: &Workload, fence: &dyn Fence) -> Result<(), Halt> {
@@ -201,8 +215,26 @@ impl Drainer {
     }
 }
 
-pub(super) fn not_undone(error: &CallError) -> Finding {
-    let message = format!("A Deployment may still have the replica that we added: {error}.");
-    let fix = format!("Scale back to 1 each Deployment labelled {}, and unlabel it.", moves::LABEL);
-    Finding::warning(Code::MoveNotUndone, message, fix)
+/// What to say of [`Drainer::undo_moves`].
+pub fn undone(undone: Call<Vec<String>>) -> Option<Finding> {
+    match undone {
+        Ok(deployments) => (!deployments.is_empty()).then(|| {
+            let message = format!("An unfinished move was undone: {}.", some_of(&deployments, 3));
+            Finding::note(
+                Code::MoveUndone,
+                message,
+                "Its extra replica is gone, so nothing is needed.",
+            )
+            .about(deployments)
+        }),
+        Err(error) => {
+            let message =
+                format!("A Deployment may still have the replica that we added: {error}.");
+            let fix = format!(
+                "Scale back to 1 each Deployment labelled {}, and unlabel it.",
+                moves::LABEL
+            );
+            Some(Finding::warning(Code::MoveNotUndone, message, fix))
+        }
+    }
 }

@@ -4,8 +4,8 @@ use super::{Drainer, Fence, Halt, budgets::Covers, may_pass, part, work::Work};
 use crate::mirror::{Bell, Mirror, lock};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::SignedDuration;
-use noderoll_core::code::Code;
 use noderoll_core::{
+    code::Code,
     drain::{Action, Answer, Edit, Eviction, Job, Ledger, Plan, Report, Status, Verdict},
     finding::Finding,
     kube::{Kind, Node, Pod},
@@ -53,11 +53,8 @@ pub(super) async fn drain(
         run.findings.push(unreachable(&error));
         Verdict::Blocked
     });
-    if job.options.move_single_replicas
-        && let Err(error) = drainer.undo_moves(Some(&job.node), fence).await?
-    {
-        run.findings.push(super::moves::not_undone(&error));
-    }
+    // An earlier drain may have been killed during a move, whatever this one was asked.
+    run.findings.extend(super::undone(drainer.undo_moves(Some(&job.node), fence).await?));
     let mut report = run.ledger.report(verdict, &run.plan);
     report.inconclusive = in_outage.unwrap_or(report.inconclusive || overslept);
     report.findings.append(&mut run.findings);

@@ -5,8 +5,8 @@
 use super::Drainer;
 use crate::mirror::{Bell, Mirror};
 use jiff::{SignedDuration, Timestamp};
-use noderoll_core::code::Code;
 use noderoll_core::{
+    code::Code,
     drain::{Job, Why},
     finding::Finding,
     kube::{Claim, Kind, Pod, Text, VolumeAttachment},

@@ -4,10 +4,10 @@ use super::{Drainer, Fence, budgets::Turn, may_pass};
 use crate::mirror::{Bell, Mirror, lock};
 use jiff::Timestamp;
 use noderoll_core::{
-    drain::{Action, Answer, Eviction, Job},
+    drain::{Action, Answer, Eviction, Job, Removal},
     kube::Pod,
 };
-use noderoll_ports::{CallError, LeaseLost};
+use noderoll_ports::{Call, CallError, Fault, LeaseLost};
 use std::sync::{Arc, Mutex};
 
 #[derive(Clone, Copy)]
@@ -40,31 +40,50 @@ impl<'a> Work<'a> {
                 fence.check().await?;
                 drainer.cluster.delete_pod(&removal).await.map(|()| Answer::Deleted)
             }
-            Action::Evict { removal, .. } => {
-                let shared = &drainer.shared;
-                let _slot = shared.evictions.acquire().await;
-                let quiet_until: Timestamp = *lock(&shared.quiet_until);
-                if drainer.clock.now() < quiet_until {
-                    drainer.sleep_until(quiet_until).await;
-                }
-                fence.check().await?;
-                let eviction = drainer.cluster.evict(&removal).await;
-                match (&eviction, &mut turn) {
-                    (Ok(Eviction::SlowDown(pause)), _) => {
-                        let pause = *pause.min(&super::LONGEST_PAUSE);
-                        *lock(&shared.quiet_until) = drainer.clock.now() + pause;
-                    }
-                    (Ok(Eviction::Accepted), Some(turn)) => turn.granted = Some(true),
-                    (Ok(Eviction::Blocked(_)), Some(turn)) => turn.granted = Some(false),
-                    _ => {}
-                }
-                eviction.map(Answer::Eviction)
-            }
+            Action::Evict { removal, .. } => self.evict(&pod, &removal, &mut turn).await?,
         };
         let failed = |error: CallError| Answer::Failed {
             temporary: may_pass(&error),
             error: error.to_string(),
         };
         Ok((pod, answer.unwrap_or_else(failed)))
+    }
+
+    async fn evict(
+        &self,
+        pod: &Arc<Pod>,
+        removal: &Removal,
+        turn: &mut Option<Turn<'a>>,
+    ) -> Result<Call<Answer>, LeaseLost> {
+        let Self { drainer, job, fence, .. } = self;
+        let shared = &drainer.shared;
+        let _slot = shared.evictions.acquire().await;
+        let quiet_until: Timestamp = *lock(&shared.quiet_until);
+        if drainer.clock.now() < quiet_until {
+            drainer.sleep_until(quiet_until).await;
+        }
+        let mut departure = match drainer.depart(pod, job.options.needs_ready_sibling(pod)).await {
+            Ok(Some(departure)) => departure,
+            held => return Ok(held.map(|_| Answer::LastReady)),
+        };
+        fence.check().await?;
+        let eviction = drainer.cluster.evict(removal).await;
+        departure.refused = match &eviction {
+            Ok(answer) => !matches!(
+                answer,
+                Eviction::Accepted | Eviction::Gone | Eviction::NamespaceTerminating
+            ),
+            Err(error) => error.fault != Fault::Unavailable,
+        };
+        match (&eviction, turn) {
+            (Ok(Eviction::SlowDown(pause)), _) => {
+                let pause = *pause.min(&super::LONGEST_PAUSE);
+                *lock(&shared.quiet_until) = drainer.clock.now() + pause;
+            }
+            (Ok(Eviction::Accepted), Some(turn)) => turn.granted = Some(true),
+            (Ok(Eviction::Blocked(_)), Some(turn)) => turn.granted = Some(false),
+            _ => {}
+        }
+        Ok(eviction.map(Answer::Eviction))
     }
 }

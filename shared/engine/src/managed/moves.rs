@@ -1,12 +1,28 @@
 //! Moves single replicas off the nodes that EKS is draining.
 
 use crate::drain::{Drainer, Fenced};
-use futures::future::join_all;
-use noderoll_core::{managed::State, outcome::Leftover};
-use noderoll_ports::{Call, Journal, LeaseLost, cloud::Cloud, cluster::Cluster};
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use futures::{StreamExt, stream};
+use noderoll_core::{
+    drain::{Options, moves},
+    kube::{Kind, Pod, Selector, Text, Typed, Workload},
+    managed::State,
+    outcome::Leftover,
+};
+use noderoll_ports::{
+    Call, Journal, LeaseLost,
+    cloud::Cloud,
+    cluster::{Cluster, Query},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
 use tokio::time::{sleep, timeout};
 
+/// EKS cordons all of a group's old nodes at once, and each move holds two watches.
+const NODES_AT_ONCE: usize = 32;
 const LOOK_EVERY: Duration = Duration::from_secs(10);
 const UNDO_PAUSE: Duration = Duration::from_secs(1);
 /// EKS gives a node 15 minutes, and a move that fails must be undone inside them.
@@ -17,18 +33,61 @@ const UNDO_WITHIN: Duration = Duration::from_secs(180);
 pub async fn continually(
     cloud: &Cloud,
     cluster: &Arc<dyn Cluster>,
+    options: &Options,
     journal: &dyn Journal<State>,
     doomed: impl Fn() -> Vec<String>,
 ) -> Result<Infallible, LeaseLost> {
-    let (drainer, fence) = (Drainer::new(cluster.clone(), cloud.clock.clone()), Fenced(journal));
+    let (drainer, fence) = (&Drainer::new(cluster.clone(), cloud.clock.clone()), &Fenced(journal));
+    // A cordoned node gets no new pods, so one without a single replica needs no second look.
+    let mut cleared = BTreeSet::new();
     loop {
-        let (nodes, deadline) = (doomed(), cloud.clock.now() + MOVE_WITHIN);
-        let moves = nodes.iter().map(|node| drainer.move_single_replicas(node, deadline, &fence));
-        for findings in join_all(moves).await {
-            findings?.iter().for_each(|finding| tracing::info!("{finding}"));
+        let mut nodes = doomed();
+        nodes.retain(|node| !cleared.contains(node));
+        if !nodes.is_empty()
+            && let Ok(singles) = &single_replicas(&**cluster).await
+        {
+            let mut visits = stream::iter(nodes)
+                .map(|node| async move {
+                    let Ok(pods) = cluster.list(&Query::pods_on(&node)).await else {
+                        return Ok(None);
+                    };
+                    let is_single = |pod: Arc<Pod>| {
+                        let mut selectors = singles.get(&pod.meta.namespace).into_iter().flatten();
+                        !pod.is_terminating() && selectors.any(|it| it.matches(&pod.meta.labels))
+                    };
+                    if !pods.iter().filter_map(Pod::of).any(is_single) {
+                        return Ok(Some(node));
+                    }
+                    let deadline = cloud.clock.now() + MOVE_WITHIN;
+                    for finding in
+                        drainer.move_single_replicas(&node, options, deadline, fence).await?
+                    {
+                        tracing::info!("{finding}");
+                    }
+                    Ok::<_, LeaseLost>(None)
+                })
+                .buffer_unordered(NODES_AT_ONCE);
+            while let Some(clear) = visits.next().await {
+                cleared.extend(clear?);
+            }
         }
         sleep(LOOK_EVERY).await;
     }
+}
+
+/// By namespace, the selectors of the Deployments that have one replica and could run two, or are
+/// being moved.
+async fn single_replicas(cluster: &dyn Cluster) -> Call<BTreeMap<Text, Vec<Selector>>> {
+    let deployments = cluster.list(&Query::all(Kind::Deployment)).await?;
+    let singles = deployments.iter().filter_map(Workload::of).filter(|it| {
+        (it.replicas == 1 || it.meta.labels.contains_key(moves::LABEL))
+            && moves::obstacle(it, &[]).is_none()
+    });
+    let mut selectors = BTreeMap::<_, Vec<_>>::new();
+    for single in singles {
+        selectors.entry(single.meta.namespace.clone()).or_default().push(single.selector.clone());
+    }
+    Ok(selectors)
 }
 
 /// Undoes any move that the end of the update cut short, or says that it could not.
@@ -39,7 +98,7 @@ pub async fn undo(
 ) -> Result<Option<Leftover>, LeaseLost> {
     let undo = async {
         // Without access, nothing was moved.
-        let Ok(cluster) = connection.await else { return Ok(Ok(())) };
+        let Ok(cluster) = connection.await else { return Ok(Ok(Vec::new())) };
         let drainer = Drainer::new(cluster, cloud.clock.clone());
         loop {
             match drainer.undo_moves(None, &Fenced(journal)).await {
@@ -49,7 +108,7 @@ pub async fn undo(
         }
     };
     let why = match timeout(UNDO_WITHIN, undo).await {
-        Ok(Ok(Ok(()))) => return Ok(None),
+        Ok(Ok(Ok(_))) => return Ok(None),
         Ok(Err(lost)) => return Err(lost),
         Ok(Ok(Err(error))) => error.to_string(),
         Err(_) => "the cluster did not answer.".to_owned(),

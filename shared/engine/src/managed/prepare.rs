@@ -2,8 +2,8 @@
 
 use super::observe::Observer;
 use crate::rollout::GroupPlan;
-use noderoll_core::code::Code;
 use noderoll_core::{
+    code::Code,
     finding::Finding,
     fleet::{LaunchTemplateVersion, NodeGroup},
     managed::{
@@ -54,8 +54,14 @@ pub async fn prepare(cloud: &Cloud, order: &Order, name: &str) -> Call<GroupPlan
             "autoscaling describe-auto-scaling-groups",
         ));
     }
+    let lowered = match (group.template.map(|own| own.version), target.template_version) {
+        (Some(TemplateVersion::Number(from)), Some(TemplateVersion::Number(to))) => {
+            (to < from).then_some((from, to))
+        }
+        _ => None,
+    };
     let work = (!seen.is_at(&target)).then(|| work(order, object.clone(), target, seen));
-    Ok(GroupPlan { findings, work, control_plane: false })
+    Ok(GroupPlan { findings, work, lowered, control_plane: false })
 }
 
 fn work(

@@ -107,7 +107,14 @@ impl<'a> Watch<'a> {
             match connection.await.map(|cluster| self.cluster.get_or_init(|| cluster)) {
                 Ok(cluster) if self.options.move_single_replicas => {
                     let doomed = || self.shown().doomed.clone();
-                    return moves::continually(self.cloud, cluster, self.journal, doomed).await;
+                    return moves::continually(
+                        self.cloud,
+                        cluster,
+                        self.options,
+                        self.journal,
+                        doomed,
+                    )
+                    .await;
                 }
                 Ok(_) => {}
                 Err(error) => tracing::info!(%error, "following the update without the cluster"),

@@ -4,12 +4,10 @@ use super::record;
 use crate::drain::{Drainer, Fence, Fenced, Halt, part};
 use noderoll_core::{
     code::Code,
-    outcome::{self, Cause, Outcome},
-};
-use noderoll_core::{
     drain::{Job, Report, Status, Verdict},
     finding::Severity,
     nodeevents::{Departure, Hook},
+    outcome::{self, Cause, Outcome},
     progress::{Directive, NodeEvent, NodeStep, Phase, Progress},
 };
 use noderoll_ports::{Fault, Journal, LeaseLost, OrAbsent, cloud::Cloud};

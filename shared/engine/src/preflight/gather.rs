@@ -1,32 +1,46 @@
 //! Lists the Kubernetes objects that the checks need, and no others.
 
-use super::{PATIENCE, not_run, retry_for};
+use super::{no_cluster_access, not_run};
 use noderoll_core::{
-    finding::Finding,
-    kube::{Kind, Object, SERVICE_NAME_LABEL},
-    preflight::{Inventory, guarded_services},
+    finding::{Finding, Severity},
+    kube::{Kind, SERVICE_NAME_LABEL},
+    preflight::{Inventory, guarded_services, unserved_services},
 };
 use noderoll_ports::{
-    Call,
+    Call, CallError, Fault,
     cluster::{Cluster, Query},
+    retry_for,
 };
+use std::time::Duration;
+use tokio::time::Instant;
 
 const WEBHOOKS: &str = "admission webhooks";
+/// How long an outage is waited out, over all the reads together.
+const PATIENCE: Duration = Duration::from_secs(150);
 
 /// Also gives a finding for each check that lacks its input.
 pub(super) async fn inventory(cluster: &dyn Cluster) -> (Inventory, Vec<Finding>) {
-    let mut reader = Reader { cluster, inventory: Inventory::new(), skipped: Vec::new() };
-    if reader.require("anything in Kubernetes", &[Kind::Node]).await
-        && reader.require("pods and their budgets", &[Kind::Pod]).await
+    let give_up = Instant::now() + PATIENCE;
+    let mut reader = Reader { cluster, give_up, inventory: Inventory::new(), skipped: Vec::new() };
+    for (kind, checks) in
+        [(Kind::Node, "anything in Kubernetes"), (Kind::Pod, "pods and their budgets")]
     {
-        reader.read_what_pods_depend_on().await;
-        reader.read_webhooks().await;
+        if let Err(error) = reader.read(Query::all(kind)).await {
+            let finding = match error.fault {
+                Fault::NotInSnapshot => not_run(checks, &error),
+                _ => no_cluster_access(&error),
+            };
+            return (reader.inventory, vec![finding]);
+        }
     }
+    reader.read_what_pods_depend_on().await;
+    reader.read_webhooks().await;
     (reader.inventory, reader.skipped)
 }
 
 struct Reader<'a> {
     cluster: &'a dyn Cluster,
+    give_up: Instant,
     inventory: Inventory,
     skipped: Vec<Finding>,
 }
@@ -34,11 +48,10 @@ struct Reader<'a> {
 impl Reader<'_> {
     async fn read_what_pods_depend_on(&mut self) {
         self.require("disruption budgets", &[Kind::Budget]).await;
-        let (mut replicated, mut stateful, mut claims) = (false, false, false);
+        let (mut replicated, mut stateful) = (false, false);
         for object in &self.inventory[&Kind::Pod] {
             replicated |= object.meta().is_owned_by("ReplicaSet");
             stateful |= object.meta().is_owned_by("StatefulSet");
-            claims |= matches!(object, Object::Pod(pod) if !pod.claims.is_empty());
         }
         if replicated {
             self.require("single replicas", &[Kind::ReplicaSet, Kind::Deployment]).await;
@@ -46,9 +59,7 @@ impl Reader<'_> {
         if stateful {
             self.require("single-replica StatefulSets", &[Kind::StatefulSet]).await;
         }
-        if claims {
-            self.require("volumes and their zones", &[Kind::Claim, Kind::Volume]).await;
-        }
+        self.require("volumes and their zones", &[Kind::Claim, Kind::Volume]).await;
         // Autoscalers only make a fix more exact, so no check is lost without them.
         drop(self.read(Query::all(Kind::Autoscaler)).await);
     }
@@ -59,25 +70,45 @@ impl Reader<'_> {
         for (namespace, name) in services {
             let slices = Query::all(Kind::EndpointSlice).within(&namespace);
             if let Err(error) = self.read(slices.labelled(SERVICE_NAME_LABEL, Some(&name))).await {
-                self.skipped.push(not_run(WEBHOOKS, &error));
-                return;
+                return self.skip(WEBHOOKS, &error);
+            }
+        }
+        // Without these a dead webhook is still reported, but may not be known to block.
+        let unserved = unserved_services(&self.inventory);
+        let namespaces = (!unserved.is_empty()).then(|| Query::all(Kind::Namespace));
+        let services = unserved
+            .iter()
+            .map(|(namespace, name)| Query::all(Kind::Service).within(namespace).named(name));
+        for query in namespaces.into_iter().chain(services) {
+            let kind = query.kind;
+            if let Err(error) = self.read(query).await {
+                self.inventory.remove(&kind);
+                return self.skipped.push(not_run("which pods a webhook would refuse", &error));
             }
         }
     }
 
     /// Reads each of `kinds`. The first that fails is reported as the end of `checks`.
-    async fn require(&mut self, checks: &str, kinds: &[Kind]) -> bool {
+    async fn require(&mut self, checks: &str, kinds: &[Kind]) {
         let mut failure = None;
         for &kind in kinds {
             failure = failure.or(self.read(Query::all(kind)).await.err());
         }
-        self.skipped.extend(failure.as_ref().map(|error| not_run(checks, error)));
-        failure.is_none()
+        failure.into_iter().for_each(|error| self.skip(checks, &error));
+    }
+
+    /// A live cluster that cannot be checked is not rolled. A snapshot only lacks a file.
+    fn skip(&mut self, checks: &str, error: &CallError) {
+        let finding = not_run(checks, error);
+        self.skipped.push(match error.fault {
+            Fault::NotInSnapshot => finding,
+            _ => Finding { severity: Severity::Blocker, ..finding },
+        });
     }
 
     async fn read(&mut self, query: Query) -> Call<()> {
         let cluster = self.cluster;
-        let objects = retry_for(PATIENCE, || cluster.list(&query)).await?;
+        let objects = retry_for(self.give_up - Instant::now(), || cluster.list(&query)).await?;
         self.inventory.entry(query.kind).or_default().extend(objects);
         Ok(())
     }

@@ -1,16 +1,19 @@
-//! Reads what the checks need. What cannot be read is reported as not run, and never blocks.
+//! Reads what the checks need, and reports each that could not run.
 
 mod blocker;
 mod gather;
 
 pub use blocker::blocker_now;
 
-use noderoll_core::code::Code;
 use noderoll_core::{
+    code::Code,
     finding::{Finding, Severity},
     fleet::EksCluster,
     preflight::{self, Subject},
+    rollout::kubernetes_not_checked,
     target::Minor,
+    text::clip,
+    waiver::Waivers,
 };
 use noderoll_ports::{Call, CallError, Fault, cloud::Cloud, cluster::Cluster, retry_for};
 use std::{sync::Arc, time::Duration};
@@ -18,39 +21,45 @@ use std::{sync::Arc, time::Duration};
 /// How long one read may keep failing before its check is given up.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-/// Every finding, worst first. Writes nothing.
+const CAUSE_BYTES: usize = 240;
+
+/// Every finding, worst first, and the waivers of the objects' annotations. Writes nothing.
 pub async fn check(
     cloud: &Cloud,
     cluster: Option<&Arc<dyn Cluster>>,
     subject: &Subject,
-) -> Vec<Finding> {
+) -> (Vec<Finding>, Waivers) {
     if subject.groups.is_empty() {
-        return Vec::new();
+        return Default::default();
     }
     let cluster = cluster.map(Arc::as_ref);
-    let (mut findings, in_cluster) =
+    let (mut findings, (in_cluster, annotated)) =
         futures::join!(check_aws(cloud, cluster, subject), check_cluster(cloud, cluster, subject));
     findings.extend(in_cluster);
     findings.sort_by_key(|finding| (finding.severity, finding.code == Code::NotRun));
-    findings
+    (findings, annotated)
 }
 
 async fn check_cluster(
     cloud: &Cloud,
     cluster: Option<&dyn Cluster>,
     subject: &Subject,
-) -> Vec<Finding> {
+) -> (Vec<Finding>, Waivers) {
     let Some(cluster) = cluster else {
-        return vec![Finding::note(
-            Code::NotRun,
-            "The Kubernetes checks did not run: there is no access to the cluster.",
-            "Give noderoll access to the cluster, or add its nodes and pods to the snapshot.",
-        )];
+        return (vec![kubernetes_not_checked()], Waivers::default());
     };
     let (inventory, skipped) = gather::inventory(cluster).await;
     let mut findings = preflight::check_cluster(subject, &inventory, cloud.clock.now());
     findings.extend(skipped);
-    findings
+    (findings, Waivers::annotated(inventory.values().flatten()))
+}
+
+pub fn no_cluster_access(error: &CallError) -> Finding {
+    let cause = clip(error.to_string().trim_end_matches('.'), CAUSE_BYTES);
+    let message = format!("The cluster cannot be read, so no pod was checked ({cause}).");
+    let fix = "Run kubectl apply -f rbac.yaml and deploy with ClusterAccess=rbac; a private endpoint also needs SubnetIds. \
+               ClusterAccess=none rolls managed groups unchecked.";
+    Finding::blocker(Code::NoClusterAccess, message, fix)
 }
 
 async fn check_aws(

@@ -179,11 +179,17 @@ async fn probe(
     };
     let answers = join_all(names.iter().map(|name| cluster.api_server(name))).await;
     let objections = answers.into_iter().map(|answer| match answer {
-        Ok(Readiness::Ready) => None,
-        Ok(Readiness::NotReady(why)) => Some(clip(&why, PROBE_BYTES)),
-        Err(error) => Some(clip(&error.to_string(), PROBE_BYTES)),
+        Ok(Readiness::Ready) => Some(None),
+        Ok(Readiness::NotReady(why)) => Some(Some(clip(&why, PROBE_BYTES))),
+        // The server was never asked, so this says nothing about it.
+        Err(error) if error.is_temporary() => None,
+        Err(error) => Some(Some(clip(&error.to_string(), PROBE_BYTES))),
     });
-    names.into_iter().zip(objections).collect()
+    names
+        .into_iter()
+        .zip(objections)
+        .filter_map(|(name, objection)| Some((name, objection?)))
+        .collect()
 }
 
 fn deleted(name: &str) -> ScalingGroup {

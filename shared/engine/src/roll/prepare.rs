@@ -1,13 +1,14 @@
 //! Looks at a group without changing it.
 
 use super::resolve;
-use noderoll_core::code::Code;
 use noderoll_core::{
     amount::Amount,
+    code::Code,
     drain,
     finding::Finding,
     fleet::{AuthenticationMode, Instance, ScalingGroup},
     kube::{Kind, Node, Typed},
+    ownership::clusters_named,
     roll::{Settings, Spec, State, Survey, assess, check_windows_mapping},
     target::Target,
     text::some_of,
@@ -26,10 +27,11 @@ use std::{
 const SAMPLED_INSTANCES: usize = 20;
 /// AWS's default, for a snapshot.
 const USUAL_DEREGISTRATION_SECONDS: u32 = 300;
-const CLUSTER_TAG: &str = "kubernetes.io/cluster/";
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
+    /// The EKS cluster's name.
+    pub cluster_name: Option<&'a str>,
     pub group: &'a ScalingGroup,
     pub target: &'a Target,
     pub settings: &'a Settings,
@@ -53,6 +55,7 @@ pub struct Prepared {
     pub template_version: Option<u64>,
     /// Also true if only the group's own version, or its warm pool, is outdated.
     pub has_work: bool,
+    pub lowered: Option<(u64, u64)>,
 }
 
 pub async fn prepare(
@@ -60,7 +63,7 @@ pub async fn prepare(
     cluster: Option<&Arc<dyn Cluster>>,
     request: Request<'_>,
 ) -> Call<Prepared> {
-    let Request { group, target, settings, max_unavailable, drain } = request;
+    let Request { cluster_name, group, target, settings, max_unavailable, drain } = request;
     let spec = Spec {
         group: group.name.clone(),
         settings: settings.clone(),
@@ -109,6 +112,7 @@ pub async fn prepare(
     let delay = resolve::balancer_seconds(cloud, group).await.or_uncaptured()?;
 
     let survey = Survey {
+        cluster: cluster_name,
         group,
         target,
         launches: &launches,
@@ -154,6 +158,7 @@ pub async fn prepare(
         estimate_seconds: assessed.estimate_seconds,
         template_version: goal.version(),
         has_work: assessed.has_work,
+        lowered: assessed.lowered,
         state: State::new(assessed.spec),
     })
 }
@@ -190,7 +195,7 @@ async fn check_windows(
     instances: &BTreeMap<String, Instance>,
 ) -> Call<Option<Finding>> {
     let read = async {
-        let mode = match group.tags.keys().find_map(|key| key.strip_prefix(CLUSTER_TAG)) {
+        let mode = match clusters_named(&group.tags).next() {
             Some(name) => cloud.eks.cluster(name).await?.authentication_mode,
             None => AuthenticationMode::ApiAndConfigMap,
         };

@@ -94,12 +94,23 @@ impl Watches {
 
     /// A drainer that takes its pods from these watches.
     pub fn feed(&self, drainer: &Drainer) -> Drainer {
-        let watched = Arc::clone(&self.running.watched);
-        drainer.fed_by(move |cluster, node| {
-            let mut watched = lock(&watched);
-            let broken = watched.stale.get(&Kind::Pod).cloned().flatten();
-            watched.relay.subscribe(cluster, node, broken)
-        })
+        let (watched, counted) =
+            (Arc::clone(&self.running.watched), Arc::clone(&self.running.watched));
+        drainer.fed_by(
+            move |cluster, node| {
+                let mut watched = lock(&watched);
+                let broken = watched.stale.get(&Kind::Pod).cloned().flatten();
+                watched.relay.subscribe(cluster, node, broken)
+            },
+            move |pod| {
+                let watched = lock(&counted);
+                if watched.stale.contains_key(&Kind::Pod) {
+                    0
+                } else {
+                    watched.census.ready_beside(pod)
+                }
+            },
+        )
     }
 
     pub async fn list_nodes(&self, cluster: &dyn Cluster) -> Call<()> {

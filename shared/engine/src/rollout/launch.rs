@@ -1,13 +1,11 @@
 //! What the functions do before a record is open.
 
-use super::{Services, permissions, prepare, store::OPEN};
+use super::{Services, prepare, store::OPEN};
+use crate::preflight::no_cluster_access;
 use futures::future::try_join_all;
-use noderoll_core::code::Code;
 use noderoll_core::{
-    finding::Finding,
     nodeevents::Departure,
     rollout::{Order, Plan, Record},
-    text::clip,
 };
 use noderoll_ports::{Call, CallError, Fault, retry_for, stack::WAKE_EVENT};
 use serde_json::json;
@@ -20,48 +18,45 @@ const POLICY_SPREADS: Duration = Duration::from_secs(20);
 const RECHECK: Duration = Duration::from_secs(2);
 const OUTAGE_LIMIT: Duration = Duration::from_secs(180);
 
-const CAUSE_BYTES: usize = 240;
-
-/// Plans `order` with whatever access the functions have. It changes nothing.
+/// Plans `order` with the functions' access, and waits out an outage to do so. It changes nothing.
 pub async fn plan_for(services: &Services, order: &Order, patience: Duration) -> Call<Plan> {
     let started = Instant::now();
     let is_within = |limit| started.elapsed() < patience.min(limit);
-    let (connection, mut plan) = loop {
+    let is_new_policy =
+        |error: &CallError| error.fault == Fault::Denied && is_within(POLICY_SPREADS);
+    let plan = loop {
         let connection = services.working_connection(order).await;
-        let cluster = connection.as_ref().ok();
-        let is_new_policy = |error: &CallError| {
-            error.fault == Fault::Denied && !services.imported_role && is_within(POLICY_SPREADS)
-        };
         let in_turn = || async {
             let _turn = services.links.planning.lock().await;
-            prepare(&services.cloud, cluster, order).await
-        };
-        let plan = match retry_for(patience, in_turn).await {
-            Err(error) if is_new_policy(&error) => {
-                sleep(RECHECK).await;
-                continue;
+            let mut plan = prepare(&services.cloud, connection.as_ref().ok(), order).await?;
+            if let Some(node_roles) =
+                services.node_roles.as_ref().filter(|_| plan.refusal().is_none())
+            {
+                node_roles
+                    .check(&services.cloud, &plan)
+                    .await?
+                    .into_iter()
+                    .rev()
+                    .for_each(|it| plan.lead_with(it));
             }
-            planned => planned?,
+            Ok(plan)
         };
-        // Only a group that we drain ourselves is worth waiting for the cluster.
-        let needs_it = plan.findings.iter().any(|finding| finding.code == Code::NoClusterAccess);
-        let may_pass = connection.as_ref().is_err_and(CallError::is_temporary);
-        if !(needs_it && may_pass && is_within(OUTAGE_LIMIT)) {
-            break (connection, plan);
+        match (retry_for(patience, in_turn).await, &connection) {
+            (Err(error), _) if is_new_policy(&error) => {}
+            (Ok(mut plan), Err(error)) => {
+                plan.note_unseen_cluster(no_cluster_access(error), services.may_roll_blind);
+                let may_pass =
+                    is_new_policy(error) || (error.is_temporary() && is_within(OUTAGE_LIMIT));
+                if !(plan.needs_cluster() && may_pass) {
+                    break plan;
+                }
+            }
+            (planned, _) => break planned?,
         }
+        sleep(RECHECK).await;
     };
-    if let Err(error) = connection {
-        let message = format!(
-            "The Kubernetes checks were not run ({}).",
-            clip(&error.to_string(), CAUSE_BYTES)
-        );
-        plan.findings.push(Finding::warning(Code::RolledBlind, message, "Set ClusterAccess."));
-    }
     for finding in &plan.findings {
         tracing::info!(severity = ?finding.severity, code = %finding.code, "{finding}");
-    }
-    if services.imported_role && plan.refusal().is_none() {
-        retry_for(patience, || permissions::check(services, order, &plan)).await?;
     }
     Ok(plan)
 }

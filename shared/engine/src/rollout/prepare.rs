@@ -1,15 +1,25 @@
 //! The read-only plan that `nodeupdate`, `plan` and `rehearse` share.
 
 use crate::{managed, preflight, roll};
-use noderoll_core::code::Code;
 use noderoll_core::{
-    finding::Finding,
+    code::Code,
+    finding::{Finding, Severity},
     fleet::ScalingGroup,
+    kube::{Kind, Node, Typed},
+    ownership::Joined,
     preflight::{Group, Subject},
-    rollout::{MOST_GROUPS, Order, Plan, Stage, managing_node_group, tagged_group},
+    rollout::{
+        MOST_GROUPS, Order, Plan, Stage, lower_template_version, managing_node_group,
+        tagged_groups, unapplied_settings,
+    },
     target::{GroupName, Target, TemplateVersion},
+    waiver::Waivers,
 };
-use noderoll_ports::{Call, OrAbsent, cloud::Cloud, cluster::Cluster};
+use noderoll_ports::{
+    Call, OrAbsent,
+    cloud::Cloud,
+    cluster::{Cluster, Query},
+};
 use std::sync::Arc;
 
 #[derive(Default)]
@@ -18,6 +28,8 @@ pub struct GroupPlan {
     /// Absent if the group is at the target, or refused.
     pub work: Option<(Stage, Group)>,
     pub control_plane: bool,
+    /// The template version that the group has, and the lower one that it would get.
+    pub lowered: Option<(u64, u64)>,
 }
 
 impl GroupPlan {
@@ -31,65 +43,82 @@ pub async fn prepare(
     cluster: Option<&Arc<dyn Cluster>>,
     order: &Order,
 ) -> Call<Plan> {
-    let groups = match groups(cloud, order).await? {
-        Ok(groups) => groups,
-        Err(blocker) => return Ok(Plan::new(Vec::new(), Vec::new(), vec![blocker])),
-    };
+    let (groups, mut findings) = groups(cloud, cluster, order).await?;
+    if findings.iter().any(Finding::blocks) {
+        return Ok(Plan::new(Vec::new(), Vec::new(), findings));
+    }
     let mut plans = Vec::new();
     for group in &groups {
-        plans.push(match group {
+        let mut plan = match group {
             GroupName::Managed(name) => managed::prepare(cloud, order, name).await?,
             GroupName::SelfManaged(name) => self_managed(cloud, cluster, order, name).await?,
-        });
+        };
+        findings.append(&mut plan.findings);
+        findings
+            .extend(plan.lowered.map(|it| lower_template_version(order, groups.len(), group, it)));
+        plans.push(plan);
+    }
+    if !order.patching {
+        findings.extend(unapplied_settings(order, &groups));
+    } else if findings.iter().filter(|it| it.code == Code::CustomAmiNotPatched).count()
+        == groups.len()
+    {
+        // A window that could never patch anything must not look like a success.
+        findings.iter_mut().for_each(|finding| finding.severity = Severity::Blocker);
     }
     plans.sort_by_key(|plan| !plan.control_plane);
-    let mut findings: Vec<Finding> =
-        plans.iter_mut().flat_map(|plan| plan.findings.drain(..)).collect();
     let (stages, groups): (Vec<Stage>, Vec<Group>) =
         plans.into_iter().filter_map(|plan| plan.work).unzip();
     let replace = groups.iter().flat_map(|group| group.replace.clone()).collect();
+    let mut annotated = Waivers::default();
     if !stages.is_empty() {
         let subject =
             Subject { cluster: order.cluster.clone(), groups, drain: order.drain.clone() };
-        let found = match order.preflight.runs_checks() {
-            true => preflight::check(cloud, cluster, &subject).await,
-            false => Vec::new(),
-        };
-        findings.extend(order.preflight.apply(found));
+        let mut found = Vec::new();
+        if order.preflight.runs_checks() {
+            (found, annotated) = preflight::check(cloud, cluster, &subject).await;
+        }
+        findings.extend(order.preflight.apply(found, &annotated));
     }
-    Ok(Plan::new(stages, replace, findings))
+    Ok(Plan { annotated, ..Plan::new(stages, replace, findings) })
 }
 
 /// The groups that are named, then those that the tag finds.
-async fn groups(cloud: &Cloud, order: &Order) -> Call<Result<Vec<GroupName>, Finding>> {
-    let mut groups = order.groups.clone();
+async fn groups(
+    cloud: &Cloud,
+    cluster: Option<&Arc<dyn Cluster>>,
+    order: &Order,
+) -> Call<(Vec<GroupName>, Vec<Finding>)> {
+    let (mut groups, mut findings) = (order.groups.clone(), Vec::new());
     if let Some(tag) = &order.tag {
         let tagged = cloud.scaling.groups_tagged(&tag.key, tag.value.as_deref()).await?;
-        let mut found: Vec<GroupName> = tagged
-            .iter()
-            .filter_map(|group| tagged_group(group, order.cluster.as_deref()))
-            .collect();
+        let nodes = match cluster.filter(|_| order.cluster.is_none()) {
+            Some(cluster) => cluster.list(&Query::all(Kind::Node)).await.or_uncaptured()?,
+            None => None,
+        };
+        let nodes: Option<Vec<_>> = nodes.map(|nodes| nodes.iter().filter_map(Node::of).collect());
+        let joined = nodes.as_deref().map(Joined::new);
+        let (found, left_out) = tagged_groups(&tagged, order.cluster.as_deref(), joined.as_ref());
+        findings.extend(left_out);
         if found.is_empty() {
             let message = format!("No Auto Scaling group of this cluster has the tag {tag}.");
-            return Ok(Err(Finding::blocker(
+            findings.push(Finding::blocker(
                 Code::NoSuchGroup,
                 message,
                 "Check the tag and the region.",
-            )));
+            ));
         }
-        found.sort();
-        found.dedup();
         groups.extend(found.into_iter().filter(|group| !order.groups.contains(group)));
     }
     if groups.len() > MOST_GROUPS {
         let message = format!("A rollout takes up to {MOST_GROUPS} groups, not {}.", groups.len());
-        return Ok(Err(Finding::blocker(
+        findings.push(Finding::blocker(
             Code::TooManyGroups,
             message,
             "Split them over several rollouts.",
-        )));
+        ));
     }
-    Ok(Ok(groups))
+    Ok((groups, findings))
 }
 
 async fn self_managed(
@@ -136,7 +165,12 @@ async fn self_managed(
         ..Group::default()
     };
     let work = prepared.has_work.then_some((stage, subject));
-    Ok(GroupPlan { findings: prepared.findings, work, control_plane: prepared.control_plane })
+    Ok(GroupPlan {
+        findings: prepared.findings,
+        work,
+        control_plane: prepared.control_plane,
+        lowered: prepared.lowered,
+    })
 }
 
 pub async fn prepare_self_managed(
@@ -149,6 +183,11 @@ pub async fn prepare_self_managed(
     // Its newest AMI is whatever its template names now.
     let target = if order.patching { &Target::default() } else { target };
     let (settings, max_unavailable, drain) = (&order.roll, order.max_unavailable, &order.drain);
-    roll::prepare(cloud, cluster, roll::Request { group, target, settings, max_unavailable, drain })
-        .await
+    let cluster_name = order.cluster.as_deref();
+    roll::prepare(
+        cloud,
+        cluster,
+        roll::Request { cluster_name, group, target, settings, max_unavailable, drain },
+    )
+    .await
 }

@@ -1,6 +1,6 @@
 //! Starts and steers rollouts from outside a worker, with only the table and EventBridge.
 
-use super::store::{OPEN, Store};
+use super::store::{COPIES, DONE, OPEN, Store, Unreadable};
 use noderoll_core::{
     outcome::Cause,
     rollout::{Control, Record, Stop},
@@ -29,7 +29,10 @@ impl Remote {
     pub async fn admit(&self, record: &Record) -> Call<()> {
         let switch_on = || retry_for(PATIENCE, || self.events.switch_schedule(true));
         switch_on().await?;
-        retry_for(PATIENCE, || self.store.write((OPEN, &record.id), record, None)).await?;
+        for partition in [COPIES, OPEN] {
+            retry_for(PATIENCE, || self.store.write((partition, &record.id), record, None)).await?;
+        }
+
         if let Err(error) = switch_on().await {
             // Whoever takes the lease switches it on too.
             tracing::warn!(%error, "could not confirm the schedule");
@@ -55,13 +58,16 @@ impl Remote {
         self.store.steer(id, |old| Control { stop: old.stop.or(Some(stop.clone())), ..old }).await
     }
 
-    /// Open and finished rollouts, newest first.
-    pub async fn rollouts(&self) -> Call<Vec<Record>> {
-        let mut records = self.store.open_records().await?;
-        let closed = self.store.closed_records().await?;
-        records.retain(|open| open.is_rollout() && !closed.iter().any(|done| done.id == open.id));
-        records.extend(closed);
+    /// Open and finished rollouts, newest first, and the records that cannot be read.
+    pub async fn rollouts(&self) -> Call<(Vec<Record>, Vec<Unreadable>)> {
+        let (open, closed) =
+            (self.store.list::<Record>(OPEN).await?, self.store.list::<Record>(DONE).await?);
+        let mut records: Vec<Record> = open.stored.into_iter().map(|stored| stored.value).collect();
+        records.retain(|open| {
+            open.is_rollout() && !closed.stored.iter().any(|done| done.value.id == open.id)
+        });
+        records.extend(closed.stored.into_iter().map(|stored| stored.value));
         records.sort_by_key(|record| std::cmp::Reverse(record.created));
-        Ok(records)
+        Ok((records, open.unreadable.into_iter().chain(closed.unreadable).collect()))
     }
 }

@@ -1,6 +1,6 @@
 //! Everything that one invocation works with.
 
-use super::{Remote, store::Store};
+use super::{NodeRoles, Remote, store::Store};
 use crate::{drain::Drainer, mirror::lock, roll::Lookout};
 use jiff::Timestamp;
 use noderoll_cfn::Courier;
@@ -32,8 +32,10 @@ pub struct Services {
     pub events: Arc<dyn Events>,
     pub courier: Arc<dyn Courier>,
     pub connector: Arc<dyn Connector>,
-    /// The role is not ours, so it may lack something that a later step needs.
-    pub imported_role: bool,
+    /// The stack says `ClusterAccess=none`.
+    pub may_roll_blind: bool,
+    /// Absent with an imported role, whose policy we do not know.
+    pub node_roles: Option<NodeRoles>,
     pub links: Links,
 }
 
@@ -96,11 +98,12 @@ impl Services {
 
     /// A connection that has just let us read nodes.
     pub async fn working_connection(&self, order: &Order) -> Call<Arc<dyn Cluster>> {
-        retry_for(CONNECT_PATIENCE, || async {
-            let cluster = self.connect(order).await?;
-            cluster.list(&Query::all(Kind::Node).named("noderoll-access-check")).await?;
-            Ok(cluster)
-        })
-        .await
+        let cluster = retry_for(CONNECT_PATIENCE, || self.connect(order)).await?;
+        prove_access(&*cluster).await.map(|()| cluster)
     }
+}
+
+pub async fn prove_access(cluster: &dyn Cluster) -> Call<()> {
+    let query = Query::all(Kind::Node).named("noderoll-access-check");
+    retry_for(CONNECT_PATIENCE, || cluster.list(&query)).await.map(drop)
 }

@@ -30,7 +30,7 @@ pub async fn run(tenure: &Tenure<'_>) -> Result<Outcome, LeaseLost> {
         (None, Some(stage)) => match await_turn(tenure, &order, stage).await {
             Err(outcome) => return Ok(outcome),
             Ok(work) => {
-                tenure.write(|record| record.set_work(work.clone())).await?;
+                tenure.save(|record| record.set_work(work.clone())).await?;
                 work
             }
         },

@@ -1,6 +1,12 @@
 //! The `status` function: works on every open record, and switches the schedule off after the last.
 
-use super::{Services, leftovers, patching::open_window, worker::attend};
+use super::{
+    Services, leftovers,
+    patching::open_window,
+    salvage,
+    store::{OPEN, Unreadable},
+    worker::attend,
+};
 use futures::future::join_all;
 use noderoll_core::rollout::{Approach, PatchWindow, Record};
 use noderoll_ports::{Call, CallError, Fault, retry_for};
@@ -42,7 +48,8 @@ pub async fn tick(services: &Services, event: &Value) -> Call<()> {
     if let Occasion::Patch(window) = &occasion {
         open_window(services, window).await?;
     }
-    let open = services.store.open_records().await?;
+    let open: Vec<Record> =
+        salvage::open_records(services).await?.stored.into_iter().map(|it| it.value).collect();
     // In a storm of events, reading each record again would cost wakes times records.
     let is_ours = |record: &&Record| services.approach(record, stops_at) != Approach::Leave;
     let attended =
@@ -72,12 +79,18 @@ async fn keep_schedule_on(services: &Services) -> Infallible {
 /// Work can arrive between the look and the switch, so there is a second look.
 async fn settle_schedule(services: &Services) -> Call<()> {
     let switch = |on| retry_for(PATIENCE, move || services.events.switch_schedule(on));
-    if services.store.open_records().await?.is_empty() {
+    if is_idle(services).await? {
         // Even a switch that reports failure may have happened.
         let switched = switch(false).await;
-        if services.store.open_records().await.is_ok_and(|open| open.is_empty()) {
+        if is_idle(services).await == Ok(true) {
             return switched;
         }
     }
     switch(true).await
+}
+
+/// A damaged record is work too, for the next tick to salvage.
+async fn is_idle(services: &Services) -> Call<bool> {
+    let open = services.store.list::<Record>(OPEN).await?;
+    Ok(open.stored.is_empty() && open.unreadable.iter().all(Unreadable::is_newer))
 }

@@ -1,6 +1,9 @@
 //! Stops open rollouts and waits, within a limit, until they have cleaned up.
 
-use super::{Services, store::OPEN};
+use super::{
+    Services, salvage,
+    store::{Listing, OPEN},
+};
 use noderoll_core::{outcome::Cause, rollout::Record};
 use noderoll_ports::{Call, retry_for};
 use std::time::Duration;
@@ -41,16 +44,21 @@ async fn stop_and_wait(
     why: &Cause,
 ) -> Call<String> {
     let store = &services.store;
-    let open: Vec<Record> = store.open_records().await?.into_iter().filter(chosen).collect();
+    let Listing { stored, unreadable } = salvage::open_records(services).await?;
+    let open: Vec<Record> = stored.into_iter().map(|stored| stored.value).filter(chosen).collect();
+    let mut reasons: Vec<String> = unreadable
+        .iter()
+        .map(|it| format!("A rollout may not have stopped: {}", it.error.cause()))
+        .collect();
     if open.is_empty() {
-        return Ok(String::new());
+        return Ok(reasons.join(" "));
     }
     for record in &open {
         services.remote().ask_to_stop(&record.id, why).await?;
     }
     services.remote().wake().await;
     services.events.switch_schedule(true).await?;
-    let mut reasons = Vec::new();
+
     for record in &open {
         while store.read::<Record>(OPEN, &record.id).await?.is_some() {
             sleep(RECHECK).await;

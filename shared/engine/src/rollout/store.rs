@@ -3,7 +3,7 @@
 use super::migrate::migrate;
 use jiff::SignedDuration;
 use noderoll_core::{
-    rollout::{Control, Happening, Record, Waiter},
+    rollout::{Control, Happening, Record, Stop, Waiter},
     secret::Secret,
 };
 use noderoll_ports::{
@@ -30,6 +30,10 @@ const HAPPENINGS_PER_ITEM: usize = 200;
 pub const OPEN: &str = "open";
 pub const DONE: &str = "done";
 pub(super) const CONTROL: &str = "control";
+/// A second copy of each open rollout's record, from which a damaged one is ended in order.
+pub(super) const COPIES: &str = "copies";
+/// Items that could not be read, as they were, after something has taken their place.
+const DAMAGED: &str = "damaged";
 /// The id of the rollout that last began on a group.
 pub const CLAIMS: &str = "claims";
 /// Settings that could not be put back yet, by group.
@@ -44,6 +48,24 @@ pub const ORDERS: &str = "orders";
 pub struct Stored<T> {
     pub value: T,
     pub revision: Revision,
+}
+
+pub struct Unreadable {
+    pub item: Item,
+    /// Names the item, and says what is wrong with it.
+    pub error: CallError,
+}
+
+impl Unreadable {
+    /// It is not damaged, so it must be left for the version that wrote it.
+    pub fn is_newer(&self) -> bool {
+        self.item.format > FORMAT
+    }
+}
+
+pub struct Listing<T> {
+    pub stored: Vec<Stored<T>>,
+    pub unreadable: Vec<Unreadable>,
 }
 
 #[derive(Clone)]
@@ -76,18 +98,49 @@ impl Store {
         partition: &str,
         key: &str,
     ) -> Call<Option<Stored<T>>> {
-        retry_for(PATIENCE, || self.table.get(partition, key))
-            .await?
-            .as_ref()
-            .map(decode)
-            .transpose()
+        self.inspect(partition, key).await?.transpose().map_err(|it| it.error)
     }
 
-    /// Items that this version cannot read are logged, and left as they are.
+    pub(super) async fn inspect<T: DeserializeOwned>(
+        &self,
+        partition: &str,
+        key: &str,
+    ) -> Call<Option<Result<Stored<T>, Box<Unreadable>>>> {
+        let item = retry_for(PATIENCE, || self.table.get(partition, key)).await?;
+        Ok(item.map(|item| decode(&item).map_err(|error| Box::new(Unreadable { item, error }))))
+    }
+
+    pub async fn list<T: DeserializeOwned>(&self, partition: &str) -> Call<Listing<T>> {
+        let mut listing = Listing { stored: Vec::new(), unreadable: Vec::new() };
+        for item in retry_for(PATIENCE, || self.table.list(partition)).await? {
+            match decode(&item) {
+                Ok(stored) => listing.stored.push(stored),
+                Err(error) => {
+                    tracing::error!(%error);
+                    listing.unreadable.push(Unreadable { item, error });
+                }
+            }
+        }
+        Ok(listing)
+    }
+
+    /// For a caller that has nothing to do about the items that cannot be read.
     pub async fn read_all<T: DeserializeOwned>(&self, partition: &str) -> Call<Vec<Stored<T>>> {
-        let items = retry_for(PATIENCE, || self.table.list(partition)).await?;
-        let readable = |item| decode(&item).inspect_err(|error| tracing::error!(%error)).ok();
-        Ok(items.into_iter().filter_map(readable).collect())
+        Ok(self.list(partition).await?.stored)
+    }
+
+    /// Keeps `item` under `damaged`, and stores `value` in its place unless someone else has.
+    pub(super) async fn replace_damaged(
+        &self,
+        item: &Item,
+        value: &(impl Serialize + Sync),
+    ) -> Call<()> {
+        let revision = self.first_revision();
+        let key = format!("{}/{}/{}", item.partition, item.key, revision.writer);
+        let expires = Some(self.clock.now() + KEPT_FOR);
+        let kept = Item { partition: DAMAGED.to_owned(), key, revision, expires, ..item.clone() };
+        retry_for(PATIENCE, || self.table.put(&kept, None)).await?;
+        self.write((&item.partition, &item.key), value, Some(&item.revision)).await.map(drop)
     }
 
     pub async fn write_as(
@@ -147,10 +200,6 @@ impl Store {
         self.values(OPEN).await
     }
 
-    pub async fn closed_records(&self) -> Call<Vec<Record>> {
-        self.values(DONE).await
-    }
-
     pub async fn closed(&self, id: &str) -> Call<Option<Record>> {
         Ok(self.read(DONE, id).await?.map(|stored| stored.value))
     }
@@ -174,7 +223,21 @@ impl Store {
         Ok(self.read(CONTROL, id).await?.map(|stored| stored.value).unwrap_or_default())
     }
 
+    /// As [`Self::control`], but what cannot be read may have been a stop, and becomes one.
+    pub async fn binding_control(&self, id: &str) -> Call<Control> {
+        match self.inspect(CONTROL, id).await? {
+            None => Ok(Control::default()),
+            Some(Ok(stored)) => Ok(stored.value),
+            Some(Err(unreadable)) => {
+                let stop = Some(Stop::new(self.clock.now(), unreadable.error.cause()));
+                self.replace_damaged(&unreadable.item, &Control { paused: false, stop }).await?;
+                self.control(id).await
+            }
+        }
+    }
+
     pub async fn steer(&self, id: &str, change: impl Fn(Control) -> Control) -> Call<()> {
+        self.binding_control(id).await?;
         self.modify((CONTROL, id), |control| change(control.unwrap_or_default())).await
     }
 

@@ -1,13 +1,13 @@
 //! One worker's hold on one record: the lease, and every write under it.
 
 use super::{
-    Services,
+    Services, salvage,
     store::{OPEN, Stored},
 };
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
-use noderoll_core::outcome::Cause;
 use noderoll_core::{
+    outcome::Cause,
     progress::{Directive, NodeEvent, Progress},
     rollout::{Control, Happening, LEASE_LENGTH, Lease, Record, WRITE_MARGIN, Work, directive},
     text::clip,
@@ -32,6 +32,7 @@ pub struct Tenure<'a> {
     /// What the record's first write replaces.
     taken_from: Revision,
     held: Mutex<Held>,
+    copy: salvage::Copy,
     pins: Pinned,
     directive: watch::Sender<Directive>,
 }
@@ -58,12 +59,13 @@ impl<'a> Tenure<'a> {
         stored: Stored<Record>,
         stops_at: Timestamp,
     ) -> Call<Option<Self>> {
-        let control = services.store.control(&stored.value.id).await?;
+        let control = services.store.binding_control(&stored.value.id).await?;
         let tenure = Self {
             services,
             id: stored.value.id.clone(),
             stops_at,
             taken_from: stored.revision,
+            copy: salvage::Copy::default(),
             held: Mutex::new(Held {
                 record: stored.value,
                 revision: services.store.first_revision(),
@@ -102,6 +104,19 @@ impl<'a> Tenure<'a> {
             tracing::warn!(rollout = self.id, %error, "giving up the lease");
             LeaseLost
         })
+    }
+
+    /// As [`Self::write`], for a change that ending the rollout in order would depend on.
+    pub async fn save(&self, change: impl FnOnce(&mut Record)) -> Result<(), LeaseLost> {
+        self.write(change).await?;
+        let (record, revision) = self.latest();
+        self.copy.keep(&self.services.store, &record, &revision).await;
+        Ok(())
+    }
+
+    fn latest(&self) -> (Record, Revision) {
+        let held = self.held();
+        (held.record.clone(), held.revision.clone())
     }
 
     async fn put(&self, expires: Option<Timestamp>) -> Call<()> {
@@ -144,12 +159,10 @@ impl<'a> Tenure<'a> {
     }
 
     pub async fn close(&self) -> Call<()> {
-        let (record, revision) = {
-            let held = self.held();
-            (held.record.clone(), held.revision.clone())
-        };
+        let (record, revision) = self.latest();
         if record.is_rollout() {
             self.services.store.archive(record).await?;
+            salvage::drop_copy(&self.services.store, &self.id).await?;
         }
         self.services.store.remove(OPEN, &self.id, &revision).await
     }
@@ -249,7 +262,7 @@ pub struct StageJournal<'a, S> {
 impl<S: Clone + Sync> Journal<S> for StageJournal<'_, S> {
     async fn save(&self, state: &S) -> Result<(), LeaseLost> {
         let work = (self.wrap)(Box::new(state.clone()));
-        self.tenure.write(|record| record.set_work(work)).await
+        self.tenure.save(|record| record.set_work(work)).await
     }
 
     async fn fence(&self) -> Result<(), LeaseLost> {

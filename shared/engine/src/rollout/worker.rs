@@ -104,7 +104,7 @@ async fn advance(tenure: &Tenure<'_>) -> Result<(), LeaseLost> {
         };
         leftovers::keep(tenure).await;
         let why_stopped = tenure.why_stopped();
-        tenure.write(|record| record.end_stage(outcome, why_stopped)).await?;
+        tenure.save(|record| record.end_stage(outcome, why_stopped)).await?;
     }
     verdict::send(tenure).await;
     Ok(())
@@ -149,7 +149,7 @@ async fn listen(tenure: &Tenure<'_>) {
     let pause = if tenure.read(Record::is_rollout) { LISTEN_EVERY } else { RENEW_EVERY * 2 };
     loop {
         sleep(pause).await;
-        match tenure.services.store.control(&tenure.id).await {
+        match tenure.services.store.binding_control(&tenure.id).await {
             Ok(control) => tenure.obey(Some(control)),
             Err(error) => tracing::warn!(rollout = tenure.id, %error, "could not look for a stop"),
         }

@@ -7,7 +7,10 @@ use noderoll_core::{
     fleet::{self, AuthenticationMode, LaunchSource, Sizes, TemplateRef},
     target::{Minor, TemplateVersion},
 };
-use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error},
+};
 use serde_json::Value;
 use std::{collections::BTreeMap, fmt::Display, str::FromStr, sync::Arc};
 

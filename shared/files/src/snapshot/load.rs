@@ -7,8 +7,7 @@ use super::{
 };
 use crate::{BadFile, document::open};
 use jiff::Timestamp;
-use noderoll_core::code::Code;
-use noderoll_core::{finding::Finding, yaml};
+use noderoll_core::{code::Code, finding::Finding, kube::Object, yaml};
 use serde_json::{Map, Value};
 use std::{
     fs,
@@ -35,14 +34,28 @@ impl Snapshot {
             let cause = "no file here holds JSON or YAML from kubectl or the AWS CLI";
             return Err(BadFile::new(folder, cause));
         }
-        let Loader { snapshot, mut items, taken, .. } = loader;
-        Ok(Arc::new(Self {
-            taken: taken.unwrap_or(saved),
+        let Loader { snapshot, mut items, manifest, .. } = loader;
+        let (format, taken) = manifest.unwrap_or((FORMAT, saved));
+        let mut snapshot = Self {
+            taken,
             aws_auth: items.aws_auth.take(),
             aws_auth_owners: items.aws_auth_owners.take(),
             objects: items.finish().map_err(|cause| BadFile::new(folder, cause))?,
             ..snapshot
-        }))
+        };
+        if format == 1 {
+            snapshot.migrate_from_format_1();
+        }
+        Ok(Arc::new(snapshot))
+    }
+
+    /// It kept no webhook's selectors, which must not read as selecting every pod.
+    fn migrate_from_format_1(&mut self) {
+        for object in self.objects.values_mut().flatten() {
+            if let Object::Webhooks(webhooks) = object {
+                Arc::make_mut(webhooks).hooks.iter_mut().for_each(|hook| hook.conditional = true);
+            }
+        }
     }
 }
 
@@ -91,7 +104,7 @@ impl Outcome {
 struct Loader {
     snapshot: Snapshot,
     items: Items,
-    taken: Option<Timestamp>,
+    manifest: Option<(u64, Timestamp)>,
     outcome: Outcome,
 }
 
@@ -153,7 +166,7 @@ impl Loader {
         self.outcome.partial |=
             ["/metadata/continue", "/NextToken", "/nextToken"].into_iter().any(has_text);
         if let Some(manifest) = document.get(MANIFEST.1) {
-            self.taken = Some(taken(manifest)?);
+            self.manifest = Some(read_manifest(manifest)?);
         } else if let Some(Value::String(version)) = document.pointer("/serverVersion/gitVersion") {
             self.snapshot.kubernetes_version = Some(version.clone());
         } else if head.kind.is_empty() {
@@ -167,9 +180,10 @@ impl Loader {
     }
 }
 
-fn taken(manifest: &Value) -> Result<Timestamp, String> {
+/// The format, and when the snapshot was taken.
+fn read_manifest(manifest: &Value) -> Result<(u64, Timestamp), String> {
     match (manifest["format"].as_u64(), manifest["taken"].as_str().map(str::parse)) {
-        (Some(FORMAT), Some(Ok(taken))) => Ok(taken),
+        (Some(format @ 1..=FORMAT), Some(Ok(taken))) => Ok((format, taken)),
         (Some(newer), _) if newer > FORMAT => Err(format!(
             "the snapshot has format {newer}, and this noderoll reads up to {FORMAT}; upgrade noderoll"
         )),

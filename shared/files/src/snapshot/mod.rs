@@ -23,7 +23,7 @@ use std::collections::BTreeMap;
 pub use items::{MOST_NODES, MOST_PODS};
 
 /// The newest format that this version reads, and the one that it writes.
-pub const FORMAT: u64 = 1;
+pub const FORMAT: u64 = 2;
 /// The file that holds the format, and its one key.
 const MANIFEST: (&str, &str) = ("noderoll.json", "noderollSnapshot");
 

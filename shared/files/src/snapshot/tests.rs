@@ -1,6 +1,8 @@
 use super::*;
-use noderoll_core::code::Code;
-use noderoll_core::kube::{Budget, Pod, Typed};
+use noderoll_core::{
+    code::Code,
+    kube::{Budget, Pod, Typed},
+};
 use serde_json::{Value, json};
 use std::{fs, path::Path, sync::Arc};
 
@@ -83,8 +85,8 @@ fn what_is_ignored_or_partial_is_said() {
 
 #[test]
 fn a_newer_format_and_too_many_nodes_are_refused() {
-    let error = load(&[br#"{"noderollSnapshot": {"format": 2}}"#]).unwrap_err();
-    assert!(error.contains("has format 2"), "{error}");
+    let error = load(&[br#"{"noderollSnapshot": {"format": 3}}"#]).unwrap_err();
+    assert!(error.contains("has format 3"), "{error}");
     let node =
         |n| json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("n{n}")}});
     let most = list((0..MOST_NODES).map(node)).to_string();

@@ -27,7 +27,6 @@ pub(super) struct Account {
     pub published: Vec<Published>,
     pub metrics: Vec<(String, i64)>,
     pub no_cluster_access: bool,
-    pub imported_role: bool,
 }
 
 /// A PUT to a signed URL.

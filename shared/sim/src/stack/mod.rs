@@ -69,7 +69,8 @@ impl Stack {
             events: caller.clone(),
             courier: caller.clone(),
             connector: caller.clone(),
-            imported_role: lock(&self.account).imported_role,
+            may_roll_blind: lock(&self.account).no_cluster_access,
+            node_roles: None,
             links: Default::default(),
             cloud,
         }
@@ -78,11 +79,6 @@ impl Stack {
     /// As with `ClusterAccess=none`.
     pub fn deny_cluster_access(&self) {
         lock(&self.account).no_cluster_access = true;
-    }
-
-    /// As with `IAMStackName`.
-    pub fn import_role(&self) {
-        lock(&self.account).imported_role = true;
     }
 
     pub fn schedule_is_on(&self) -> bool {

@@ -148,9 +148,11 @@ impl Resource<'_> {
     }
 
     pub async fn delete(&mut self) -> Result<Value> {
-        let answer = self.send("Delete").await;
-        self.physical_id = Value::Null;
-        answer
+        let answer = self.send("Delete").await?;
+        if answer["Status"] == "SUCCESS" {
+            self.physical_id = Value::Null;
+        }
+        Ok(answer)
     }
 
     async fn send(&mut self, kind: &str) -> Result<Value> {

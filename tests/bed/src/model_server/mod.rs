@@ -7,6 +7,7 @@ mod balancers;
 mod compute;
 mod eks;
 pub(crate) mod pages;
+mod profiles;
 pub mod query;
 mod releases;
 mod scaling;
@@ -43,7 +44,7 @@ pub fn router(cloud: Cloud) -> Router {
 }
 
 /// The variables that send a program's calls to these services, and no others, to `url`.
-pub fn environment(url: &str) -> [(&'static str, &str); 6] {
+pub fn environment(url: &str) -> [(&'static str, &str); 7] {
     [
         "AWS_ENDPOINT_URL_EKS",
         "AWS_ENDPOINT_URL_AUTO_SCALING",
@@ -51,6 +52,7 @@ pub fn environment(url: &str) -> [(&'static str, &str); 6] {
         "AWS_ENDPOINT_URL_ELASTIC_LOAD_BALANCING_V2",
         "AWS_ENDPOINT_URL_CLOUDWATCH",
         "AWS_ENDPOINT_URL_SSM",
+        "AWS_ENDPOINT_URL_IAM",
     ]
     .map(|name| (name, url))
 }
@@ -64,6 +66,7 @@ async fn dispatch(State(server): State<Arc<Server>>, headers: HeaderMap, body: S
         scaling::VERSION => scaling::answer(&server, &form).await,
         compute::VERSION => compute::answer(&server, &form).await,
         balancers::VERSION => balancers::answer(&server, &form).await,
+        profiles::VERSION => profiles::answer(&form),
         alarms::VERSION => alarms::answer(&server, &form).await,
         _ => {
             query::Refusal::new(400, "InvalidAction", "The model has no such call").into_response()

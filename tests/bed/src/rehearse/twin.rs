@@ -94,7 +94,11 @@ impl Story {
         let limit = times.limit_seconds.to_string();
         match self {
             Self::Paced => vec![("MaxSurge", "2".to_owned())],
-            Self::Blocked => vec![("Preflight", "warn".to_owned()), ("DrainTimeoutSeconds", limit)],
+            Self::Blocked => vec![
+                ("Preflight", "warn".to_owned()),
+                ("DrainTimeoutSeconds", limit),
+                ("MoveSingleReplicas", "false".to_owned()),
+            ],
             Self::BrokenPods => vec![("PodReadyTimeoutSeconds", limit)],
         }
     }

@@ -5,10 +5,11 @@ use super::{
     template::{packager, run_packager},
 };
 use crate::{
+    cli::{self, Ran},
     ledger, model_server,
     process::{Process, binary, command, eventually, repository, tool},
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use aws_sdk_cloudformation::{Client, types::StackEvent};
 use jiff::Timestamp;
 use noderoll_aws::stack::CloudFormation;
@@ -54,7 +55,7 @@ impl DeployedStack {
 
     /// Runs `sam deploy` to its end. A parameter left out keeps its value.
     pub async fn deploy(&self, parameters: &[(&str, &str)]) -> Result<Deployed> {
-        let known = self.events().await.map_or(0, |events| events.len());
+        let known = self.events().await.unwrap_or_default();
         let mut sam = command(tool("sam")?);
         sam.current_dir(self.folder.path()).env("HOME", self.folder.path());
         sam.env("AWS_ENDPOINT_URL", &self.ministack.url).env("SAM_CLI_POLL_DELAY", "0.5");
@@ -70,7 +71,17 @@ impl DeployedStack {
         sam.args(parameters.iter().map(|(name, value)| format!("{name}=\"{value}\"")));
         let mut sam = Process::start(&mut sam)?;
         eventually("sam deploy to end", async || Ok(sam.check_running().err())).await?;
-        self.settled(known, sam.log()).await.with_context(|| sam.log())
+        self.settled(&known, sam.log()).await.with_context(|| sam.log())
+    }
+
+    /// The real command, pointed at this stack.
+    pub async fn noderoll(&self, words: &str) -> Result<Ran> {
+        let mut call = cli::noderoll(words)?;
+        call.env("AWS_ENDPOINT_URL", &self.ministack.url).env("NODEROLL_STACK", NAME);
+        let ran = cli::run(call).await?;
+        let leaks = |text: &String| text.contains('\x1b') || text.contains(&self.ministack.url);
+        ensure!(!leaks(&ran.out) && !leaks(&ran.err), "{ran:?}");
+        Ok(ran)
     }
 
     pub async fn delete(&self) -> Result<String> {
@@ -95,10 +106,11 @@ impl DeployedStack {
         eventually("the schedule to go off", is_off).await
     }
 
-    async fn settled(&self, known_events: usize, sam_output: String) -> Result<Deployed> {
+    async fn settled(&self, known: &[StackEvent], sam_output: String) -> Result<Deployed> {
         ledger::inspect(&sam_output);
         let status = self.final_status(NAME).await?;
-        let events = self.events().await?.split_off(known_events);
+        let mut events = self.events().await?;
+        events.retain(|event| known.iter().all(|known| known.event_id != event.event_id));
         let word = |event: &StackEvent| {
             event.resource_status().map(ToString::to_string).unwrap_or_default()
         };

@@ -57,7 +57,7 @@ async fn to_cordon(kops: &Kops, nodes: &[String]) -> Result<()> {
         kops.kubernetes.apply(pod("default", node, node)).await?;
     }
     sleep(Duration::from_secs(2)).await;
-    let mut function = kops.function(&[]).await?;
+    let mut function = kops.function(&[("BARE_PODS", "evict")]).await?;
     let mut millis = Vec::new();
     for node in nodes {
         let mut changes = watch(kops, Query::all(Kind::Node).named(node)).await?;

@@ -11,12 +11,12 @@ use noderoll_bed::{
     process::{binary, command, serve},
     stack::{Ministack, template_as_json},
 };
-use noderoll_core::code::Code;
 use noderoll_core::{
+    code::Code,
     rollout::{Order, Record},
     target::{GroupName, Target, TemplateVersion},
 };
-use noderoll_engine::rollout::store::{OPEN, Store};
+use noderoll_engine::rollout::store::{DONE, OPEN, Store};
 use noderoll_ports::Clock;
 use noderoll_sim::world::{App, Group, Settings, World};
 use serde_json::json;
@@ -121,7 +121,9 @@ async fn measure(groups: u32, nodes: u32) -> Result<()> {
     let (wall, cpu) = (started.elapsed().as_secs_f64(), status.process.cpu_seconds()?);
 
     let mut estimate = 0;
-    for record in store.closed_records().await? {
+    for record in
+        store.read_all::<Record>(DONE).await?.into_iter().map(|it| it.value).collect::<Vec<_>>()
+    {
         let outcome = record.outcome.context("no outcome")?;
         ensure!(
             outcome.is_success() && record.findings.iter().all(|it| it.code != Code::NotRun),

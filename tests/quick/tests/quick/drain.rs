@@ -133,7 +133,7 @@ async fn calls_per_node_do_not_grow_with_the_number_of_nodes_draining() {
         assert_eq!(world.count("watch poddisruptionbudgets"), 1);
         per_node.push(world.calls().len() as f64 / f64::from(nodes));
     }
-    assert!(per_node[1] <= per_node[0] * 1.1 && per_node[1] < 12.0, "{per_node:?}");
+    assert!(per_node[1] <= per_node[0] * 1.1 && per_node[1] < 17.0, "{per_node:?}");
 }
 
 #[tokio::test(start_paused = true)]

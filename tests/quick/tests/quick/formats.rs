@@ -1,7 +1,9 @@
 //! What format 1 stored opens whole. The fixtures are never regenerated.
 
 use noderoll_core::{
-    kube::Kind,
+    code::Code,
+    drain,
+    kube::{Kind, Typed, Webhooks},
     managed::Restore,
     rollout::{Control, Happening, Order, Record, Verdict, Work},
     secret::Secret,
@@ -97,6 +99,10 @@ fn opens_whole<T: Serialize + DeserializeOwned>(item: &Item) -> T {
             .and_then(Value::as_object_mut)
             .map(|parent| parent.remove(field));
     }
+    if stored["findings"] == json!([]) {
+        // A caveat has become a finding.
+        stored["findings"] = now["findings"].clone();
+    }
     assert!(keeps(&now, &stored), "{}/{}", item.partition, item.key);
     opened
 }
@@ -121,6 +127,54 @@ fn every_kind_of_item_opens_whole() {
         });
     }
     assert_eq!(kinds.len(), 8, "{kinds:?}");
+}
+
+/// Parts of format 1 that the stored records do not happen to hold, as that release wrote them.
+#[test]
+fn every_stage_that_holds_a_result_opens_whole() {
+    let outcome = json!({"outcome": "failed", "reason": "It broke. Left behind: a cordon."});
+    let restoring = json!({"restoring": {
+        "outcome": outcome, "distrust_new": true, "await_capacity": false,
+        "evening": null, "stuck": null, "closing": null,
+    }});
+    let managed = json!({"restoring": {"outcome": outcome, "until": "2026-12-01T09:30:00Z"}});
+    for (place, value) in [
+        ("/work/self_managed/run/stage", json!({"rolling_back": {"reason": "It never joined."}})),
+        ("/work/self_managed/run/stage", restoring),
+        ("/work/managed/step", managed),
+        ("/caveat", json!("The Kubernetes checks were not run.")),
+    ] {
+        opens_whole::<Record>(&open_record_with(place, value));
+    }
+    let finding = json!({"severity": "blocker", "code": "no-such-version", "objects": [], "message": "m", "fix": "f"});
+    let record: Record = decode(&open_record_with("/findings", json!([finding]))).unwrap().value;
+    assert_eq!(record.findings[0].code, Code::NoSuchTemplateVersion);
+}
+
+fn open_record_with(place: &str, value: Value) -> Item {
+    let edited = items().into_iter().filter(|item| item.partition == "open").find_map(|item| {
+        let mut body: Value = serde_json::from_str(item.body.expose()).unwrap();
+        *body.pointer_mut(place)? = value.clone();
+        Some(Item { body: Secret::new(body.to_string()), ..item })
+    });
+    edited.unwrap()
+}
+
+#[test]
+fn a_stored_webhook_whose_selectors_were_not_kept_is_not_taken_to_select_every_pod() {
+    let folder = tempfile::tempdir().unwrap();
+    let webhooks = json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": "policy"}, "webhooks": [{"name": "a", "failurePolicy": "Fail"}],
+    });
+    std::fs::write(folder.path().join("webhooks.json"), webhooks.to_string()).unwrap();
+    let is_conditional = || {
+        let snapshot = Snapshot::load(folder.path()).unwrap();
+        Webhooks::of(&snapshot.objects[&Kind::ValidatingWebhooks][0]).unwrap().hooks[0].conditional
+    };
+    assert!(!is_conditional());
+    std::fs::copy(fixture("snapshot/noderoll.json"), folder.path().join("noderoll.json")).unwrap();
+    assert!(is_conditional());
 }
 
 fn world_with(format: u32) -> (World, Stack, Item) {
@@ -163,6 +217,7 @@ async fn a_stored_snapshot_gives_the_plan_that_it_gave() {
         cluster: snapshot.cluster_name().map(str::to_owned),
         groups: vec![GroupName::Managed("general".to_owned())],
         target: Target { template_version: Some(TemplateVersion::Latest), ..Target::default() },
+        drain: drain::Options { move_single_replicas: false, ..drain::Options::default() },
         ..Order::default()
     };
     let plan = prepare(&snapshot.cloud(), snapshot.cluster().as_ref(), &order).await.unwrap();

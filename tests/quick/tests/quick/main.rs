@@ -1,5 +1,6 @@
 //! The real handlers on the model, in virtual time. `scripts/quick` runs them.
 
+mod defaults;
 mod drain;
 mod faults;
 mod formats;

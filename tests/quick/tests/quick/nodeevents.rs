@@ -96,7 +96,8 @@ impl Scene {
 
 #[tokio::test(start_paused = true)]
 async fn a_spot_warning_keeps_a_budget_for_as_long_as_the_grace_period_allows() {
-    let scene = scene([App::deployment("web", 1).min_available(1).stops_in(seconds(30))]).await;
+    let scene =
+        scene([App::deployment("web", 1).recreate().min_available(1).stops_in(seconds(30))]).await;
     let warned = scene.world.now();
     scene.world.interrupt(&scene.node.id);
     // The message was 20 seconds on its way.
@@ -109,6 +110,18 @@ async fn a_spot_warning_keeps_a_budget_for_as_long_as_the_grace_period_allows() 
     assert_eq!(grace_ends.duration_since(warned).as_secs(), 115);
     sleep(seconds(33)).await;
     assert_eq!(scene.world.pods_on(&scene.node.node_name), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bare_pod_is_waited_for_until_a_spot_warning_leaves_only_its_grace_period() {
+    let scene = scene([App::bare("report")]).await;
+    let warned = scene.world.now();
+    scene.world.interrupt(&scene.node.id);
+    scene.deliver(&[events::spot(&scene.node.id, warned)]).await;
+    sleep(scene.world.until(warned + seconds(84))).await;
+    assert!(!scene.world.pods_of("report")[0].is_terminating());
+    sleep(seconds(2)).await;
+    assert!(scene.world.pods_of("report")[0].is_terminating());
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,13 +1,13 @@
 //! The part of a plan that concerns access entries.
 
 use super::{Draft, has_policies};
-use crate::code::Code;
 use crate::{
     access::{
         Entry, EntryChange, Grant, Mapping, NodeType,
         entries::{STANDARD, tags_of, translate},
         mark::Mark,
     },
+    code::Code,
     finding::Finding,
     fleet::AuthenticationMode as Mode,
 };

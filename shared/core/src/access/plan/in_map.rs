@@ -1,13 +1,13 @@
 //! The part of a plan that concerns aws-auth.
 
 use super::{Draft, has_policies};
-use crate::code::Code;
 use crate::{
     access::{
         Grant, Kind, Mapping, Principal,
         auth_map::{OBJECT, Parsed},
         guard::Access,
     },
+    code::Code,
     finding::Finding,
     fleet::AuthenticationMode as Mode,
 };

@@ -9,8 +9,8 @@ use super::{
     guard::{Access, losers, refusals},
     mark::Mark,
 };
-use crate::code::Code;
 use crate::{
+    code::Code,
     finding::{Finding, Severity},
     fleet::AuthenticationMode as Mode,
 };
@@ -23,8 +23,30 @@ pub struct Wish<'a> {
     pub wanted: &'a BTreeMap<String, Mapping>,
     /// The function's own role, as a `Principal::key`.
     pub own_role: Option<&'a str>,
-    /// A rollback or a Delete cannot be refused. What it must not change stays, and is disowned.
-    pub undoing: bool,
+    pub may_leave: MayLeave,
+}
+
+/// Which mappings that must not change stay and are disowned, in place of refusing the request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MayLeave {
+    Nothing,
+    /// For a Delete. Nobody keeps access that way.
+    NodeRoles,
+    /// For the deletion of a whole stack, which may be about to delete the cluster as that admin.
+    NodeRolesAndLastAdmin,
+    /// For a rollback, which must not get stuck.
+    Anything,
+}
+
+impl MayLeave {
+    fn covers(self, code: Code) -> bool {
+        match code {
+            _ if self == Self::Anything => true,
+            Code::RoleInUse | Code::RoleMaybeInUse => self != Self::Nothing,
+            Code::LastAdmin => self == Self::NodeRolesAndLastAdmin,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -79,10 +101,10 @@ pub fn plan(wish: &Wish, observed: &Observed) -> Plan {
             Ok(made) => made,
             Err(finding) => return Plan { findings: vec![finding], ..Plan::default() },
         };
-        let newly_held = refused.iter().filter(|(key, _)| held.insert(key.clone())).count();
-        let refused = refused.into_iter().map(|(_, finding)| finding);
-        if wish.undoing && newly_held > 0 {
-            left.extend(refused.map(|finding| Finding {
+        let leavable = refused.iter().filter(|(_, finding)| wish.may_leave.covers(finding.code));
+        if leavable.filter(|(key, _)| held.insert(key.clone())).count() > 0 {
+            let staying = refused.into_iter().filter(|(key, _)| held.contains(key));
+            left.extend(staying.map(|(_, finding)| Finding {
                 severity: Severity::Warning,
                 message: format!("Left in place: {}", finding.message),
                 fix: "Change it by hand when that is safe.".to_owned(),
@@ -90,7 +112,7 @@ pub fn plan(wish: &Wish, observed: &Observed) -> Plan {
             }));
             continue;
         }
-        plan.findings.extend(refused.chain(left));
+        plan.findings.extend(refused.into_iter().map(|(_, finding)| finding).chain(left));
         plan.findings.sort();
         if plan.is_refused() {
             (plan.map, plan.entries, plan.needs_facts) = (None, Vec::new(), false);

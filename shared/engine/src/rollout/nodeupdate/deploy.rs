@@ -1,14 +1,16 @@
 //! A Create, or an Update that is no rollback.
 
 use super::{forestall::enrol, rollout_id};
-use crate::rollout::{Services, plan_for, stop::stop, verdict, worker::attend};
+use crate::rollout::{Services, plan_for, salvage, stop::stop, verdict, worker::attend};
 use jiff::{SignedDuration, Timestamp};
 use noderoll_cfn::{Answer, Failure, Reply, Request, deliver};
 use noderoll_core::{
     code::Code,
     outcome::{Cause, Outcome, Status},
     progress::Phase,
-    rollout::{NodeUpdate, Plan, Record, StackMood, Verdict, Waiter, nothing_to_do},
+    rollout::{
+        NodeUpdate, Plan, Record, StackMood, Verdict, Waiter, nothing_to_do, unapplied_settings,
+    },
     target::GroupName,
     text::sentences,
 };
@@ -104,26 +106,32 @@ impl Deployment<'_> {
         if !self.asked.starts_work(earlier.as_ref()) {
             return self.without_new_work().await;
         }
-        let why = &Cause::new(Code::Superseded, "A newer request replaced this rollout.");
-        let stopping =
-            stop(self.services, |record| self.supersedes(record), why, self.time_left()).await;
-        if !stopping.complete {
-            return Err(Failure(stopping.report));
+        // A request that will be refused must not cost the running rollout its work.
+        let open = self.open_records().await?;
+        let (mut planned, mut stopped) = (self.acceptable_plan().await, String::new());
+        if planned.is_ok() && open.iter().any(|record| self.supersedes(record)) {
+            let why = &Cause::new(Code::Superseded, "A newer request replaced this rollout.");
+            let stopping =
+                stop(self.services, |record| self.supersedes(record), why, self.time_left()).await;
+            if !stopping.complete {
+                return Err(Failure(stopping.report));
+            }
+            (planned, stopped) = (self.acceptable_plan().await, stopping.report);
         }
-        let planned = self.plan().await;
         // A copy of this request may have begun meanwhile, and then our plan shows its work.
         let id = rollout_id(self.request);
         if let Some(begun) = retry_for(PATIENCE, || self.services.store.find(&id)).await? {
             return Ok(begun);
         }
-        let mut plan = planned?;
-        plan.findings.extend(self.seconds.and_then(|seconds| plan.overrun(seconds)));
-        if let Some(refusal) = plan.refusal() {
-            return Err(refusal.into());
-        }
+        let plan = planned.map_err(|refusal| match stopped.is_empty() {
+            true => refusal.between("Nothing was changed.", ""),
+            false => {
+                refusal.between("The earlier rollout was stopped, but no new one began.", &stopped)
+            }
+        })?;
         let record = self.record(&plan);
         if plan.verdict == Verdict::NothingToDo {
-            return self.succeed(record, nothing_to_do()).await;
+            return self.succeed(record, nothing_to_do(&plan)).await;
         }
         self.admit(&record).await?;
         Ok(record)
@@ -131,9 +139,17 @@ impl Deployment<'_> {
 
     /// The target is unchanged, but a stack that begins to wait must not turn green on trust.
     async fn without_new_work(&self) -> Result<Record, Failure> {
+        let order = &self.asked.order;
+        // What a tag stands for is known only when a rollout is planned.
+        let unapplied = order.tag.is_none().then(|| unapplied_settings(order, &order.groups));
+        if let Some(refusal) =
+            Plan::new(Vec::new(), Vec::new(), unapplied.unwrap_or_default()).refusal()
+        {
+            return Err(refusal.between("Nothing was changed.", "").into());
+        }
         let mut record = self.record(&Plan::empty());
         if self.waiter != Waiter::Nobody {
-            let open = retry_for(PATIENCE, || self.services.store.open_records()).await?;
+            let open = self.open_records().await?;
             record.follows =
                 open.into_iter().filter(|r| self.supersedes(r)).map(|r| r.id).collect();
         }
@@ -142,7 +158,8 @@ impl Deployment<'_> {
             return Ok(record);
         }
         if matches!(self.waiter, Waiter::Condition(_))
-            && self.plan().await?.verdict != Verdict::NothingToDo
+            && self.plan().await.map_err(|cause| cause.between("Nothing was changed.", ""))?.verdict
+                != Verdict::NothingToDo
         {
             return Err("Some nodes do not run the target, and this update starts nothing. Flip WaitSlot to roll them.".into());
         }
@@ -162,14 +179,26 @@ impl Deployment<'_> {
         Ok(Record { finished: Some(self.services.now()), ..record })
     }
 
+    async fn open_records(&self) -> Call<Vec<Record>> {
+        let listing = retry_for(PATIENCE, || salvage::open_records(self.services)).await?;
+        Ok(listing.stored.into_iter().map(|stored| stored.value).collect())
+    }
+
     async fn admit(&self, record: &Record) -> Call<()> {
         let remote = self.services.remote();
         retry_for(PATIENCE, || remote.admit(record)).await
     }
 
-    async fn plan(&self) -> Result<Plan, Failure> {
-        let planned = plan_for(self.services, &self.asked.order, self.time_left() / 2).await;
-        planned.map_err(|error| error.cause().between("Nothing was changed.", "").into())
+    async fn plan(&self) -> Result<Plan, Cause> {
+        plan_for(self.services, &self.asked.order, self.time_left() / 2)
+            .await
+            .map_err(|error| error.cause())
+    }
+
+    async fn acceptable_plan(&self) -> Result<Plan, Cause> {
+        let mut plan = self.plan().await?;
+        plan.findings.extend(self.seconds.and_then(|seconds| plan.overrun(seconds)));
+        plan.refusal().map_or(Ok(plan), Err)
     }
 
     fn record(&self, plan: &Plan) -> Record {

@@ -39,6 +39,7 @@ pub async fn forestall(
     services: &Services,
     request: &Request,
     everything: bool,
+    spared: &[String],
     why: &Cause,
 ) -> Call<()> {
     let store = &services.store;
@@ -47,6 +48,7 @@ pub async fn forestall(
         false => store.read(REQUESTS, &request.address.physical_id).await?.into_iter().collect(),
     };
     let mut ids: Vec<String> = noted.into_iter().flat_map(|stored| stored.value).collect();
+    ids.retain(|id| !spared.contains(id));
     ids.push(rollout_id(request));
     for id in ids {
         if store.closed(&id).await?.is_none() {

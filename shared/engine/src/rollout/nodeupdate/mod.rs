@@ -42,11 +42,22 @@ pub async fn handle(
             Err(problem) => problem.clone(),
             Ok(services) => {
                 let patience = allowed / 8;
-                let early = || forestall::forestall(services, &request, everything, why);
+                let spared = match code {
+                    Code::StackRolledBack => {
+                        timeout(patience, rollback::still_wanted(services, &request))
+                            .await
+                            .ok()
+                            .and_then(Result::ok)
+                            .unwrap_or_default()
+                    }
+                    _ => Vec::new(),
+                };
+                let early = || forestall::forestall(services, &request, everything, &spared, why);
                 if !matches!(timeout(patience, retry_for(patience, early)).await, Ok(Ok(()))) {
                     tracing::warn!("a request that is still being planned may not be stopped");
                 }
-                let chosen = |record: &Record| everything || ours(record);
+                let chosen =
+                    |record: &Record| (everything || ours(record)) && !spared.contains(&record.id);
                 stop(services, chosen, why, limit - Instant::now()).await.report
             }
         };

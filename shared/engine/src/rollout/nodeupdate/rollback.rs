@@ -5,7 +5,7 @@ use crate::rollout::{Services, store::ATTEMPTS};
 use noderoll_cfn::{Kind, Request};
 use noderoll_core::{
     digest::digest,
-    rollout::{StackMood, Waiter},
+    rollout::{NodeUpdate, StackMood, Waiter},
 };
 use noderoll_ports::{Call, retry_for, stack::Stacks};
 use serde::{Deserialize, Serialize};
@@ -44,6 +44,22 @@ pub async fn mood(
         tracing::warn!(%error, "the attempt was not recorded");
     }
     mood
+}
+
+/// The rollouts that the stack began before the update that failed, towards the goal that it now
+/// returns to. Only with `Wait=false` can one still be running.
+pub async fn still_wanted(services: &Services, request: &Request) -> Call<Vec<String>> {
+    let Ok(restored) = NodeUpdate::read(&request.properties) else { return Ok(Vec::new()) };
+    let resource = &request.address.physical_id;
+    let failed =
+        services.store.read::<Attempt>(ATTEMPTS, resource).await?.map(|it| it.value.rollout);
+    let wanted = services.store.open_records().await?.into_iter().filter(|record| {
+        record.owner == *resource
+            && record.waiter == Waiter::Nobody
+            && Some(&record.id) != failed.as_ref()
+            && record.order.has_same_goal(&restored.order)
+    });
+    Ok(wanted.map(|record| record.id).collect())
 }
 
 async fn undoes_a_failure(services: &Services, resource: &str, attempt: &Attempt) -> Call<bool> {

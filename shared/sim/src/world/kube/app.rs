@@ -6,7 +6,8 @@ use noderoll_core::{
     amount::Amount,
     kube::{
         Budget, Claim, HOSTNAME_LABEL, MIRROR_ANNOTATION, Meta, Owner, Pod, PodSpec, PodTerm,
-        Resources, Selector, Strategy, Template, Text, Toleration, Workload, WorkloadKind,
+        Resources, Selector, Strategy, TEMPLATE_HASH_LABEL, Template, Text, Toleration, Workload,
+        WorkloadKind,
     },
 };
 use std::{sync::Arc, time::Duration};
@@ -268,6 +269,7 @@ impl State {
         if kind == WorkloadKind::Deployment {
             controller.deployment = Some(owner.meta.key());
             pod.meta.name = format!("{}-7d9c", app.meta.name).into();
+            pod.meta.labels.insert(TEMPLATE_HASH_LABEL, "7d9c");
             let meta = Meta {
                 owner: Some(Arc::new(owner.as_owner())),
                 labels: owner.meta.labels.clone(),

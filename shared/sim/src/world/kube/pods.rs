@@ -1,7 +1,7 @@
 //! A pod's life on its node, and the counts that follow from it.
 
 use crate::world::{Flaw, state::State};
-use noderoll_core::kube::{Key, Kind, Phase, Pod, Text};
+use noderoll_core::kube::{Key, Kind, Phase, Pod, Restarts, Text};
 use std::{sync::Arc, time::Duration};
 
 pub(super) struct Tracked {
@@ -165,8 +165,9 @@ impl State {
     /// Its container exits, and the kubelet starts it again.
     fn crash(&mut self, pod: &Pod) {
         let Some(pod) = self.current(pod).filter(|pod| is_serving(pod)) else { return };
-        let pod =
-            self.put_pod(Pod { ready: false, ready_since: Some(self.now), ..Pod::clone(&pod) });
+        let count = pod.restarts.map_or(0, |restarts| restarts.count) + 1;
+        let (ready_since, restarts) = (Some(self.now), Some(Restarts { count, last: self.now }));
+        let pod = self.put_pod(Pod { ready: false, ready_since, restarts, ..Pod::clone(&pod) });
         self.start_pod(pod);
     }
 

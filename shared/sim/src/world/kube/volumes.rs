@@ -70,7 +70,11 @@ impl State {
             NodeTerm { expressions, ..NodeTerm::default() }
         });
         let node_terms = Vec::from_iter(in_zone);
-        self.kube.store.put(Volume { meta: Meta::named("", name.clone()), node_terms });
+        self.kube.store.put(Volume {
+            meta: Meta::named("", name.clone()),
+            node_terms,
+            on_node_disk: false,
+        });
         self.kube.store.put(Claim { volume: Some(name.clone()), ..claim.clone() });
         name
     }

@@ -7,8 +7,8 @@ use noderoll_bed::{
     kubernetes::{Kubernetes, NEVER_READY, NodeSpec, Options, User, objects},
     process::eventually,
 };
-use noderoll_core::code::Code;
 use noderoll_core::{
+    code::Code,
     kube::{Budget, BudgetStatus, Kind, Object, Pod, Typed},
     preflight::{Group, Inventory, Subject, check_cluster},
 };
@@ -126,7 +126,8 @@ async fn dry_run(bed: &Kubernetes, pod: &str) -> Result<Answer> {
 /// The finding about each pod that has one.
 fn predictions(inventory: &Inventory) -> BTreeMap<String, noderoll_core::finding::Finding> {
     let group = Group { replace: vec!["i-01d".into()], surge: 1, ..Group::default() };
-    let subject = Subject { groups: vec![group], ..Subject::default() };
+    let mut subject = Subject { groups: vec![group], ..Subject::default() };
+    subject.drain.move_single_replicas = false;
     let mut by_pod = BTreeMap::new();
     for finding in check_cluster(&subject, inventory, Timestamp::now()) {
         let pods = finding.objects.iter().filter_map(|it| it.strip_prefix("Pod/default/"));

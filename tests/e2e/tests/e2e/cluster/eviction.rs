@@ -51,7 +51,8 @@ fn case(workloads: &[(Owner, u32)], oddities: &[Oddity], budgets: &[Value]) -> C
 }
 
 fn written_cases() -> Vec<Case> {
-    use {Oddity::*, Owner::*};
+    use Oddity::*;
+    use Owner::*;
     let least = |amount: Value| json!({"minAvailable": amount});
     let most = |amount: Value| json!({"maxUnavailable": amount});
     let (web, one) = ([(Deployment, 3)], json!(1));

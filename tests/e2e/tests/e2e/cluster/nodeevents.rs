@@ -81,7 +81,8 @@ async fn every_kind_of_event_drains_its_node_and_leaves_an_event_on_it() -> Resu
         events::state_change(bystander, "running", now()),
         events::test_notification(),
     ];
-    let settings = [("TAINT_NODES", "true"), ("EXCLUDE_FROM_LOAD_BALANCERS", "true")];
+    let settings =
+        [("TAINT_NODES", "true"), ("EXCLUDE_FROM_LOAD_BALANCERS", "true"), ("BARE_PODS", "evict")];
     let mut function = kops.function(&settings).await?;
     assert_eq!(deliver(&mut function, &batch).await?, [0; 0], "{}", function.process.log());
 
@@ -140,7 +141,7 @@ async fn strays_and_bad_messages_hold_up_neither_a_hook_nor_a_spot_warning() -> 
         events::rebalance(risky, now()),
         events::spot(spot, now()),
     ];
-    let mut function = kops.function(&[("ON_REBALANCE", "cordon")]).await?;
+    let mut function = kops.function(&[("ON_REBALANCE", "cordon"), ("BARE_PODS", "evict")]).await?;
     assert_eq!(deliver(&mut function, &batch).await?, [0, 3], "{}", function.process.log());
     assert_eq!(kops.world.waiting_hooks(), [theirs]);
     wait_for_event(&kops, spot, "CordonAndDrain").await?;

@@ -29,6 +29,7 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
     let bed = Kubernetes::start(Options::default()).await?;
     bed.add_node(NodeSpec::instance("old", "eu-west-1a", "i-0a11ce0000000a001")).await?;
     let mut agent = objects::deployment("default", "agent", 1);
+    agent["spec"]["strategy"] = json!({"type": "Recreate"});
     let container = &mut agent["spec"]["template"]["spec"]["containers"][0];
     container["env"] = json!([{"name": "KEY", "value": "hunter2"}]);
     container["args"] = json!(["--key=hunter2"]);
@@ -78,6 +79,19 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
         assert_eq!(named[0], "PodDisruptionBudget/default/agent");
         assert!(named[1].as_str().is_some_and(|pod| pod.starts_with("Pod/default/agent-")));
         assert_eq!(with_code(&plan, "pod-returns")[0]["objects"][0], "Deployment/default/csi");
+    }
+
+    let stranger = bed.kubeconfig(User::Nobody);
+    for (flag, expected) in
+        [("", (1, "no-cluster-access")), ("--no-cluster-access", (0, "rolled-blind"))]
+    {
+        let words = format!("{MANAGED} {flag} --cluster store --kubeconfig");
+        let (status, plan) = noderoll(&words, &[&stranger], &aws).await?;
+        assert_eq!(
+            (status, &plan["findings"][0]["code"]),
+            (expected.0, &json!(expected.1)),
+            "{plan:#}"
+        );
     }
 
     let cluster = cluster(Connection::like_kubectl(Some(&kubeconfig), None)?);

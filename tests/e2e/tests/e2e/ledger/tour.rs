@@ -58,7 +58,8 @@ async fn a_rollout_with_every_option_and_then_one_that_is_cancelled() {
         }
         stack.cancel();
     };
-    let next = stack.deploy(json!({"NodeGroups": "", "LaunchTemplateVersion": "3"}));
+    let next =
+        stack.deploy(json!({"NodeGroups": "", "ReleaseVersion": "", "LaunchTemplateVersion": "3"}));
     assert_eq!(tokio::join!(next, cancel_once_deregistered).0.status, "UPDATE_ROLLBACK_COMPLETE");
     enter_in_ledger(&stack);
 }

@@ -1,6 +1,9 @@
 //! The real command, where it needs no server.
 
-use noderoll_bed::cli::{self, Ran};
+use noderoll_bed::{
+    cli::{self, Ran},
+    process::serve,
+};
 use serde_json::json;
 
 async fn run(words: &str) -> Ran {
@@ -51,4 +54,35 @@ async fn every_subcommand_has_an_example_and_a_completion() {
         );
     }
     assert_eq!(run("start").await.code, 2);
+}
+
+#[tokio::test]
+async fn a_named_profile_wins_over_the_environment_and_must_exist() {
+    let (signed, mut seen) = tokio::sync::mpsc::unbounded_channel();
+    let record = move |headers: axum::http::HeaderMap| {
+        signed.send(headers["authorization"].to_str().unwrap().to_owned()).unwrap();
+        async { axum::http::StatusCode::FORBIDDEN }
+    };
+    let url = serve(axum::Router::new().fallback(record)).await.unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(
+        &file,
+        "[prod]\r\naws_access_key_id = PRODKEY\r\naws_secret_access_key = fake\r\n",
+    )
+    .unwrap();
+    let with = async |words: &str| {
+        let mut call = cli::noderoll(words).unwrap();
+        call.env("AWS_ENDPOINT_URL", &url).env("AWS_SHARED_CREDENTIALS_FILE", file.path());
+        cli::run(call).await.unwrap()
+    };
+
+    with("status --stack noderoll --profile prod").await;
+    assert!(seen.try_recv().unwrap().contains("Credential=PRODKEY/"));
+    for (words, cause) in [
+        ("status --stack noderoll --profile nope", "no AWS profile nope"),
+        ("drain old --profile prod", "--context"),
+    ] {
+        let ran = with(words).await;
+        assert!(ran.code == 2 && ran.err.contains(cause) && seen.is_empty(), "{ran:?}");
+    }
 }

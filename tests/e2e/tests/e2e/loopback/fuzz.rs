@@ -5,7 +5,7 @@
 use jiff::Timestamp;
 use noderoll_bed::process::repository;
 use noderoll_core::{
-    access::{AuthMap, Mappings, Observed, Owner, Wish, plan},
+    access::{AuthMap, Mappings, MayLeave, Observed, Owner, Wish, plan},
     kube::{Decoder, Kind},
     nodeevents::read_message,
     registry::Mark,
@@ -132,7 +132,8 @@ fn aws_auth_and_its_ownership_marks() {
     let (wanted, owner) =
         (Mappings::read(&mappings()).unwrap().wanted, Owner::new("stack", "resource"));
     let planned = |map: AuthMap| {
-        let wish = Wish { owner: &owner, wanted: &wanted, own_role: None, undoing: false };
+        let wish =
+            Wish { owner: &owner, wanted: &wanted, own_role: None, may_leave: MayLeave::Nothing };
         plan(&wish, &Observed { map, ..Observed::default() }).map
     };
     let with_roles = |text: &str| AuthMap {

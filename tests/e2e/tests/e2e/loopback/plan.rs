@@ -27,18 +27,46 @@ pub async fn offline(words: &str, folder: &Path) -> Result<(i32, Value)> {
 }
 
 #[tokio::test]
-async fn the_examples_give_their_verdicts() -> Result<()> {
-    let managed = example("managed");
-    let (status, plan) = offline(MANAGED, &managed).await?;
+async fn a_refusal_prints_the_waiver_that_lifts_it() -> Result<()> {
+    let (managed, unmoved) =
+        (example("managed"), format!("{MANAGED} --move-single-replicas=false"));
+    let (status, plan) = offline(&unmoved, &managed).await?;
     assert_eq!((status, &plan["verdict"]), (1, &json!("refused")), "{plan:#}");
     assert_eq!(
         plan["findings"][0]["objects"],
         json!(["PodDisruptionBudget/store/billing", "Pod/store/billing-5f6b-x"])
     );
-    for way_out in ["--move-single-replicas", "--waive budget-never-allows", "--preflight warn"] {
-        let (status, plan) = offline(&format!("{MANAGED} {way_out}"), &managed).await?;
-        assert_eq!((status, &plan["verdict"]), (0, &json!("ready")), "{way_out}: {plan:#}");
+    let waiver =
+        format!("--waive {}", plan["findings"][0]["waivers"][0].as_str().unwrap_or_default());
+    let mut text = cli::noderoll(&format!("{unmoved} --snapshot"))?;
+    text.arg(&managed);
+    assert!(cli::run(text).await?.out.contains(&waiver));
+    for (way_out, expected) in [
+        (&*waiver, 0),
+        (&waiver.replace("billing", "other"), 1),
+        ("--waive budget-never-allows", 0),
+        ("--preflight warn", 0),
+    ] {
+        assert_eq!(
+            offline(&format!("{unmoved} {way_out}"), &managed).await?.0,
+            expected,
+            "{way_out}"
+        );
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn every_example_is_ready_with_no_flags() -> Result<()> {
+    let managed = example("managed");
+    let (status, plan) = offline(MANAGED, &managed).await?;
+    assert_eq!((status, &plan["verdict"]), (0, &json!("ready")), "{plan:#}");
+    let (status, plan) = offline(&format!("{MANAGED} --asg apps"), &example("eks-addons")).await?;
+    assert_eq!((status, &plan["verdict"]), (0, &json!("ready")), "{plan:#}");
+    assert_eq!(with_code(&plan, "not-run"), [] as [&Value; 0]);
+    let rehearsal = "rehearse --nodegroup general --asg apps --template-version 4";
+    let (status, rehearsed) = offline(rehearsal, &example("eks-addons")).await?;
+    assert_eq!((status, &rehearsed["code"]), (0, &json!("replaced")), "{rehearsed:#}");
     let (_, plan) = offline("plan --nodegroup general --template-version 3", &managed).await?;
     assert_eq!(plan["verdict"], "nothing-to-do");
     let (status, plan) = offline("plan --asg general", &example("self-managed")).await?;

@@ -59,3 +59,19 @@ async fn writes_are_conditional_and_safe_to_repeat_and_listings_cover_every_page
         keys
     );
 }
+
+#[tokio::test]
+async fn an_item_with_only_its_keys_is_listed_and_can_be_replaced_once() {
+    use aws_sdk_dynamodb::types::AttributeValue::S;
+    let ministack = Ministack::start(&[]).await.unwrap();
+    ministack.bare_resources().await.unwrap();
+    let put = aws_sdk_dynamodb::Client::new(&ministack.config()).put_item().table_name("rollouts");
+    put.item("pk", S("open".into())).item("sk", S("a".into())).send().await.unwrap();
+    let table = DynamoTable::new(&ministack.config(), "rollouts".to_owned());
+    let stray = table.list("open").await.unwrap().remove(0);
+    assert_eq!((&*stray.key, stray.format), ("a", 0));
+    for (writer, expected) in [("first", Ok(())), ("second", Err(Fault::Conflict))] {
+        let put = table.put(&item("a", writer, 0), Some(&stray.revision)).await;
+        assert_eq!(put.map_err(|error| error.fault), expected);
+    }
+}

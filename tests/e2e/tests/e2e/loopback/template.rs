@@ -35,6 +35,16 @@ fn evaluate(node: &Value, given: &Value) -> Value {
         "Fn::Or" => json!(each.any(|holds| holds)),
         "Fn::Select" => at(1)[argument[0].as_u64().unwrap() as usize].clone(),
         "Fn::Split" => json!(text(at(1)).split(&text(at(0))).collect::<Vec<_>>()),
+        "Fn::Join" => {
+            let parts = at(1)
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|part| text(evaluate(part, given)))
+                .collect::<Vec<_>>();
+            json!(parts.join(&text(at(0))))
+        }
+        "Fn::Contains" => json!(at(0).as_array().unwrap().contains(&at(1))),
         "Fn::Sub" => {
             let pieces = argument.as_str().unwrap().split(['{', '}']).enumerate();
             let piece = |(index, piece): (usize, &str)| match index % 2 {
@@ -143,7 +153,7 @@ fn a_rollout_starts_after_everything_that_status_needs_and_stops_before_it_goes(
 fn every_setting_is_a_parameter_and_every_role_has_the_boundary() {
     let passed = &TEMPLATE["Resources"]["EKSNodeUpdateFunction"]["Properties"];
     for property in Order::properties() {
-        assert!(passed[property]["Ref"].is_string(), "{property}");
+        assert!(passed[property].to_string().contains("Ref"), "{property}");
     }
     for (name, role) in resources_of_type("AWS::IAM::Role") {
         let given = json!({"PermissionsBoundary": "fence", "IAMStackName": "iam"});
@@ -179,10 +189,14 @@ fn sam_watches_for_as_long_as_the_stack_can_wait() {
 }
 
 #[test]
-fn access_entries_are_made_only_when_asked_for_and_never_for_an_imported_role() {
-    for (access, imported, expected) in
-        [("none", "", 0), ("rbac", "", 4), ("admin", "", 4), ("admin", "iam", 0)]
-    {
+fn access_entries_are_made_by_default_but_never_for_an_imported_role() {
+    for (access, imported, expected) in [
+        (None, "", 3),
+        (Some("none"), "", 0),
+        (Some("manual"), "", 0),
+        (Some("admin"), "", 3),
+        (Some("admin"), "iam", 0),
+    ] {
         let given = json!({"EksClusterName": "shop", "NodeEvents": "true", "ClusterAccess": access, "IAMStackName": imported});
         let is_on =
             |entry: &&Value| evaluate(&json!({"Condition": entry["Condition"]}), &given) == true;
@@ -194,7 +208,7 @@ fn access_entries_are_made_only_when_asked_for_and_never_for_an_imported_role() 
         for entry in entries {
             assert_eq!(
                 evaluate(&entry["Properties"]["AccessPolicies"], &given).is_array(),
-                access == "admin"
+                access == Some("admin")
             );
         }
     }
@@ -214,4 +228,86 @@ fn in_a_vpc_the_first_request_has_two_minutes_and_no_delete_to_hang_on() {
             "{name}"
         );
     }
+}
+
+/// The statements of a policy document that are in force.
+fn statements(document: &Value, given: &Value) -> Vec<Value> {
+    let in_force = |statement: &Value| match statement.get("Fn::If") {
+        Some(choice) => choice
+            [if evaluate(&json!({"Condition": choice[0]}), given) == true { 1 } else { 2 }]
+        .clone(),
+        None => statement.clone(),
+    };
+    document["Statement"].as_array().unwrap().iter().map(in_force).collect()
+}
+
+/// What the template's rules say against these parameters.
+fn objections(given: &Value) -> String {
+    let rules = TEMPLATE["Rules"].as_object().unwrap().values();
+    let applied = rules.filter(|rule| evaluate(&rule["RuleCondition"], given) == true);
+    let assertions = applied.flat_map(|rule| rule["Assertions"].as_array().unwrap());
+    let broken = assertions.filter(|it| evaluate(&it["Assert"], given) == false);
+    broken.map(|it| it["AssertDescription"].to_string()).collect()
+}
+
+#[test]
+fn only_the_node_roles_that_are_named_can_be_passed() {
+    let policy = &TEMPLATE["Resources"]["SelfManagedPolicy"]["Properties"]["PolicyDocument"];
+    let passable = |scope: Option<&str>| {
+        let given = json!({"NodeRoleScope": scope});
+        let passing =
+            statements(policy, &given).into_iter().find(|it| it["Action"] == "iam:PassRole");
+        passing.map(|statement| evaluate(&statement["Resource"], &given))
+    };
+    assert_eq!([passable(None), passable(Some("*"))], [None, None]);
+    assert_eq!(
+        passable(Some("gpu,eks/shop-*")),
+        Some(json!(["arn:*:iam::*:role/gpu", "arn:*:iam::*:role/eks/shop-*"]))
+    );
+    assert!(
+        objections(&json!({"NodeRoleScope": "*", "GroupTag": "roll"}))
+            .contains("Name the node roles")
+    );
+    assert_eq!(objections(&json!({"NodeRoleScope": "*", "EksNodeGroup": "workers"})), "");
+}
+
+#[test]
+fn authmap_can_grant_access_only_in_a_stack_that_asks_for_it() {
+    let policy =
+        &TEMPLATE["Resources"]["AuthMapRole"]["Properties"]["Policies"][0]["PolicyDocument"];
+    for (asked, expected) in [(None, false), (Some("true"), true)] {
+        let given = json!({"EksClusterName": "shop", "ClusterAccess": "rbac", "AuthMap": asked});
+        let writes =
+            json!(statements(policy, &given)).to_string().contains("eks:CreateAccessEntry");
+        let entry = json!({"Condition": TEMPLATE["Resources"]["AuthMapAccess"]["Condition"]});
+        assert_eq!((writes, evaluate(&entry, &given)), (expected, json!(expected)));
+    }
+}
+
+#[test]
+fn a_patch_schedule_needs_groups() {
+    let mut given = json!({"PatchSchedule": "cron(0 2 ? * SAT *)"});
+    assert!(objections(&given).contains("no groups to patch"));
+    given["EksNodeGroup"] = "workers".into();
+    assert_eq!(objections(&given), "");
+}
+
+#[test]
+fn the_proxys_url_is_hidden() {
+    assert_eq!(TEMPLATE["Parameters"]["HttpsProxy"]["NoEcho"], true);
+}
+
+#[test]
+fn the_defaults_are_the_codes_own_and_node_events_get_the_same_drain_settings() {
+    use noderoll_core::{drain::Options, nodeevents::Settings};
+    let variables =
+        &TEMPLATE["Resources"]["NodeEventsFunction"]["Properties"]["Environment"]["Variables"];
+    let drain = |given: Value| {
+        let variable = |name: &str| evaluate(&variables[name], &given).as_str().map(str::to_owned);
+        Settings::from_environment(variable).unwrap().drain
+    };
+    assert_eq!(drain(json!({"EksClusterName": "shop"})), Options::default());
+    let changed =
+        drain(json!({"EksClusterName": "shop", "BarePods": "evict", "EmptyDirPods": "wait"}));
+    assert_eq!((changed.keep_bare_pods, changed.keep_empty_dir_pods), (false, true));
 }

@@ -1,24 +1,10 @@
 //! The real command: steering a stack on ministack.
 
-use super::add_workers;
-use noderoll_bed::{
-    cli::{self, Ran},
-    process::eventually,
-    stack::DeployedStack,
-};
+use super::{add_workers, site::VERSION};
+use noderoll_bed::{process::eventually, stack::DeployedStack};
 use noderoll_sim::world::{Managed, Script, Settings, World};
 use serde_json::{Value, json};
 use std::time::Duration;
-
-async fn noderoll(endpoint: &str, words: &str) -> Ran {
-    let mut call = cli::noderoll(words).unwrap();
-    call.env("AWS_ENDPOINT_URL", endpoint).env("NODEROLL_STACK", "noderoll");
-    let ran = cli::run(call).await.unwrap();
-    for text in [&ran.out, &ran.err] {
-        assert!(!text.contains('\x1b') && !text.contains(endpoint), "{text}");
-    }
-    ran
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_deployed_stack_is_started_watched_paused_resumed_and_aborted() {
@@ -26,9 +12,12 @@ async fn a_deployed_stack_is_started_watched_paused_resumed_and_aborted() {
     add_workers(&world);
     world.add_managed(Managed::new("more", 1).template("workers", 1));
     let stack = DeployedStack::start(world.cloud()).await.unwrap();
-    let run = async |words: &str| noderoll(&stack.ministack.url, words).await;
+    let run = async |words: &str| stack.noderoll(words).await.unwrap();
     let latest = async || run("status -o json").await.json()["rollouts"][0].clone();
-    let deployed = stack.deploy(&[("EksClusterName", &world.cluster_name())]).await.unwrap();
+    let deployed = stack
+        .deploy(&[("EksClusterName", &world.cluster_name()), ("ClusterAccess", "none")])
+        .await
+        .unwrap();
     assert_eq!(deployed.status, "CREATE_COMPLETE", "{deployed:?}");
     assert_eq!(run("status -o json").await.json(), json!({"rollouts": []}));
 
@@ -82,4 +71,47 @@ async fn a_deployed_stack_is_started_watched_paused_resumed_and_aborted() {
         listed["rollouts"].as_array().unwrap().iter().map(|rollout| &rollout["state"]).collect();
     assert_eq!(states, ["stopped", "succeeded", "failed"]);
     stack.wait_for_schedule_off().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn watch_beside_a_deploy_reports_that_deploy_and_never_the_one_before() {
+    let world = World::new(Settings::real_time());
+    add_workers(&world);
+    let stack = DeployedStack::start(world.cloud()).await.unwrap();
+    let cluster = world.cluster_name();
+    let first = [
+        ("EksClusterName", &*cluster),
+        ("EksNodeGroup", "workers"),
+        ("ClusterAccess", "none"),
+        (VERSION, "2"),
+    ];
+    assert_eq!(stack.deploy(&first).await.unwrap().status, "CREATE_COMPLETE");
+
+    world.script_update(
+        "workers",
+        Script::fail_after(1, "PodEvictionFailure", "Reached max retries"),
+    );
+    let beside = async |version| {
+        tokio::join!(stack.noderoll("watch -o json"), async {
+            stack.deploy(&[(VERSION, version)]).await
+        })
+        .0
+        .unwrap()
+    };
+    let failed = beside("3").await;
+    assert_eq!(
+        (failed.code, &failed.json()["code"]),
+        (1, &json!("eks-update-failed")),
+        "{failed:?}"
+    );
+    let rolled = beside("4").await;
+    assert_eq!(
+        (rolled.code, &rolled.json()["findings"][0]["code"]),
+        (0, &json!("rolled-blind")),
+        "{rolled:?}"
+    );
+    let refused = beside("99").await;
+    assert!(refused.code == 1 && refused.err.contains("started no rollout"), "{refused:?}");
+    let idle = stack.noderoll("watch --start-timeout 1s").await.unwrap();
+    assert!(idle.code == 1 && idle.err.contains("--rollout"), "{idle:?}");
 }

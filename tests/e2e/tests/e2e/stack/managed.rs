@@ -1,28 +1,25 @@
-//! The main job: the real template, `sam deploy` and function binaries, on ministack.
+//! The main job: the real template, `sam deploy` and function binaries, on ministack and a
+//! real control plane.
 
-use super::add_workers;
-use noderoll_bed::stack::{Deployed, DeployedStack};
+use super::{
+    add_workers,
+    site::{Site, VERSION, world},
+};
+use noderoll_bed::{process::repository, stack::Deployed};
 use noderoll_core::target::Minor;
-use noderoll_sim::world::{Script, Settings, TemplateSpec, World};
+use noderoll_sim::world::{Script, TemplateSpec, World};
 use std::time::Duration;
-
-const VERSION: &str = "EKSNodeGroupTemplateVersion";
 
 /// The version updates that EKS has been asked for.
 fn requests(world: &World) -> usize {
     world.updates().iter().filter(|record| record.change.is_some()).count()
 }
 
-struct Journey {
-    world: World,
-    stack: DeployedStack,
-}
-
-impl Journey {
+impl Site {
     /// Deploys, and expects a green stack with `new_updates` more updates and nodes at `version`.
     async fn succeeds(&self, parameters: &[(&str, &str)], new_updates: usize, version: u64) {
         let earlier = requests(&self.world);
-        let deployed = self.deploy(parameters).await;
+        let deployed = self.sam_deploy(parameters).await;
         assert!(
             matches!(&*deployed.status, "CREATE_COMPLETE" | "UPDATE_COMPLETE"),
             "{parameters:?}: {deployed:#?}"
@@ -48,7 +45,7 @@ impl Journey {
         assert_eq!(latest.is_some_and(|latest| latest.update.id == *reported), new_updates > 0);
     }
 
-    async fn deploy(&self, parameters: &[(&str, &str)]) -> Deployed {
+    async fn sam_deploy(&self, parameters: &[(&str, &str)]) -> Deployed {
         let deployed = self.stack.deploy(parameters).await;
         deployed.unwrap_or_else(|error| panic!("{error:?}\n{}", self.stack.ministack.process.log()))
     }
@@ -56,12 +53,11 @@ impl Journey {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_deploy_waits_for_its_nodes() {
-    let world = World::new(Settings::real_time());
+    let world = world();
     // Long enough that a stack which did not wait would be caught.
     world.edit_timings(|timings| timings.eks_step = Duration::from_millis(1500));
     add_workers(&world);
-    let stack = DeployedStack::start(world.cloud()).await.unwrap();
-    let journey = Journey { world: world.clone(), stack };
+    let journey = Site::start(&world).await;
 
     let cluster = world.cluster_name();
     let first = [
@@ -88,7 +84,7 @@ async fn every_deploy_waits_for_its_nodes() {
         Script::fail_after(1, "PodEvictionFailure", "Reached max retries"),
     );
     let earlier = requests(&world);
-    let failed = journey.deploy(&[(VERSION, "4")]).await;
+    let failed = journey.sam_deploy(&[(VERSION, "4")]).await;
     assert_eq!(failed.status, "UPDATE_ROLLBACK_COMPLETE", "{failed:#?}");
     assert!(failed.failures.contains("PodEvictionFailure: Reached max retries"), "{failed:#?}");
     assert_eq!(requests(&world), earlier + 1, "the rollback started an update");
@@ -100,11 +96,39 @@ async fn every_deploy_waits_for_its_nodes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_first_deploy_rolls() {
-    let world = World::new(Settings::real_time());
+async fn the_readmes_deploys_roll_once_its_rbac_is_applied_and_not_before() {
+    let readme = std::fs::read_to_string(repository().join("README.md")).unwrap();
+    let commands =
+        readme.lines().filter_map(|line| line.strip_prefix("sam deploy --parameter-overrides "));
+    let deploys: Vec<Vec<(&str, &str)>> = commands
+        .map(|words| words.split(' ').map_while(|word| word.split_once('=')).collect())
+        .collect();
+    let world = world();
+    world.edit_cluster(|cluster| cluster.name = "shop".into());
     add_workers(&world);
-    let stack = DeployedStack::start(world.cloud()).await.unwrap();
-    let first =
-        [("EksClusterName", &*world.cluster_name()), ("EksNodeGroup", "workers"), (VERSION, "2")];
-    Journey { world, stack }.succeeds(&first, 1, 2).await;
+    let site = Site::start(&world).await;
+    site.bed
+        .delete("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", "noderoll")
+        .await
+        .unwrap();
+    let refused = site.sam_deploy(&deploys[0]).await;
+    assert_eq!((&*refused.status, requests(&world)), ("ROLLBACK_COMPLETE", 0), "{refused:#?}");
+    assert!(refused.failures.contains("kubectl apply -f rbac.yaml"), "{refused:#?}");
+    site.stack.delete().await.unwrap();
+
+    assert!(
+        readme.find("kubectl apply -f rbac.yaml").unwrap() < readme.find("sam deploy --").unwrap()
+    );
+    let mut kubectl = tokio::process::Command::from(site.bed.kubectl().unwrap());
+    let applied = kubectl.args(["apply", "-f", "rbac.yaml"]).current_dir(repository()).output();
+    assert!(applied.await.unwrap().status.success());
+    site.succeeds(&deploys[0], 1, 6).await;
+    site.bed
+        .apply(noderoll_bed::kubernetes::objects::stateful_set("default", "db", 1))
+        .await
+        .unwrap();
+    site.bed.wait_for_pod("default", "db-0", "Running").await.unwrap();
+    site.succeeds(&deploys[1], 1, 7).await;
+    let warnings = &site.stack.outputs().await.unwrap()["Warnings"];
+    assert!(warnings.contains("StatefulSet/default/db"), "{warnings}");
 }

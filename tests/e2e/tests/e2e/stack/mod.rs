@@ -1,10 +1,12 @@
-//! The template, deployed with `sam deploy` on ministack. The harness is `noderoll_bed::stack`.
+//! The template, deployed with `sam deploy` on ministack. `site` puts a real cluster under it.
 
 mod commands;
+mod guards;
 mod managed;
 mod nodeevents;
 mod registry;
 mod self_managed;
+mod site;
 
 use noderoll_sim::world::{Managed, World};
 

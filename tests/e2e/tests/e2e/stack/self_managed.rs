@@ -1,123 +1,10 @@
-//! The real template, function binaries and Kubernetes, with the model's instances as its nodes.
+//! Self-managed groups: the example stacks, and images that do not work.
 
-use noderoll_bed::{
-    kubernetes::{Kubernetes, Options, User, objects},
-    process::eventually,
-    roll::{Example, Joined, Observer},
-    stack::DeployedStack,
-};
-use noderoll_core::{
-    fleet::{AuthenticationMode, ScalingGroup},
-    target::TemplateVersion,
-};
-use noderoll_sim::world::{Cause, Flaw, Group, Happening, Settings, TemplateSpec, World};
-use serde_json::{Value, json};
-use std::{sync::Arc, time::Duration};
-
-const REPLICAS: usize = 6;
-
-fn seconds(count: u64) -> Duration {
-    Duration::from_secs(count)
-}
-
-fn ids(world: &World, group: &str) -> Vec<String> {
-    world.running(group).into_iter().map(|machine| machine.id).collect()
-}
-
-fn world() -> World {
-    World::new(Settings { kubernetes: false, ..Settings::real_time() })
-}
-
-struct Site {
-    world: World,
-    before: Vec<ScalingGroup>,
-    observer: Observer,
-    joined: Joined,
-    stack: DeployedStack,
-    bed: Arc<Kubernetes>,
-}
-
-impl Site {
-    async fn start(world: &World) -> Self {
-        let delay = Duration::from_millis(300);
-        let options = Options { start_delay: delay, stop_delay: delay, ..Options::default() };
-        let (bed, stack) =
-            tokio::join!(Kubernetes::start(options), DeployedStack::start(world.cloud()));
-        let bed = Arc::new(bed.unwrap());
-        let joined = Joined::start(world, &bed).await.unwrap();
-        let web = objects::deployment("default", "web", REPLICAS as u32);
-        let budget = objects::budget("default", "web", json!({"maxUnavailable": 1}));
-        bed.apply_all([web, budget]).await.unwrap();
-        bed.wait_for_budget("default", "web", REPLICAS as u64).await.unwrap();
-        let observer = Observer::start(&bed.admin).await.unwrap();
-        Self {
-            world: world.clone(),
-            before: world.groups(),
-            observer,
-            joined,
-            stack: stack.unwrap(),
-            bed,
-        }
-    }
-
-    /// Stores the kubeconfig of noderoll's own least-privileged user, and gives the secret's ARN.
-    async fn kubeconfig_secret(&self) -> String {
-        let secret =
-            json!({"Name": "kubeconfig", "SecretString": self.bed.kubeconfig_text(User::Noderoll)});
-        let request = reqwest::Client::new().post(&self.stack.ministack.url);
-        let request = request.header("x-amz-target", "secretsmanager.CreateSecret");
-        let created: Value = request.json(&secret).send().await.unwrap().json().await.unwrap();
-        created["ARN"].as_str().unwrap().to_owned()
-    }
-
-    /// Deploys noderoll with no group of its own, and reads an example that uses it.
-    async fn example(&self, name: &str, cluster: (&str, &str)) -> Example {
-        let deployed = self.stack.deploy(&[cluster, ("AutoScalingGroupScope", "*")]).await.unwrap();
-        assert_eq!(deployed.status, "CREATE_COMPLETE", "{deployed:#?}");
-        Example::read(&self.stack.ministack, name).unwrap()
-    }
-
-    async fn deploy(&self, example: &Example, values: &[(&str, &str)], expected: &str) -> String {
-        let deployed = example.deploy(values).await;
-        let log = || self.stack.ministack.process.log();
-        let (status, reasons) = deployed.unwrap_or_else(|error| panic!("{error:?}\n{}", log()));
-        assert_eq!(status, expected, "{reasons}");
-        reasons
-    }
-
-    /// `lowest` is, for each group, the fewest nodes that it was allowed to be down to.
-    async fn assert_unharmed(&self, lowest: &[(&str, usize)]) {
-        let instances: u32 = self.before.iter().map(|group| group.sizes.desired).sum();
-        let settled = async || {
-            let nodes = self.bed.list("v1", "Node", "").await?;
-            Ok((nodes.len() == instances as usize).then_some(nodes))
-        };
-        for node in eventually("the last old node to go", settled).await.unwrap() {
-            let (meta, spec) = (&node["metadata"], &node["spec"]);
-            let kept = format!("{}{}{spec}", meta["labels"], meta["annotations"]);
-            for mark in ["noderoll", "scale-down", "exclude-from", "unschedulable"] {
-                assert!(!kept.contains(mark), "{kept}");
-            }
-        }
-        for (before, after) in self.before.iter().zip(self.world.groups()) {
-            assert_eq!((before.sizes, &before.suspended), (after.sizes, &after.suspended));
-        }
-        let causes: Vec<_> = self.world.machines().iter().filter_map(|m| m.cause).collect();
-        assert!(
-            !causes.iter().any(|c| matches!(c, Cause::ScaleIn | Cause::Rebalance)),
-            "{causes:?}"
-        );
-        let landings = self.joined.landings();
-        assert!(
-            !landings.is_empty() && landings.iter().all(|l| l.pods_left.is_empty()),
-            "{landings:?}"
-        );
-        let lowest = lowest.iter().map(|(group, nodes)| ((*group).to_owned(), *nodes));
-        assert_eq!(self.observer.nodes(), lowest.collect());
-        assert_eq!(self.observer.pods()["web"], REPLICAS - 1, "the budget allows one pod down");
-        self.bed.wait_for_deployment("default", "web").await.unwrap();
-    }
-}
+use super::site::{Site, VERSION, ids, seconds, world};
+use noderoll_bed::kubernetes::objects;
+use noderoll_core::{fleet::AuthenticationMode, target::TemplateVersion};
+use noderoll_sim::world::{Flaw, Group, Happening, TemplateSpec};
+use serde_json::json;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn windows_workers_follow_their_launch_configuration() {
@@ -237,18 +124,25 @@ async fn bad_images_are_rolled_back_and_the_stack_gets_the_reason() {
     world.add_group(Group::new("workers", 3).bounds(3, 3));
     let old = ids(&world, "workers");
     let site = Site::start(&world).await;
-    let version = "EKSNodeGroupTemplateVersion";
+
     let first = [
         ("EksClusterName", &*world.cluster_name()),
         ("AutoScalingGroups", "workers"),
         ("PodReadyTimeoutSeconds", "3"),
-        (version, "1"),
+        (VERSION, "1"),
     ];
     assert_eq!(site.stack.deploy(&first).await.unwrap().status, "CREATE_COMPLETE");
+    let refused = site.stack.deploy(&[(VERSION, "2"), ("JoinTimeoutSeconds", "3")]).await.unwrap();
+    let role =
+        refused.failures.split_once("NodeRoleScope=").and_then(|(_, rest)| rest.split(' ').next());
+    let role = role.unwrap_or_else(|| panic!("{refused:#?}"));
+    assert!(role.contains("workers") && world.machines().len() == 3, "{refused:#?}");
+
     for (number, join_seconds, reason) in
         [("2", "3", "has not joined the cluster"), ("3", "120", "is not ready on the new Node/")]
     {
-        let parameters = [(version, number), ("JoinTimeoutSeconds", join_seconds)];
+        let parameters =
+            [(VERSION, number), ("JoinTimeoutSeconds", join_seconds), ("NodeRoleScope", role)];
         let failed = site.stack.deploy(&parameters).await.unwrap();
         assert_eq!(failed.status, "UPDATE_ROLLBACK_COMPLETE", "{failed:#?}");
         let told = failed.failures.contains(reason) && failed.failures.contains("Rolled back");

@@ -57,7 +57,7 @@ async fn one_slow_node_does_not_hold_up_the_others() {
         happens(&world, 2, is_cordon).await;
         let cordoned = |m: &Machine| world.node(&m.node_name).is_some_and(|n| n.unschedulable);
         let slow = world.running(WORKERS).into_iter().find(cordoned).unwrap();
-        let app = App::bare("slow").on_node(&slow.node_name).stops_in(seconds(800));
+        let app = App::job("slow", 1).on_node(&slow.node_name).stops_in(seconds(800));
         world.add_app(app.spec(|spec| spec.grace_seconds = 800));
         rig.until(|progress| progress.replaced == 8).await;
         assert!(ids(&world, WORKERS).contains(&slow.id));

@@ -6,7 +6,7 @@ use noderoll_engine::preflight::blocker_now;
 use noderoll_sim::world::{App, Managed, Settings, World};
 
 fn ledger() -> App {
-    App::deployment("ledger", 1).min_available(1)
+    App::deployment("ledger", 1).recreate().min_available(1)
 }
 
 /// https://github.com/DataDog/datadog-agent/issues/13207
@@ -30,7 +30,8 @@ async fn past_preflight_the_blocker_is_shown_meanwhile_and_named_in_the_failure(
         assert_red(&deployed, &[&names[..], &["PodEvictionFailure"]].concat());
 
         let remote = stack.services("the test").remote();
-        let history = remote.store.history(&remote.rollouts().await.unwrap()[0].id).await.unwrap();
+        let history =
+            remote.store.history(&remote.rollouts().await.unwrap().0[0].id).await.unwrap();
         assert!(history.iter().any(|happening| matches!(happening, Happening::Progress { progress, .. }
             if progress.total == 3 && progress.blocker.as_ref().is_some_and(|text| text.contains(names[1])))));
     }
@@ -54,10 +55,8 @@ async fn the_blocker_is_found_on_any_node_of_a_large_group() {
 #[tokio::test(start_paused = true)]
 async fn a_single_replica_is_moved_ahead_of_eks_and_is_never_down() {
     let (world, stack) = created().await;
-    world.add_app(ledger());
-    assert_green(
-        &stack.deploy(json!({"LaunchTemplateVersion": 2, "MoveSingleReplicas": "true"})).await,
-    );
+    world.add_app(App::deployment("ledger", 1).min_available(1));
+    assert_green(&stack.deploy(version("2")).await);
     assert_comes_to_rest(&stack).await;
     assert_eq!((world.versions("workers"), world.pods_of("ledger").len()), (vec![2; 3], 1));
     assert_eq!(world.account().harms(), [] as [String; 0]);

@@ -251,16 +251,6 @@ async fn a_setting_that_someone_else_changed_is_not_put_back() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_green_signal_admits_that_the_cluster_was_not_checked() {
-    let (_, stack) = created().await;
-    assert!(!stack.deploy(version("2")).await.reason.contains("not run"));
-    stack.deny_cluster_access();
-    let deployed = stack.deploy(version("3")).await;
-    assert_green(&deployed);
-    assert!(deployed.reason.contains("The Kubernetes checks were not run"), "{}", deployed.reason);
-}
-
-#[tokio::test(start_paused = true)]
 async fn several_groups_are_updated_one_after_another() {
     let (world, stack) = created().await;
     world.add_managed(Managed::new("more", 2).template("workers", 1));

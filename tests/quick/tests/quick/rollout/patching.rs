@@ -1,8 +1,7 @@
 //! Patching on a schedule.
 
 use super::*;
-use noderoll_core::code::Code;
-use noderoll_core::{outcome::Status, rollout::Record};
+use noderoll_core::{code::Code, outcome::Status, rollout::Record};
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::Function,
@@ -18,7 +17,7 @@ async fn patch(stack: &Stack, minutes: u32) -> Record {
     stack.invoke(Function::Status, event);
     sleep(180 * MINUTE).await;
     assert_comes_to_rest(stack).await;
-    let latest = stack.services("the test").remote().rollouts().await.unwrap().remove(0);
+    let latest = stack.services("the test").remote().rollouts().await.unwrap().0.remove(0);
     assert_eq!(latest.owner, "schedule");
     latest
 }
@@ -47,7 +46,7 @@ async fn only_the_release_moves_and_custom_amis_are_passed_over() {
 async fn preflight_refuses_a_patch_as_it_would_a_deploy() {
     let (world, stack) = created().await;
     world.publish_release(NEWEST);
-    world.add_app(App::deployment("ledger", 1).min_available(1));
+    world.add_app(App::deployment("ledger", 1).recreate().min_available(1));
     let outcome = patch(&stack, 120).await.outcome.unwrap();
     assert_eq!((outcome.status, outcome.cause.code), (Status::Failed, Code::BudgetNeverAllows));
     assert_eq!(outcome.cause.objects[0], "PodDisruptionBudget/default/ledger");

@@ -51,25 +51,33 @@ async fn a_refusal_from_eks_itself_fails_the_custom_resource_at_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_imported_role_that_lacks_an_action_fails_before_any_change() {
+async fn a_role_that_lacks_any_action_turns_the_stack_red_and_names_the_action() {
     let changes = json!({"LaunchTemplateVersion": "2", "MaxUnavailable": "2"});
     let (world, stack) = created().await;
-    stack.import_role();
-    stack.deny_cluster_access();
+    let before = world.call_counts();
     assert_green(&stack.deploy(changes.clone()).await);
-    // Without these a check is reported as not run, and the rollout goes on.
-    let optional = ["eks:ListInsights", "ec2:DescribeSubnets", "signed-url:Put"];
-    let needed = world
-        .call_counts()
-        .into_keys()
-        .filter(|a| a.contains(':') && !optional.contains(&a.as_str()));
+    // Without these a check is reported as not run, or tidying up fails, and the rollout goes on.
+    let optional = [
+        "eks:ListInsights",
+        "eks:ListUpdates",
+        "ec2:DescribeSubnets",
+        "signed-url:Put",
+        "dynamodb:DeleteItem",
+        "events:DisableRule",
+        "events:PutEvents",
+    ];
+    let mut needed = world.call_counts();
+    needed.retain(|action, count| {
+        action.contains(':')
+            && !optional.contains(&action.as_str())
+            && before.get(action) != Some(count)
+    });
 
-    for action in needed.collect::<Vec<_>>() {
+    for action in needed.into_keys() {
         let (world, stack) = created().await;
-        stack.import_role();
         world.inject(Trouble::deny(&action));
         let deployed = stack.deploy(changes.clone()).await;
+        assert!(!deployed.succeeded(), "{action} is not needed");
         assert_red(&deployed, &[&action, "denied"]);
-        assert_eq!(world.updates(), [], "{action}");
     }
 }

@@ -1,10 +1,10 @@
 //! Pause, resume and abort in every phase leave the group whole.
 
 use super::*;
-use noderoll_core::{code::Code, outcome::Cause};
 use noderoll_core::{
+    code::Code,
     fleet::ScalingGroup,
-    outcome::Outcome,
+    outcome::{Cause, Outcome},
     progress::Phase,
     rollout::{Happening, Record},
 };
@@ -65,7 +65,7 @@ async fn an_abort_at_any_moment_leaves_the_group_whole() {
             let (world, stack, order) = pool(flaw);
             let before = world.group("pool");
             let abort = async {
-                let record = running_at(&stack, Duration::from_secs(1) + STEP * step).await?;
+                let record = running_at(&stack, Duration::from_secs(3) + STEP * step).await?;
                 stack
                     .services("the operator")
                     .remote()
@@ -96,7 +96,7 @@ async fn a_pause_at_any_moment_holds_and_a_resume_finishes() {
         let (world, stack, order) = pool(None);
         let before = world.group("pool");
         let steer = async {
-            let record = running_at(&stack, Duration::from_secs(1) + STEP * step).await?;
+            let record = running_at(&stack, Duration::from_secs(3) + STEP * step).await?;
             let remote = stack.services("the operator").remote();
             remote.set_paused(&record.id, true).await.unwrap();
             sleep(Duration::from_secs(10)).await;

@@ -34,7 +34,7 @@ async fn roll_together(groups: u32) -> World {
     }
     sleep(8 * MINUTE).await;
     assert_comes_to_rest(&stack).await;
-    for record in remote.rollouts().await.unwrap() {
+    for record in remote.rollouts().await.unwrap().0 {
         assert!(record.outcome.as_ref().is_some_and(|it| it.is_success()), "{record:#?}");
     }
     assert!(names.iter().all(|name| world.versions(name) == [2; 6]));

@@ -146,7 +146,7 @@ async fn a_map_in_json_is_merged_and_a_broken_one_is_never_written() -> Result<(
     let why = "mapUsers in aws-auth does not parse: groups must be a list of texts at line 2";
     says(resource.deploy(mapping("dev", &["ops"])).await?, "FAILED", why);
     says(resource.roll_back().await?, "SUCCESS", why);
-    says(resource.delete().await?, "SUCCESS", why);
+    says(resource.delete().await?, "FAILED", why);
     assert_eq!(bed.aws_auth().await?, before);
     Ok(())
 }
@@ -203,11 +203,40 @@ async fn the_last_member_of_a_group_bound_to_cluster_admin_stays() -> Result<()>
         bed.mapped("mapRoles").await?,
         [json!({"rolearn": role("bob"), "groups": ["system:masters"]})]
     );
+
+    // Asked twice, because a refusal that gave up its claim would let the second through.
+    for _ in 0..2 {
+        says(resource.delete().await?, "FAILED", "[last-admin]");
+    }
+    bed.account().stack_status = Some("DELETE_IN_PROGRESS");
+    says(resource.delete().await?, "SUCCESS", "Left in place");
+    assert_eq!(bed.mapped("mapRoles").await?.len(), 1);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_cluster_that_is_down_or_gone_never_blocks_a_rollback_or_delete() -> Result<()> {
+async fn a_delete_that_is_denied_fails_and_works_once_it_is_allowed() -> Result<()> {
+    let bed = bed().await?;
+    let mut resource = bed.resource("a", &[]).await?;
+    succeeded(resource.deploy(mapping("dev", &["dev"])).await?);
+    bed.account().stack_status = Some("DELETE_IN_PROGRESS");
+    bed.kubernetes
+        .delete("rbac.authorization.k8s.io/v1", "RoleBinding", "kube-system", "noderoll-authmap")
+        .await?;
+    says(resource.delete().await?, "FAILED", "DeletionPolicy: Retain");
+    bed.kubernetes
+        .apply_yaml(&std::fs::read_to_string(
+            noderoll_bed::process::repository().join("rbac.yaml"),
+        )?)
+        .await?;
+    succeeded(resource.delete().await?);
+    assert_eq!(bed.mapped("mapRoles").await?.len(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_down_fails_a_delete_but_no_rollback_and_one_that_is_gone_fails_neither()
+-> Result<()> {
     let bed = bed().await?;
     let mut all = try_join_all(["a", "b", "c"].map(|name| bed.resource(name, &[]))).await?;
     let [updated, deleted, gone] = &mut all[..] else { unreachable!() };
@@ -219,7 +248,7 @@ async fn a_cluster_that_is_down_or_gone_never_blocks_a_rollback_or_delete() -> R
     bed.kubernetes.stop_api();
     let (update, delete) = tokio::join!(updated.deploy(mapping("dev", &[])), deleted.delete());
     says(update?, "FAILED", "network: ");
-    says(delete?, "SUCCESS", "check them by hand");
+    says(delete?, "FAILED", "--retain-resources Resource");
     says(updated.roll_back().await?, "SUCCESS", "network: ");
     Ok(())
 }

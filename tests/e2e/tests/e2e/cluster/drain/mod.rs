@@ -12,8 +12,10 @@ use noderoll_bed::{
     kubernetes::{Kubernetes, NodeSpec, Options, User},
     process::eventually,
 };
-use noderoll_core::code::Code;
-use noderoll_core::drain::{Job, Report};
+use noderoll_core::{
+    code::Code,
+    drain::{Job, Report},
+};
 use noderoll_engine::drain::{Drainer, Unfenced};
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::{SystemClock, cluster::Cluster};

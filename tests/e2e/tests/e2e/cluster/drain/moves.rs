@@ -3,23 +3,20 @@
 use super::{AMPLE, apps_on, bed, drain, drainer, job, objects, started, with};
 use anyhow::{Context, Result};
 use noderoll_bed::{
+    cli,
     kubernetes::{
-        Kubernetes, NodeSpec,
-        objects::{budget, deployment},
+        Kubernetes, NodeSpec, User,
+        objects::{budget, deployment, stateful_set},
     },
     nodeevents::Availability,
-    process::eventually,
+    process::{Process, command, eventually},
 };
-use noderoll_core::code::Code;
-use noderoll_core::drain::{Job, Verdict, moves::LABEL};
+use noderoll_core::{
+    code::Code,
+    drain::{Options, Verdict, moves::LABEL},
+};
 use noderoll_engine::drain::Unfenced;
 use serde_json::json;
-
-fn moving(seconds: i64) -> Job {
-    let mut job = job(seconds);
-    job.options.move_single_replicas = true;
-    job
-}
 
 /// Its replicas, and whether it is marked.
 async fn state(bed: &Kubernetes, name: &str) -> Result<(u64, bool)> {
@@ -58,7 +55,7 @@ async fn a_single_replica_is_never_down_and_one_that_cannot_move_says_why() -> R
     bed.add_node(NodeSpec::named("new")).await?;
 
     let availability = Availability::watch(&bed).await?;
-    let report = drain(&bed, &moving(AMPLE)).await?;
+    let report = drain(&bed, &job(AMPLE)).await?;
     assert_eq!((report.verdict, report.evicted), (Verdict::Drained, 3), "{report:?}");
     assert_eq!((availability.lowest("api"), availability.lowest("cron")), (1, 0));
     assert_eq!((availability.highest("cron"), availability.highest("store")), (1, 1));
@@ -75,7 +72,7 @@ async fn a_move_that_cannot_finish_is_undone_and_one_that_was_dropped_is_resumed
     bed.apply(deployment("default", "api", 1)).await?;
     bed.wait_for_deployment("default", "api").await?;
     let drop_once_scaled_up = async || -> Result<()> {
-        let job = moving(AMPLE);
+        let job = job(AMPLE);
         let scaled = async || Ok((state(&bed, "api").await? == (2, true)).then_some(()));
         tokio::select! {
             report = drain(&bed, &job) => panic!("{report:?}"),
@@ -88,7 +85,7 @@ async fn a_move_that_cannot_finish_is_undone_and_one_that_was_dropped_is_resumed
     drainer(&bed)?.undo_moves(None, &Unfenced).await??;
     assert_eq!(state(&bed, "api").await?, (1, false));
     drop_once_scaled_up().await?;
-    let report = drain(&bed, &moving(4)).await?;
+    let report = drain(&bed, &job(4)).await?;
     assert_eq!(
         objects(&report, Code::ReplacementNotReady).last().unwrap(),
         "Deployment/default/api"
@@ -100,10 +97,63 @@ async fn a_move_that_cannot_finish_is_undone_and_one_that_was_dropped_is_resumed
     let availability = Availability::watch(&bed).await?;
     bed.add_node(NodeSpec::named("new")).await?;
     let deadline = job(AMPLE).deadline;
-    assert_eq!(drainer(&bed)?.move_single_replicas("old", deadline, &Unfenced).await?, []);
+    assert_eq!(
+        drainer(&bed)?
+            .move_single_replicas("old", &Options::default(), deadline, &Unfenced)
+            .await?,
+        []
+    );
     bed.wait_for_deployment("default", "api").await?;
     assert_eq!(apps_on(&bed, "new").await?, ["api"]);
     assert_eq!((state(&bed, "api").await?, availability.lowest("api")), ((1, false), 1));
     assert!(bed.calls()?.iter().all(|call| call.resource != "pods/eviction"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_signal_undoes_the_commands_move_and_a_later_drain_undoes_what_a_kill_left() -> Result<()>
+{
+    let bed = bed().await?;
+    bed.apply(deployment("default", "api", 1)).await?;
+    bed.wait_for_deployment("default", "api").await?;
+    let config = bed.kubeconfig(User::Noderoll);
+    let drain = |flags: &str| {
+        cli::noderoll(&format!("drain old {flags} --kubeconfig {}", config.display()))
+    };
+    // There is no other node, so each move waits for its replacement.
+    for (signal, left) in
+        [("TERM", (1, false)), ("HUP", (1, false)), ("INT", (1, false)), ("KILL", (2, true))]
+    {
+        let mut running = Process::start(&mut drain("--move-single-replicas")?)?;
+        eventually("the second replica", async || {
+            Ok((state(&bed, "api").await? == (2, true)).then_some(()))
+        })
+        .await?;
+        command("kill").args(["-s", signal, &running.id().to_string()]).status()?;
+        eventually("its end", async || Ok(running.check_running().err())).await?;
+        assert_eq!(state(&bed, "api").await?, left, "{signal}: {}", running.log());
+    }
+    bed.add_node(NodeSpec::named("new")).await?;
+    let ran = cli::run(drain("--move-single-replicas=false")?).await?;
+    assert!(
+        ran.code == 0
+            && ran.out.contains("[move-undone]")
+            && ran.out.contains("Deployment/default/api"),
+        "{ran:?}"
+    );
+    assert_eq!(state(&bed, "api").await?, (1, false));
+    Ok(())
+}
+
+#[tokio::test]
+async fn two_replicas_with_no_budget_on_one_node_are_never_both_down() -> Result<()> {
+    let bed = bed().await?;
+    bed.apply_all([deployment("default", "web", 2), stateful_set("default", "cache", 2)]).await?;
+    started(&bed, 4).await?;
+    bed.wait_for_deployment("default", "web").await?;
+    bed.add_node(NodeSpec::named("new")).await?;
+    let availability = Availability::watch(&bed).await?;
+    assert_eq!(drain(&bed, &job(AMPLE)).await?.verdict, Verdict::Drained);
+    assert_eq!((availability.lowest("web"), availability.lowest("cache")), (1, 1));
     Ok(())
 }

@@ -11,8 +11,10 @@ use noderoll_bed::{
     nodeevents::Availability,
     process::eventually,
 };
-use noderoll_core::code::Code;
-use noderoll_core::drain::{Job, Status, Verdict};
+use noderoll_core::{
+    code::Code,
+    drain::{Job, Status, Verdict},
+};
 use noderoll_engine::drain::Unfenced;
 use serde_json::{Value, json};
 use std::{pin::pin, sync::Mutex, time::Duration};
@@ -20,6 +22,13 @@ use tokio::time::timeout;
 
 fn bare(name: &str) -> Value {
     pod("default", name, "old")
+}
+
+/// As with `BarePods=evict` and `MoveSingleReplicas=false`.
+fn evicting() -> Job {
+    let mut job = job(AMPLE);
+    (job.options.keep_bare_pods, job.options.move_single_replicas) = (false, false);
+    job
 }
 
 #[tokio::test]
@@ -51,7 +60,7 @@ async fn each_kind_of_pod_is_moved_left_or_reported_and_no_budget_breaks() -> Re
     bed.add_node(NodeSpec::named("new")).await?;
 
     let availability = Availability::watch(&bed).await?;
-    let report = drain(&bed, &job(AMPLE)).await?;
+    let report = drain(&bed, &evicting()).await?;
     assert_eq!((report.verdict, report.evicted), (Verdict::Drained, 9), "{report:?}");
     assert_eq!(apps_on(&bed, "old").await?, ["agent", "done", "static"]);
     assert_eq!(availability.lowest("web"), 3);
@@ -80,7 +89,7 @@ async fn a_missed_deadline_names_each_pod_and_why_and_only_force_deletes_them() 
     bed.wait_for_budget("default", "db", 2).await?;
 
     let mut careful = job(2);
-    careful.options.keep_bare_pods = true;
+
     let blockers = Mutex::new(Vec::new());
     let tell = |status: &Status| blockers.lock().unwrap().extend(status.blocker.clone());
     let report = drainer(&bed)?.drain(&careful, &Unfenced, &tell).await?;
@@ -161,13 +170,13 @@ async fn volumes_are_waited_for_within_a_bound_and_an_uncordon_meanwhile_is_undo
     let bed = bed().await?;
     let attachment = noderoll_bed::nodeevents::attachment;
     bed.apply_all([attachment("data", "old"), attachment("other", "new"), bare("db")]).await?;
-    let mut brief = job(AMPLE);
+    let mut brief = evicting();
     brief.options.volume_wait_seconds = 2;
     let report = drain(&bed, &brief).await?;
     assert_eq!(report.verdict, Verdict::Drained);
     assert_eq!(objects(&report, Code::VolumesAttached), ["VolumeAttachment/data"]);
 
-    let patient = job(AMPLE);
+    let patient = evicting();
     let mut draining = pin!(drain(&bed, &patient));
     assert!(timeout(Duration::from_secs(2), &mut draining).await.is_err(), "it did not wait");
     bed.patch("v1", "Node", "", "old", json!({"spec": {"unschedulable": false}})).await?;

@@ -37,8 +37,8 @@ async fn a_self_managed_group_is_rolled_and_left_whole() -> Result<()> {
     assert_eq!((status, text(&found["outcome"])), (0, "succeeded"), "{found:#}");
     assert_eq!((&found["replaced"], &found["lowest_ready_nodes"]), (&json!(4), &json!(4)));
     assert_eq!(found["groups_after"], whole(4));
-    // The budgets set it: 12 rounds of evictions.
-    assert_eq!(found["floor_seconds"], 90 + 11 * 10 + 5);
+    // The canary, its bake, and one wave for the other three.
+    assert_eq!(found["floor_seconds"], 95 + 60 + 95);
     assert_eq!(with_code(&found, "pods-not-drained"), Vec::<&Value>::new());
     assert!(number(&found["seconds"]) >= number(&found["floor_seconds"]));
     assert!(number(&found["pod_moves"]) >= 42.0 && found["pods"] == 42, "{found:#}");
@@ -52,10 +52,14 @@ async fn a_self_managed_group_is_rolled_and_left_whole() -> Result<()> {
     assert_eq!(left, world.machines().iter().map(|machine| &machine.id).collect::<Vec<_>>());
 
     assert_eq!(workload(&found, "Deployment/shop/storefront")["lowest_ready"], 22);
-    assert_eq!(found["workloads"][0]["workload"], "Deployment/shop/mailer");
-    assert_eq!(with_code(&found, "workload-down")[0]["objects"], json!(["Deployment/shop/mailer"]));
-    let (_, moved) = rehearse(folder.path(), &format!("{ASG} --move-single-replicas")).await?;
-    assert_eq!(workload(&moved, "Deployment/shop/mailer")["lowest_ready"], 1, "{moved:#}");
+    assert_eq!(workload(&found, "Deployment/shop/mailer")["lowest_ready"], 1, "{found:#}");
+    let (_, unmoved) =
+        rehearse(folder.path(), &format!("{ASG} --move-single-replicas=false")).await?;
+    assert_eq!(unmoved["workloads"][0]["workload"], "Deployment/shop/mailer");
+    assert_eq!(
+        with_code(&unmoved, "workload-down")[0]["objects"],
+        json!(["Deployment/shop/mailer"])
+    );
     Ok(())
 }
 
@@ -66,6 +70,9 @@ async fn the_examples_give_their_outcomes() -> Result<()> {
 
     let managed = example("managed");
     let (status, found) = rehearse(&managed, MANAGED_EXAMPLE).await?;
+    assert_eq!((status, &found["replaced"]), (0, &json!(2)), "{found:#}");
+    let (status, found) =
+        rehearse(&managed, &format!("{MANAGED_EXAMPLE} --move-single-replicas=false")).await?;
     assert_eq!((status, text(&found["outcome"])), (1, "refused"));
     assert_eq!(found["findings"][0]["objects"][0], "PodDisruptionBudget/store/billing");
     for field in ["replaced", "seconds", "pod_moves"] {
@@ -81,7 +88,7 @@ async fn the_examples_give_their_outcomes() -> Result<()> {
 #[tokio::test]
 async fn past_preflight_it_shows_where_a_budget_stalls_either_kind_of_group() -> Result<()> {
     for (world, target) in [(self_managed(3), ASG), (managed(3), NODEGROUP)] {
-        world.add_app(App::deployment("ledger", 1).min_available(1));
+        world.add_app(App::deployment("ledger", 1).recreate().min_available(1));
         let folder = saved(&world).await?;
         for mode in ["warn", "off"] {
             let flags = format!("{target} --preflight {mode}");
@@ -140,21 +147,22 @@ async fn no_capacity_halts_and_a_spot_loss_does_not() -> Result<()> {
 
 #[tokio::test]
 async fn no_setting_gets_below_the_floor_and_each_moves_it() -> Result<()> {
+    const BAKE: u32 = 60;
     let world = self_managed(9);
     world.add_app(App::deployment("web", 36).max_unavailable(4));
     let folder = saved(&world).await?;
     for (flags, floor) in [
-        ("", 4 * 95),
-        ("--max-surge 1", 9 * 95),
-        ("--boot-time 4m", 4 * 245),
-        ("--pod-stop-time 20", 4 * 110),
-        ("--pod-stop-time 10m", 4 * 120),
-        ("--max-surge 4", 3 * 95),
+        ("", 4 * 95 + BAKE),
+        ("--max-surge 1", 9 * 95 + BAKE),
+        ("--boot-time 4m", 4 * 245 + BAKE),
+        ("--pod-stop-time 20", 4 * 110 + BAKE),
+        ("--pod-stop-time 10m", 4 * 120 + BAKE),
+        ("--max-surge 4", 3 * 95 + BAKE),
         ("--max-surge 100% --set BakeSeconds=600", 2 * 95 + 600),
         ("--max-surge 100% --pod-start-time 1m", 90 + 8 * 60 + 5),
-        ("--max-surge 0 --max-unavailable 2", 5 * 95),
-        ("--max-surge 2 --max-unavailable 2", 95 + 190),
-        ("--boot-time 0 --pod-start-time 0 --pod-stop-time 0", 0),
+        ("--max-surge 0 --max-unavailable 2", 5 * 95 + BAKE),
+        ("--max-surge 2 --max-unavailable 2", 95 + 190 + BAKE),
+        ("--boot-time 0 --pod-start-time 0 --pod-stop-time 0", BAKE),
     ] {
         let (status, found) = rehearse(folder.path(), &format!("{ASG} {flags}")).await?;
         assert_eq!((status, &found["floor_seconds"]), (0, &json!(floor)), "{flags}: {found:#}");
@@ -234,7 +242,9 @@ async fn a_wrong_call_names_its_cause() -> Result<()> {
 
 #[tokio::test]
 async fn the_text_gives_the_stall_and_what_the_model_ignores() -> Result<()> {
-    let mut call = call(&format!("{MANAGED_EXAMPLE} --preflight warn --snapshot"))?;
+    let mut call = call(&format!(
+        "{MANAGED_EXAMPLE} --move-single-replicas=false --preflight warn --snapshot"
+    ))?;
     let printed = String::from_utf8(call.arg(example("managed")).output()?.stdout)?;
     let line = |start: &str| printed.lines().find(|line| line.starts_with(start)).unwrap_or("");
     assert!(line("Stalls").contains("store/billing"), "{printed}");

@@ -47,8 +47,12 @@ async fn hostile_names_stay_text_and_nothing_is_requested() -> Result<()> {
     let hostile = |kind: &str| format!("{kind}{MARKUP}\u{202e}");
     let world = scenes::empty();
     world.add_group(Group::new(&hostile("group"), 2).template(GROUP, 1));
-    world
-        .add_app(App::deployment(&hostile("app"), 1).namespace(&hostile("space")).min_available(1));
+    world.add_app(
+        App::deployment(&hostile("app"), 1)
+            .recreate()
+            .namespace(&hostile("space"))
+            .min_available(1),
+    );
     let folder = saved(&world).await?;
     let in_json = serde_json::to_string(&hostile("node"))?;
     for file in fs::read_dir(&folder)? {
@@ -102,7 +106,7 @@ async fn the_page_names_every_node_and_refers_to_nothing_outside() -> Result<()>
 #[tokio::test]
 async fn a_refusal_has_a_page_with_its_blocker_and_no_timeline() -> Result<()> {
     let world = self_managed(2);
-    world.add_app(App::deployment("ledger", 1).min_available(1));
+    world.add_app(App::deployment("ledger", 1).recreate().min_available(1));
     let (_, page) = report(call(ASG)?, saved(&world).await?.path()).await?;
     assert!(page.contains("Would be refused") && page.contains("budget-never-allows"));
     assert!(!page.contains("Timeline"));

@@ -1,0 +1,76 @@
+//! Parts of an order that would do nothing, or that are likely to be a mistake.
+
+use super::Order;
+use crate::{
+    code::Code,
+    drain,
+    finding::{Finding, Severity},
+    roll,
+    target::{GroupName, TemplateVersion},
+    text::some_of,
+};
+
+/// A setting that no group takes is a blocker. A gate that only some groups take is a warning.
+pub fn unapplied_settings(order: &Order, groups: &[GroupName]) -> Vec<Finding> {
+    let (managed, own): (Vec<&GroupName>, Vec<_>) =
+        groups.iter().partition(|group| matches!(group, GroupName::Managed(_)));
+    let set = |settings: &[(&'static str, bool)]| -> Vec<&str> {
+        settings.iter().filter(|(_, set)| *set).map(|(name, _)| *name).collect()
+    };
+    let (target, roll, drain) = (&order.target, &order.roll, &order.drain);
+    let (usual_roll, usual_drain) = (roll::Settings::default(), drain::Options::default());
+    let for_managed = set(&[
+        ("KubernetesVersion", target.kubernetes_version.is_some()),
+        ("ReleaseVersion", target.release.is_some()),
+    ]);
+    let for_own = set(&[
+        ("Alarms", !roll.alarms.is_empty()),
+        ("BakeSeconds", ![0, usual_roll.bake_seconds].contains(&roll.bake_seconds)),
+        ("MaxSurge", roll.max_surge.is_some()),
+        ("OnFailure", roll.on_failure != usual_roll.on_failure),
+        ("JoinTimeoutSeconds", roll.join_seconds.is_some()),
+        ("PodReadyTimeoutSeconds", roll.pod_ready_seconds != usual_roll.pod_ready_seconds),
+        ("DrainTimeoutSeconds", drain.timeout_seconds != usual_drain.timeout_seconds),
+        ("VolumeWaitSeconds", drain.volume_wait_seconds != usual_drain.volume_wait_seconds),
+    ]);
+
+    let finding = |severity, names: &[&str], groups: &[&GroupName], why: &str, fix: &str| {
+        let message =
+            format!("{} would do nothing for {}: {why}.", names.join(", "), some_of(groups, 3));
+        Finding::new(severity, Code::SettingNotApplied, message, fix)
+            .about(groups.iter().map(ToString::to_string))
+    };
+    let mut findings = Vec::new();
+    if !for_managed.is_empty() && managed.is_empty() {
+        let why = "a self-managed group's image decides its version";
+        let fix = "Leave that empty, and put the new image in the group's launch template.";
+        findings.push(finding(Severity::Blocker, &for_managed, &own, why, fix));
+    }
+    if !for_own.is_empty() && !managed.is_empty() {
+        let (severity, fix) = match own.is_empty() {
+            true => (Severity::Blocker, "Put that back to its default."),
+            false => (Severity::Warning, "Count on that only for the self-managed groups."),
+        };
+        let why = "EKS replaces a managed group's nodes by its own rules";
+        findings.push(finding(severity, &for_own, &managed, why, fix));
+    }
+    findings
+}
+
+/// Each template counts its own versions, so one number for several groups is easily wrong for some.
+pub fn lower_template_version(
+    order: &Order,
+    groups: usize,
+    group: &GroupName,
+    (from, to): (u64, u64),
+) -> Finding {
+    let message = format!("{group} would go back from launch template version {from} to {to}.");
+    let is_number = matches!(order.target.template_version, Some(TemplateVersion::Number(_)));
+    let finding = if is_number && groups > 1 && !order.allow_downgrade {
+        let fix = "Roll it by itself, give $Latest, or set AllowDowngrade=true if you mean it.";
+        Finding::blocker(Code::Downgrade, message, fix)
+    } else {
+        Finding::warning(Code::Downgrade, message, "Check that you mean to go back.")
+    };
+    finding.about([group.to_string()])
+}
