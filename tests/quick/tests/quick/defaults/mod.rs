@@ -1,6 +1,7 @@
 //! What a user who sets no flag gets, seen only through the stack's properties and its result.
 
 mod access;
+mod crossed;
 mod pods;
 mod records;
 mod targets;
