@@ -185,7 +185,7 @@ async fn clean_up(drainer: &Drainer, nodes: &[String]) -> Problem {
         let finding = drainer.undo_moves(Some(node), &Unfenced).await.ok().and_then(undone);
         finding.into_iter().for_each(|finding| tell(&format!("{node}: {finding}")));
     };
-    stream::iter(nodes).for_each_concurrent(CALLS_AT_ONCE, |node| undo(node)).await;
+    stream::iter(nodes).for_each_concurrent(CALLS_AT_ONCE, undo).await;
     let advice = "The nodes stay cordoned: run this again to carry on, or kubectl uncordon them.";
     Problem::Failed(format!("Interrupted. {advice}"))
 }
