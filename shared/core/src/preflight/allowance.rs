@@ -145,7 +145,7 @@ pub(super) fn rule(budget: &Budget) -> String {
     }
 }
 
-fn must_stay(budget: &Budget, expected: i32) -> i32 {
+pub(super) fn must_stay(budget: &Budget, expected: i32) -> i32 {
     let total = expected.max(0).unsigned_abs();
     match (budget.max_unavailable, budget.min_available) {
         (Some(most), _) => count(total.saturating_sub(most.of(total))),

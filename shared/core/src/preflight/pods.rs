@@ -2,6 +2,7 @@
 
 use super::{
     NAMED,
+    allowance::must_stay,
     obstacle::STOP_ALLOWANCE_SECONDS,
     scene::{Displaced, Scene},
 };
@@ -165,8 +166,10 @@ fn single_replica<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     let workload = scene.workload_of(it.pod).filter(|workload| workload.replicas == 1)?;
     let down = "A single replica is down while its pod moves";
     let add = "Add a replica, or accept the gap.";
+    let is_held =
+        || scene.coverage.of(it.pod).iter().any(|at| must_stay(scene.coverage.budgets[*at], 1) > 0);
     Some(match (scene.subject.drain.move_single_replicas, scene.why_unmovable(it.pod, workload)) {
-        (true, None) if it.group.is_managed() && scene.coverage.of(it.pod).is_empty() => {
+        (true, None) if it.group.is_managed() && !is_held() => {
             let lead =
                 "EKS may evict a single replica before the second pod that we start is ready";
             let fix = "Add a replica, or a budget with minAvailable 1, which makes EKS wait.";

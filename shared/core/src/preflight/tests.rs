@@ -216,6 +216,16 @@ fn a_budget_with_no_slack_names_itself_its_pod_and_the_ways_out() {
 }
 
 #[test]
+fn eks_waits_for_a_move_only_behind_a_budget_that_holds_the_pod() {
+    let severities = |case: Case, budget| {
+        case.app("solo", &["old-a"]).with(budget).severities(Code::SingleReplica)
+    };
+    assert_eq!(severities(Case::managed(), at_least("solo", Count(1))), [Note]);
+    assert_eq!(severities(Case::managed(), at_most("solo", Count(1))), [Warning]);
+    assert_eq!(severities(Case::self_managed(), at_most("solo", Count(1))), [Note]);
+}
+
+#[test]
 fn percentages_round_up() {
     let with = |budget| Case::managed().app("web", &["old-a", "kept", "kept"]).with(budget);
     assert_eq!(with(at_least("web", Percent(67))).budget_severities(), [Blocker]);
