@@ -863,6 +863,7 @@ Resources:
         source: [aws.autoscaling, aws.ec2]
         detail-type:
           - EC2 Instance-terminate Lifecycle Action
+          - EC2 Instance Launch Successful
           - EC2 Spot Instance Interruption Warning
           - EC2 Instance Rebalance Recommendation
           - EC2 Instance State-change Notification
@@ -1066,6 +1067,7 @@ Resources:
           - Effect: Allow
             Action:
               - autoscaling:ResumeProcesses
+              - autoscaling:SetInstanceProtection
               - autoscaling:SuspendProcesses
               - autoscaling:TerminateInstanceInAutoScalingGroup
               - autoscaling:UpdateAutoScalingGroup
@@ -1202,6 +1204,14 @@ Resources:
               - Effect: Allow
                 Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:GetQueueUrl, sqs:ReceiveMessage]
                 Resource: !If [HasOtherQueue, !Ref NodeEventsQueueArn, !GetAtt EventQueue.Arn]
+              # For a queue with a KMS key, whichever that is: only through SQS, and only for this queue.
+              - Effect: Allow
+                Action: kms:Decrypt
+                Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+                Condition:
+                  StringEquals:
+                    kms:ViaService: !Sub sqs.${AWS::Region}.amazonaws.com
+                    kms:EncryptionContext:aws:sqs:arn: !If [HasOtherQueue, !Ref NodeEventsQueueArn, !GetAtt EventQueue.Arn]
               - Effect: Allow
                 Action: [autoscaling:DescribeAutoScalingGroups, autoscaling:DescribeLifecycleHooks, ec2:DescribeInstances]
                 Resource: "*"

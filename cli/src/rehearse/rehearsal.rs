@@ -152,7 +152,7 @@ pub fn harms(account: &Account, workloads: &[Workload]) -> Vec<Finding> {
 fn in_words(cause: Cause) -> &'static str {
     match cause {
         Cause::Requested | Cause::ManagedUpdate => "ended by the rollout",
-        Cause::ScaleIn => "a scale-in",
+        Cause::ScaleIn | Cause::Autoscaler => "a scale-in",
         Cause::Rebalance => "AZRebalance",
         Cause::Unhealthy => "a failed health check",
         Cause::Refresh => "an instance refresh",

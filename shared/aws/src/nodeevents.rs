@@ -24,6 +24,7 @@ pub async fn queue(config: &SdkConfig, arn: &str) -> Call<Queue> {
         retention_seconds: seconds(Attribute::MessageRetentionPeriod),
         delay_seconds: seconds(Attribute::DelaySeconds),
         fifo: name.ends_with(".fifo"),
+        key: attributes.get(&Attribute::KmsMasterKeyId).cloned(),
         has_dead_letter_queue: attributes.contains_key(&Attribute::RedrivePolicy),
     })
 }

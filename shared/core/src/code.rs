@@ -25,7 +25,7 @@ codes! {
         BudgetNeverAllows, BudgetExhausted, BudgetOverlap, PodReturns, PodPinned, BarePod,
         LocalData, LocalVolume, DoNotDisrupt, SlowToStop, SingleReplica, LastReadyPod, NoRoom,
         NodeNotReady, NodeMissing, GroupNotInCluster, WebhookAtRisk, VersionSkew, Al2Ended,
-        GroupUnhealthy, SubnetAddresses, UnevenWeights, UpgradeInsight, UpdateInProgress, NotRun,
+        GroupUnhealthy, SubnetAddresses, CanaryUnproven, UpgradeInsight, UpdateInProgress, NotRun,
     }
     other {
         // About the request and its groups.
@@ -55,7 +55,7 @@ codes! {
         EntryWouldOverride, EntryOverridesMap, DuplicateMapping, RolePath,
 
         // About the node events' queue.
-        QueueVisibility, QueueRetention, QueueDelay, QueueFifo, QueueDeadLetters,
+        QueueVisibility, QueueRetention, QueueDelay, QueueFifo, QueueEncryption, QueueDeadLetters,
 
         // About snapshots and rehearsals.
         SnapshotFileIgnored, SnapshotIncomplete, WorkloadDown, BudgetBroken, PodsNotDrained,

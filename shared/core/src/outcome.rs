@@ -68,6 +68,17 @@ pub enum Leftover {
     },
     SuspendedProcess {
         process: String,
+        why: Option<String>,
+    },
+    /// `launches` says that the group still protects new instances.
+    ScaleInProtection {
+        instances: usize,
+        launches: bool,
+    },
+    /// Workloads that we moved, and that lack ready pods. `workloads` names only some.
+    ShortWorkloads {
+        count: usize,
+        workloads: Vec<String>,
     },
     TemplateVersion {
         now: Option<u64>,
@@ -180,7 +191,21 @@ impl fmt::Display for Leftover {
             Self::ReadyCapacity { now, wanted, why } => {
                 write!(f, "ready capacity of {now} instead of {wanted}{}", if_known(why))
             }
-            Self::SuspendedProcess { process } => write!(f, "{process} suspended"),
+            Self::SuspendedProcess { process, why } => {
+                write!(f, "{process} suspended{}", if_known(why))
+            }
+            Self::ScaleInProtection { instances, launches } => {
+                let launches = if *launches { " and on new ones" } else { "" };
+                write!(f, "scale-in protection on {}{launches}", counted(*instances, "instance"))
+            }
+            Self::ShortWorkloads { count, workloads } => {
+                write!(
+                    f,
+                    "{} short of ready pods ({})",
+                    counted(*count, "workload"),
+                    some_of(workloads, 3)
+                )
+            }
             Self::TemplateVersion { wanted, .. } => {
                 write!(f, "the new launch template version instead of {wanted}")
             }

@@ -98,9 +98,15 @@ pub async fn retry_for<T, F: Future<Output = Call<T>>>(
 ) -> Call<T> {
     let started = Instant::now();
     let mut pause = FIRST_PAUSE;
+    // A process that was frozen wakes with no patience left, and one throttle must not end it.
+    let is_early =
+        |error: &CallError, pause| error.fault == Fault::Throttled && pause < FIRST_PAUSE * 8;
     loop {
         match call().await {
-            Err(error) if error.is_temporary() && started.elapsed() + pause < patience => {
+            Err(error)
+                if error.is_temporary()
+                    && (started.elapsed() + pause < patience || is_early(&error, pause)) =>
+            {
                 tracing::warn!(%error, "trying again");
                 sleep(pause).await;
                 pause = (pause * 2).min(LONGEST_PAUSE);

@@ -73,6 +73,13 @@ pub trait Scaling: Send + Sync {
     async fn set_template_version(&self, group: &str, version: TemplateVersion) -> Call<()>;
     async fn suspend(&self, group: &str, process: &str) -> Call<()>;
     async fn resume(&self, group: &str, process: &str) -> Call<()>;
+    /// Scale-in protection, for up to 50 instances. A `Conflict`, and no change, unless each of
+    /// them is in service or on standby.
+    async fn protect(&self, group: &str, instances: &[String], on: bool) -> Call<()>;
+
+    /// Whether the instances that it launches from now on get scale-in protection.
+    async fn protect_launches(&self, group: &str, on: bool) -> Call<()>;
+
     /// Sent once and never retried: a repeated decrement would cost a second node.
     async fn terminate(&self, instance: &str, decrement: bool) -> Call<()>;
     /// `NotFound` once the action has finished or expired.

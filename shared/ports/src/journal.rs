@@ -1,7 +1,11 @@
 //! A driver's view of the record that it works under.
 
 use async_trait::async_trait;
-use noderoll_core::progress::{Directive, NodeEvent, Progress};
+use noderoll_core::{
+    health::Entries,
+    outcome::Cause,
+    progress::{Directive, NodeEvent, Progress},
+};
 use std::sync::Arc;
 use tokio::sync::{Notify, watch};
 
@@ -37,6 +41,12 @@ impl Drop for Pinned {
 pub trait Journal<State>: Send + Sync {
     /// Stores intent. When it returns, the state survives a crash.
     async fn save(&self, state: &State) -> Result<(), LeaseLost>;
+
+    /// Stores a change of the health check's baseline, beside the record.
+    async fn add_to_baseline(&self, entries: &Entries) -> Result<(), LeaseLost>;
+
+    /// Every change so far, or why one of them cannot be read.
+    async fn baseline(&self) -> Result<Result<Vec<Entries>, Cause>, LeaseLost>;
 
     /// Call just before each outside write: the lease then outlasts the call's timeout.
     async fn fence(&self) -> Result<(), LeaseLost>;

@@ -1,6 +1,6 @@
 //! Message bodies in the shapes that AWS documents.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use noderoll_core::fleet::LifecycleAction;
 use serde_json::{Value, json};
 
@@ -40,17 +40,29 @@ pub fn state_change(instance: &str, state: &str, at: Timestamp) -> String {
     envelope("aws.ec2", "EC2 Instance State-change Notification", at, detail)
 }
 
+/// For a retirement that is months away.
 pub fn scheduled(instances: &[&str], at: Timestamp) -> String {
+    health(instances, at, at + SignedDuration::from_hours(100 * 24), "upcoming")
+}
+
+pub fn health(instances: &[&str], at: Timestamp, starts: Timestamp, status: &str) -> String {
     let entities: Vec<_> = instances.iter().map(|id| json!({"entityValue": id})).collect();
     let detail = json!({
         "eventArn": "arn:aws:health:us-east-1::event/EC2/AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED/1",
         "service": "EC2",
         "eventTypeCode": "AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED",
         "eventTypeCategory": "scheduledChange",
-        "startTime": "Sat, 05 Jun 2027 15:10:09 GMT",
+        "startTime": starts.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string(),
+        "statusCode": status,
         "affectedEntities": entities,
     });
     envelope("aws.health", "AWS Health Event", at, detail)
+}
+
+pub fn reused(instance: &str, at: Timestamp) -> String {
+    let detail =
+        json!({"EC2InstanceId": instance, "Origin": "WarmPool", "Destination": "AutoScalingGroup"});
+    envelope("aws.autoscaling", "EC2 Instance Launch Successful", at, detail)
 }
 
 fn action(action: &LifecycleAction) -> Value {

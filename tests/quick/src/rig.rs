@@ -5,7 +5,8 @@ use noderoll_core::{
     amount::Amount,
     drain,
     fleet::ScalingGroup,
-    outcome::Outcome,
+    health::Entries,
+    outcome::{self, Outcome},
     progress::{Directive, NodeEvent, Phase, Progress},
     roll::{Settings, State},
     target::{Target, TemplateVersion},
@@ -31,6 +32,7 @@ const FOR_EVER: Duration = Duration::from_secs(48 * 3600);
 /// Keeps the state as JSON, so that a restart sees only what was stored.
 pub struct Notebook {
     stored: Mutex<Option<String>>,
+    baseline: Mutex<Vec<Entries>>,
     largest: AtomicUsize,
     pub directive: watch::Sender<Directive>,
     pub progress: watch::Sender<Progress>,
@@ -50,6 +52,15 @@ impl Journal<State> for Notebook {
         self.largest.fetch_max(text.len(), Ordering::Relaxed);
         *self.stored.lock().unwrap() = Some(text);
         Ok(())
+    }
+
+    async fn add_to_baseline(&self, entries: &Entries) -> Result<(), LeaseLost> {
+        self.baseline.lock().unwrap().push(entries.clone());
+        Ok(())
+    }
+
+    async fn baseline(&self) -> Result<Result<Vec<Entries>, outcome::Cause>, LeaseLost> {
+        Ok(Ok(self.baseline.lock().unwrap().clone()))
     }
 
     async fn fence(&self) -> Result<(), LeaseLost> {
@@ -98,6 +109,7 @@ impl Rig {
             drain: drain::Options::default(),
             notebook: Notebook {
                 stored: Mutex::default(),
+                baseline: Mutex::default(),
                 largest: AtomicUsize::default(),
                 directive: watch::Sender::new(Directive::Proceed),
                 progress: watch::Sender::default(),
@@ -193,6 +205,11 @@ impl Rig {
         let mut damage = account.harms();
         if (group.sizes, &group.suspended) != (self.before.sizes, &self.before.suspended) {
             damage.push(format!("left at {:?} with {:?} suspended", group.sizes, group.suspended));
+        }
+        let protected =
+            |it: &ScalingGroup| (it.protects_new, it.members.iter().any(|m| m.protected));
+        if protected(&group) != protected(&self.before) {
+            damage.push(format!("left with scale-in protection {:?}", protected(&group)));
         }
         let picked = |cause| matches!(cause, Cause::ScaleIn | Cause::Rebalance);
         let victims = account.terminations.iter().filter(|end| picked(end.cause));

@@ -50,8 +50,10 @@ impl Compute for Ec2 {
     }
 
     async fn instances(&self, ids: &[String]) -> Call<Vec<Instance>> {
-        let pages: Vec<InstancePage> =
-            self.filtered("DescribeInstances", "instance-id", ids).await?;
+        let mut pages: Vec<InstancePage> = Vec::new();
+        for batch in ids.chunks(FILTER_VALUES) {
+            pages.extend(self.describe_instances(batch).await?);
+        }
         let reservations = pages.into_iter().flat_map(|page| page.reservation_set.items);
         Ok(reservations.flat_map(|one| one.instances_set.items).map(Instance::from).collect())
     }
@@ -75,6 +77,26 @@ impl Compute for Ec2 {
 }
 
 impl Ec2 {
+    /// While a zone is impaired, EC2 answers only calls that name instances outside it. But one id
+    /// that it does not know fails such a call, so those are left out, or else a filter is used.
+    async fn describe_instances(&self, ids: &[String]) -> Call<Vec<InstancePage>> {
+        const OPERATION: &str = "DescribeInstances";
+        let mut ids = ids.to_vec();
+        while !ids.is_empty() {
+            let error = match self.0.query_pages(API, OPERATION, numbered("InstanceId", &ids)).await
+            {
+                Err(error) if error.message.starts_with("InvalidInstanceID") => error,
+                answer => return answer,
+            };
+            let named = ids.len();
+            ids.retain(|id| !error.message.split(['\'', ',', ' ', '"']).any(|word| word == id));
+            if ids.len() == named {
+                break;
+            }
+        }
+        self.filtered(OPERATION, "instance-id", &ids).await
+    }
+
     async fn describe_version(
         &self,
         template: &str,

@@ -145,6 +145,20 @@ impl Scaling for AutoScaling {
         reply.during("autoscaling:ResumeProcesses").map(drop).map_err(sorted)
     }
 
+    async fn protect(&self, group: &str, instances: &[String], on: bool) -> Call<()> {
+        let request = (self.0.set_instance_protection())
+            .auto_scaling_group_name(group)
+            .set_instance_ids(Some(instances.to_vec()))
+            .protected_from_scale_in(on);
+        request.send().await.during("autoscaling:SetInstanceProtection").map(drop).map_err(sorted)
+    }
+
+    async fn protect_launches(&self, group: &str, on: bool) -> Call<()> {
+        let request = self.0.update_auto_scaling_group().auto_scaling_group_name(group);
+        let reply = request.new_instances_protected_from_scale_in(on).send().await;
+        reply.during(UPDATE).map(drop).map_err(sorted)
+    }
+
     async fn terminate(&self, instance: &str, decrement: bool) -> Call<()> {
         let request = (self.0.terminate_instance_in_auto_scaling_group())
             .instance_id(instance)
@@ -211,11 +225,14 @@ fn sorted(mut error: CallError) -> CallError {
         "no active lifecycle action found",
         "no lifecycle hook found",
     ];
+    const MOVED_ON: [&str; 2] = ["is not in inservice", "is not part of auto scaling group"];
     let message = error.message.to_ascii_lowercase();
     if let Some(words) = message.strip_prefix("validationerror: ") {
         let no_group = words.starts_with("group ") && words.contains(" not found");
         if no_group || GONE.iter().any(|phrase| words.contains(phrase)) {
             error.fault = Fault::NotFound;
+        } else if MOVED_ON.iter().any(|phrase| words.contains(phrase)) {
+            error.fault = Fault::Conflict;
         }
     }
     error
@@ -242,6 +259,8 @@ fn read_group(group: &sdk::AutoScalingGroup) -> Call<ScalingGroup> {
         suspended: suspended.filter_map(|process| process.process_name.clone()).collect(),
         tags: group.tags().iter().map(|tag| (word(tag.key()), word(tag.value()))).collect(),
         has_warm_pool: group.warm_pool_configuration.is_some(),
+        protects_new: group.new_instances_protected_from_scale_in.unwrap_or(false),
+        checks_targets: word(group.health_check_type()).contains("ELB"),
         deleting: group.status().is_some_and(|status| status.starts_with("Delet")),
         members: present(members, DESCRIBE, "instance id")?,
     })
@@ -305,7 +324,9 @@ fn read_activity(activity: &sdk::Activity) -> Option<Activity> {
     let failed = activity.status_code().filter(|status| matches!(status, Failed | Cancelled));
     Some(Activity {
         started: timestamp(activity.start_time()?)?,
+        ended: activity.end_time().and_then(timestamp),
         description: word(activity.description()),
+        cause: word(activity.cause()),
         failure: failed
             .map(|status| activity.status_message().unwrap_or(status.as_str()).to_owned()),
     })
@@ -324,6 +345,11 @@ mod tests {
             ),
             ("AutoScalingGroup name not found - null", Fault::NotFound),
             ("Group workers not found", Fault::NotFound),
+            (
+                "The instance i-1 is not in InService or EnteringStandby or Standby.",
+                Fault::Conflict,
+            ),
+            ("The instance i-1 is not part of Auto Scaling group workers.", Fault::Conflict),
             ("No active Lifecycle Action found with instance ID i-1", Fault::NotFound),
             ("Currently, desiredSize equals minSize (2).", Fault::Rejected),
             ("You must use a valid fully-formed launch template. Image not found", Fault::Rejected),

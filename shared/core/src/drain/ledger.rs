@@ -28,6 +28,8 @@ const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(5);
 const SIBLING_PAUSE: SignedDuration = SignedDuration::from_secs(2);
 /// Asking again sooner would only add to the load that keeps a watch behind.
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(120);
+/// A pod that has not been ready for this long is broken, and not just starting.
+const BROKEN_AFTER: SignedDuration = SignedDuration::from_secs(30);
 /// Answers in a row that waiting cannot mend, before we believe them.
 const STRIKES: u32 = 4;
 
@@ -180,7 +182,7 @@ impl Ledger {
             let why = self.step(step, &mut budgets_of, turns, &mut plan);
             plan.waiting.push((pod.clone(), why));
         }
-        self.weigh_returned(&returned, &mut budgets_of, now, &mut plan);
+        self.weigh_returned(&returned, &mut budgets_of, turns, now, &mut plan);
 
         let struck_out = |(pod, why): &(Arc<Pod>, Why)| {
             why.rank() == 0 && self.entries[&pod.meta.uid].strikes >= STRIKES
@@ -227,11 +229,24 @@ impl Ledger {
             return Why::Critical;
         } else if !entry.move_settled && options.may_move(pod) {
             Action::Move
+        } else if options.delete_broken_pods
+            && is_broken(pod, now)
+            && budgets_of(pod).iter().any(|budget| !goes_free(pod, budget))
+        {
+            // Its budget would keep it for as long as it is down, and it is down while it is here.
+            Action::Delete(self.removal(pod, now))
         } else {
             let turn = match &budgets_of(pod)[..] {
                 [budget] if !goes_free(pod, budget) => {
                     if budget.is_stale() || budget.status.disruptions_allowed <= 0 {
                         why = Why::Budget(budget.clone());
+                    }
+                    // The API server still counts the pods that will end with another drained node.
+                    let staying =
+                        turns.staying_beside(&self.job.node).filter(|it| budget.covers(it)).count();
+                    if staying > 0 && staying as i64 >= budget.status.disruptions_allowed.into() {
+                        plan.wake_by(now + SIBLING_PAUSE);
+                        return Why::Budget(budget.clone());
                     }
                     match turns.gate(budget, now) {
                         Gate::Open => Some(budget.meta.key()),
@@ -273,23 +288,32 @@ impl Ledger {
         &self,
         returned: &[&Arc<Pod>],
         budgets_of: &mut impl FnMut(&Pod) -> Vec<Arc<Budget>>,
+        turns: &mut Turns,
         now: Timestamp,
         plan: &mut Plan,
     ) {
+        let mut staying = Vec::new();
         for &pod in returned {
             let last_moment = self.last_moment(pod);
             let broken = budgets_of(pod).into_iter().find(|budget| {
-                let lost = returned.iter().filter(|other| other.ready && budget.covers(other));
+                let here = returned.iter().copied().filter(|other| other.ready);
+                let lost = here
+                    .chain(turns.staying_beside(&self.job.node))
+                    .filter(|other| budget.covers(other));
                 pod.ready && lost.count() as i64 > budget.status.disruptions_allowed.into()
             });
             match broken.filter(|_| last_moment.is_none_or(|moment| now < moment)) {
                 Some(budget) => {
-                    plan.wake_by(last_moment.unwrap_or(self.end));
+                    plan.wake_by(last_moment.unwrap_or(self.end).min(now + SIBLING_PAUSE));
                     plan.waiting.push((pod.clone(), Why::Returns(budget)));
                 }
-                None => plan.staying.push((pod.clone(), Some(Why::Returned))),
+                None => {
+                    staying.push(Arc::clone(pod));
+                    plan.staying.push((pod.clone(), Some(Why::Returned)));
+                }
             }
         }
+        turns.set_staying(&self.job.node, staying);
     }
 
     /// The actions in flight were dropped, and will not be answered.
@@ -375,6 +399,7 @@ impl Ledger {
             evicted: self.evicted,
             workloads: self.workloads.clone(),
             findings: found,
+            returned: plan.staying.iter().filter(|(_, why)| *why == Some(Why::Returned)).count(),
             inconclusive: plan
                 .waiting
                 .iter()
@@ -435,6 +460,11 @@ struct Step<'a> {
     ordinary_left: bool,
     room: bool,
     now: Timestamp,
+}
+
+fn is_broken(pod: &Pod, now: Timestamp) -> bool {
+    let since = pod.ready_since.or(pod.meta.created);
+    !pod.ready && since.is_some_and(|since| now.duration_since(since) >= BROKEN_AFTER)
 }
 
 /// What a pod has in common with its replacement.

@@ -27,6 +27,9 @@ pub struct Options {
     pub keep_empty_dir_pods: bool,
     pub volume_wait_seconds: u32,
     pub waivers: Waivers,
+    /// The node is known to break pods, so those that are down on it need no budget's consent.
+    #[serde(skip)]
+    pub delete_broken_pods: bool,
 }
 
 impl Default for Options {
@@ -39,6 +42,7 @@ impl Default for Options {
             keep_empty_dir_pods: false,
             volume_wait_seconds: 120,
             waivers: Waivers::default(),
+            delete_broken_pods: false,
         }
     }
 }
@@ -68,6 +72,7 @@ impl Options {
             volume_wait_seconds: seconds("VolumeWaitSeconds", 0)?
                 .unwrap_or(default.volume_wait_seconds),
             waivers: Waivers::read(properties)?,
+            delete_broken_pods: false,
         })
     }
 

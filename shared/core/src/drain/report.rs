@@ -55,6 +55,9 @@ pub struct Report {
     /// Its time went to an outage or to a frozen process, so no pod is known to be in the way.
     #[serde(skip)]
     pub inconclusive: bool,
+    /// Running pods that came back to the node, and will end with it.
+    #[serde(skip)]
+    pub returned: usize,
 }
 
 impl Report {

@@ -5,13 +5,20 @@
 
 use crate::kube::{Budget, Key, Pod};
 use jiff::{SignedDuration, Timestamp};
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 /// A budget that looks closed is still asked this often, in case our view of it is stale.
 const PROBE_EVERY: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
-pub struct Turns(HashMap<Key, Turn>);
+pub struct Turns {
+    turns: HashMap<Key, Turn>,
+    /// By node: pods that came back to it and will end with it. Their budgets count them once ready.
+    staying: BTreeMap<String, Vec<Arc<Pod>>>,
+}
 
 struct Turn {
     seen: Arc<Budget>,
@@ -36,7 +43,7 @@ impl Turns {
             taken: false,
             probe_at: now + PROBE_EVERY,
         };
-        let turn = self.0.entry(budget.meta.key()).or_insert_with(fresh);
+        let turn = self.turns.entry(budget.meta.key()).or_insert_with(fresh);
         if turn.taken {
             return Gate::Taken;
         }
@@ -51,14 +58,31 @@ impl Turns {
     }
 
     pub(super) fn take(&mut self, budget: &Key, now: Timestamp) {
-        if let Some(turn) = self.0.get_mut(budget) {
+        if let Some(turn) = self.turns.get_mut(budget) {
             (turn.taken, turn.probe_at) = (true, now + PROBE_EVERY);
         }
     }
 
+    pub(super) fn set_staying(&mut self, node: &str, pods: Vec<Arc<Pod>>) {
+        match pods.is_empty() {
+            true => self.staying.remove(node),
+            false => self.staying.insert(node.to_owned(), pods),
+        };
+    }
+
+    /// The pods that drains of other nodes have left to end there.
+    pub fn staying_beside(&self, node: &str) -> impl Iterator<Item = &Arc<Pod>> {
+        self.staying.iter().filter(move |(other, _)| *other != node).flat_map(|(_, pods)| pods)
+    }
+
+    /// The pod has ended, or its node is back in service.
+    pub fn forget_staying(&mut self, pod: &Pod) {
+        self.staying.values_mut().for_each(|pods| pods.retain(|it| it.meta.uid != pod.meta.uid));
+    }
+
     /// `granted` is absent if the budget gave no answer.
     pub fn give_back(&mut self, budget: &Key, granted: Option<bool>) {
-        let Some(turn) = self.0.get_mut(budget) else { return };
+        let Some(turn) = self.turns.get_mut(budget) else { return };
         turn.taken = false;
         match granted {
             Some(true) => turn.left = turn.left.saturating_sub(1),

@@ -50,6 +50,10 @@ pub struct ScalingGroup {
     pub suspended: BTreeSet<String>,
     pub tags: BTreeMap<String, String>,
     pub has_warm_pool: bool,
+    /// New instances get scale-in protection.
+    pub protects_new: bool,
+    /// Its health check type is `ELB`: it replaces an instance that a target group calls unhealthy.
+    pub checks_targets: bool,
     pub deleting: bool,
     pub members: Vec<Member>,
 }
@@ -76,13 +80,42 @@ impl Member {
     }
 }
 
-/// A launch or termination from the group's history.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// An entry of the group's history.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Activity {
     pub started: Timestamp,
+    pub ended: Option<Timestamp>,
     pub description: String,
+    /// Auto Scaling's sentences on what led to it.
+    pub cause: String,
     /// Auto Scaling's reason, if the activity failed or was cancelled.
     pub failure: Option<String>,
+}
+
+/// Who changed a group's desired capacity.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resizer {
+    Policy,
+    Schedule,
+    /// A person or a program, through the API.
+    Caller,
+}
+
+impl Activity {
+    pub fn is_launch(&self) -> bool {
+        self.description.starts_with("Launching")
+    }
+
+    /// Who made this change of desired capacity, if it is what led to the activity.
+    pub fn resizer(&self, from: u32, to: u32) -> Option<Resizer> {
+        let change = format!("changing the desired capacity from {from} to {to}.");
+        let sentence = self.cause.rsplit_once(&change)?.0.rsplit("At 20").next()?;
+        Some(match () {
+            () if sentence.contains("a scheduled action") => Resizer::Schedule,
+            () if sentence.contains("policy") => Resizer::Policy,
+            () => Resizer::Caller,
+        })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -165,14 +165,14 @@ impl Decoder {
     }
 
     fn pod_spec(&mut self, raw: wire::PodSpec) -> Arc<PodSpec> {
-        let requests = requests(&raw);
+        let (requests, host_ports) = (requests(&raw), host_ports(&raw));
         let tolerations = raw.tolerations.into_iter().map(|raw| Toleration {
             key: raw.key,
             any_value: raw.operator == wire::TolerationOperator::Exists,
             value: raw.value,
             effect: raw.effect.into(),
         });
-        let wire::Affinity { node_affinity, pod_anti_affinity } = raw.affinity;
+        let wire::Affinity { node_affinity, pod_affinity, pod_anti_affinity } = raw.affinity;
         let nodes = node_affinity.required_during_scheduling_ignored_during_execution;
         let grace = raw.termination_grace_period_seconds.unwrap_or(30);
         let spec = PodSpec {
@@ -180,8 +180,11 @@ impl Decoder {
                 tolerations: self.tolerations.share(tolerations.collect()),
                 node_selector: self.labels(raw.node_selector),
                 node_terms: tight(nodes.node_selector_terms),
+                affinity: pod_affinity.required_during_scheduling_ignored_during_execution,
                 anti_affinity: pod_anti_affinity
                     .required_during_scheduling_ignored_during_execution,
+                spread: raw.topology_spread_constraints.into_iter().filter_map(spread).collect(),
+                host_ports,
             },
             requests,
             grace_seconds: grace.clamp(0, u32::MAX.into()) as u32,
@@ -307,7 +310,12 @@ impl Decoder {
     }
 
     fn service(&mut self, raw: wire::Service) -> Service {
-        Service { meta: self.meta(raw.metadata), external: raw.spec.kind == "ExternalName" }
+        let is_local = raw.spec.external_traffic_policy == "Local" && !raw.spec.selector.is_empty();
+        Service {
+            meta: self.meta(raw.metadata),
+            external: raw.spec.kind == "ExternalName",
+            local_to: is_local.then(|| self.labels(raw.spec.selector)),
+        }
     }
 
     fn endpoint_slice(&mut self, raw: wire::EndpointSlice) -> EndpointSlice {
@@ -357,6 +365,29 @@ fn requests(spec: &wire::PodSpec) -> Resources {
     }
     let running: Resources = spec.containers.iter().map(|c| c.resources.requests.resources()).sum();
     spec.resources.requests.or(starting.most(running + sidecars)) + spec.overhead.resources()
+}
+
+fn host_ports(spec: &wire::PodSpec) -> Vec<HostPort> {
+    let sidecars = spec.init_containers.iter().filter(|it| it.restart_policy == "Always");
+    let ports = sidecars.chain(&spec.containers).flat_map(|container| &container.ports);
+    let host_ports = ports.filter(|it| it.host_port > 0).map(|it| HostPort {
+        port: it.host_port,
+        protocol: if it.protocol.is_empty() { "TCP".into() } else { it.protocol.clone() },
+        address: Some(it.host_ip.clone()).filter(|ip| !matches!(ip.as_str(), "" | "0.0.0.0")),
+    });
+    host_ports.collect()
+}
+
+fn spread(raw: wire::Spread) -> Option<SpreadConstraint> {
+    (raw.when_unsatisfiable == "DoNotSchedule").then(|| SpreadConstraint {
+        topology_key: raw.topology_key,
+        max_skew: raw.max_skew,
+        min_domains: raw.min_domains,
+        selector: raw.label_selector,
+        match_label_keys: raw.match_label_keys,
+        ignores_node_affinity: raw.node_affinity_policy == "Ignore",
+        honours_taints: raw.node_taints_policy == "Honor",
+    })
 }
 
 fn restarts(status: &wire::PodStatus) -> Option<Restarts> {

@@ -26,7 +26,11 @@ impl Object {
                 "local": it.on_node_disk.then(|| json!({})),
             }}),
             Self::Namespace(_) => json!({}),
-            Self::Service(it) => json!({"spec": {"type": it.external.then_some("ExternalName")}}),
+            Self::Service(it) => json!({"spec": {
+                "type": it.external.then_some("ExternalName"),
+                "externalTrafficPolicy": it.local_to.as_ref().map(|_| "Local"),
+                "selector": it.local_to,
+            }}),
             Self::VolumeAttachment(it) => json!({
                 "spec": {"nodeName": it.node, "source": {"persistentVolumeName": it.volume}},
                 "status": {"attached": it.attached},
@@ -145,7 +149,15 @@ fn pod(it: &Pod) -> Value {
 
 fn pod_spec(it: &PodSpec, node: Option<&Text>, claims: &[Text]) -> Value {
     const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
-    let Placement { tolerations, node_selector, node_terms, anti_affinity } = &it.placement;
+    let Placement {
+        tolerations,
+        node_selector,
+        node_terms,
+        affinity,
+        anti_affinity,
+        spread,
+        host_ports,
+    } = &it.placement;
     let tolerations = tolerations.iter().map(|it| {
         json!({
             "key": unless_empty(&it.key),
@@ -154,9 +166,28 @@ fn pod_spec(it: &PodSpec, node: Option<&Text>, claims: &[Text]) -> Value {
             "effect": it.effect,
         })
     });
-    let affinity = (!(node_terms.is_empty() && anti_affinity.is_empty())).then(|| {
-        json!({"nodeAffinity": {REQUIRED: terms(node_terms)}, "podAntiAffinity": {REQUIRED: anti_affinity}})
+    let has_affinity = !(node_terms.is_empty() && affinity.is_empty() && anti_affinity.is_empty());
+    let affinity = has_affinity.then(|| {
+        json!({
+            "nodeAffinity": {REQUIRED: terms(node_terms)},
+            "podAffinity": {REQUIRED: affinity},
+            "podAntiAffinity": {REQUIRED: anti_affinity},
+        })
     });
+    let spread = spread.iter().map(|it| {
+        json!({
+            "topologyKey": it.topology_key,
+            "maxSkew": it.max_skew,
+            "minDomains": (it.min_domains > 0).then_some(it.min_domains),
+            "whenUnsatisfiable": "DoNotSchedule",
+            "labelSelector": it.selector,
+            "matchLabelKeys": it.match_label_keys,
+            "nodeAffinityPolicy": it.ignores_node_affinity.then_some("Ignore"),
+            "nodeTaintsPolicy": it.honours_taints.then_some("Honor"),
+        })
+    });
+    let ports = (host_ports.iter())
+        .map(|it| json!({"hostPort": it.port, "protocol": it.protocol, "hostIP": it.address}));
     let volumes = (claims.iter().map(|name| json!({"persistentVolumeClaim": {"claimName": name}})))
         .chain(it.has_empty_dir.then(|| json!({"emptyDir": {}})));
     json!({
@@ -164,7 +195,12 @@ fn pod_spec(it: &PodSpec, node: Option<&Text>, claims: &[Text]) -> Value {
         "nodeSelector": (!node_selector.is_empty()).then_some(node_selector),
         "affinity": affinity,
         "tolerations": Value::from_iter(tolerations),
-        "containers": [{"name": "all", "resources": {"requests": quantities(it.requests)}}],
+        "topologySpreadConstraints": Value::from_iter(spread),
+        "containers": [{
+            "name": "all",
+            "resources": {"requests": quantities(it.requests)},
+            "ports": Value::from_iter(ports),
+        }],
         "volumes": Value::from_iter(volumes),
         "terminationGracePeriodSeconds": it.grace_seconds,
         "priorityClassName": unless_empty(&it.priority_class),

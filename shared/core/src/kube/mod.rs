@@ -9,7 +9,7 @@ mod meta;
 mod node;
 mod placement;
 mod pod;
-mod pool;
+pub(crate) mod pool;
 mod resources;
 mod storage;
 mod text;

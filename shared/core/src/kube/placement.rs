@@ -75,7 +75,7 @@ impl NodeTerm {
     }
 }
 
-/// A required pod anti-affinity.
+/// A required pod affinity or anti-affinity.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodTerm {
@@ -83,6 +83,41 @@ pub struct PodTerm {
     /// Absent: no pod.
     #[serde(rename = "labelSelector")]
     pub selector: Option<Selector>,
+    /// With neither these nor a selector of namespaces, the term is about its pod's own.
+    #[serde(deserialize_with = "nullable")]
+    pub namespaces: Vec<Text>,
+    pub namespace_selector: Option<Selector>,
+}
+
+/// A topology spread constraint. Only those that say `DoNotSchedule` are kept.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct SpreadConstraint {
+    pub topology_key: Text,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    /// Absent: no pod.
+    pub selector: Option<Selector>,
+    pub match_label_keys: Vec<Text>,
+    /// Nodes that the pod does not select count as domains too.
+    pub ignores_node_affinity: bool,
+    /// Nodes whose taints the pod does not tolerate are no domains.
+    pub honours_taints: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    pub port: u16,
+    pub protocol: Text,
+    /// Absent: every address of the node.
+    pub address: Option<Text>,
+}
+
+impl HostPort {
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        let addresses = self.address.as_ref().zip(other.address.as_ref());
+        (self.port, &self.protocol) == (other.port, &other.protocol)
+            && addresses.is_none_or(|(own, theirs)| own == theirs)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
@@ -91,7 +126,10 @@ pub struct Placement {
     pub node_selector: Labels,
     /// Required node affinity: any one must match. Empty: no requirement.
     pub node_terms: Vec<NodeTerm>,
+    pub affinity: Vec<PodTerm>,
     pub anti_affinity: Vec<PodTerm>,
+    pub spread: Vec<SpreadConstraint>,
+    pub host_ports: Vec<HostPort>,
 }
 
 impl Placement {
@@ -110,10 +148,8 @@ impl Placement {
             && NodeTerm::any_matches(&self.node_terms, node)
     }
 
-    /// [`Self::selects`], and neither a taint nor a cordon keeps the pod off.
-    pub fn allows(&self, node: &Node) -> bool {
-        self.selects(node)
-            && (!node.unschedulable || self.tolerates_cordon())
-            && node.taints.iter().all(|t| t.effect == Effect::PreferNoSchedule || self.tolerates(t))
+    /// A taint of the node that keeps the pod off.
+    pub fn untolerated<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        node.taints.iter().find(|it| it.effect != Effect::PreferNoSchedule && !self.tolerates(it))
     }
 }

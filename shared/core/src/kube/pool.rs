@@ -2,7 +2,8 @@
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
-pub(super) struct Pool<T: ?Sized> {
+#[derive(Debug)]
+pub(crate) struct Pool<T: ?Sized> {
     held: HashSet<Arc<T>>,
     sweep_at: usize,
 }

@@ -22,6 +22,12 @@ impl Resources {
         self.zip(other, u64::saturating_sub)
     }
 
+    #[must_use]
+    pub fn times(self, count: u64) -> Self {
+        let count = Self { cpu_millis: count, memory_bytes: count, gpus: count, pods: count };
+        self.zip(count, u64::saturating_mul)
+    }
+
     /// The larger of each resource.
     #[must_use]
     pub fn most(self, other: Self) -> Self {

@@ -1,6 +1,9 @@
 //! Persistent volumes, their claims and their attachments.
 
-use super::{Meta, NodeTerm, Text};
+use super::{Meta, Node, NodeTerm, Text, ZONE_LABEL};
+
+/// Volumes from before node affinity give their zones in one of these labels.
+const ZONE_LABELS: [&str; 2] = [ZONE_LABEL, "failure-domain.beta.kubernetes.io/zone"];
 
 /// A PersistentVolumeClaim.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -26,6 +29,15 @@ pub struct Volume {
     pub node_terms: Vec<NodeTerm>,
     /// Its source is `local` or `hostPath`.
     pub on_node_disk: bool,
+}
+
+impl Volume {
+    /// Whether the node can mount it.
+    pub fn reaches(&self, node: &Node) -> bool {
+        let mut labelled = ZONE_LABELS.iter().filter_map(|key| self.meta.labels.get(key));
+        NodeTerm::any_matches(&self.node_terms, node)
+            && node.zone().is_none_or(|zone| labelled.all(|it| it.split("__").any(|it| it == zone)))
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

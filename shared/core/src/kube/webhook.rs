@@ -1,6 +1,6 @@
 //! Admission webhooks, the namespaces that they select, and the endpoints that serve them.
 
-use super::{Key, Meta, Selector, Text};
+use super::{Key, Labels, Meta, Selector, Text};
 
 /// A ValidatingWebhookConfiguration or a MutatingWebhookConfiguration.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -37,6 +37,8 @@ pub struct Service {
     pub meta: Meta,
     /// Its type is `ExternalName`, so it has no endpoints of its own.
     pub external: bool,
+    /// With `externalTrafficPolicy: Local`, the labels of its pods. Only their nodes take traffic.
+    pub local_to: Option<Labels>,
 }
 
 pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";

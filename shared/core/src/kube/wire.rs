@@ -81,6 +81,7 @@ lenient! {
         node_selector: Labels,
         affinity: Affinity,
         tolerations: Vec<Toleration>,
+        topology_spread_constraints: Vec<Spread>,
         containers: Vec<Container>,
         init_containers: Vec<Container>,
         overhead: Quantities,
@@ -93,12 +94,28 @@ lenient! {
         restart_policy: String,
         active_deadline_seconds: Option<i64>,
     }
-    Affinity { node_affinity: NodeAffinity, pod_anti_affinity: AntiAffinity }
+    Affinity { node_affinity: NodeAffinity, pod_affinity: PodTerms, pod_anti_affinity: PodTerms }
     NodeAffinity { required_during_scheduling_ignored_during_execution: NodeTerms }
     NodeTerms { node_selector_terms: Vec<NodeTerm> }
-    AntiAffinity { required_during_scheduling_ignored_during_execution: Vec<PodTerm> }
+    PodTerms { required_during_scheduling_ignored_during_execution: Vec<PodTerm> }
+    Spread {
+        topology_key: Text,
+        max_skew: u32,
+        min_domains: u32,
+        when_unsatisfiable: String,
+        label_selector: Option<Selector>,
+        match_label_keys: Vec<Text>,
+        node_affinity_policy: String,
+        node_taints_policy: String,
+    }
     Toleration { key: Text, operator: TolerationOperator, value: Text, effect: TolerationEffect }
-    Container { resources: Requests, restart_policy: String }
+    Container { resources: Requests, restart_policy: String, ports: Vec<Port> }
+    Port {
+        host_port: u16,
+        protocol: Text,
+        #[serde(rename = "hostIP")]
+        host_ip: Text,
+    }
     Requests { requests: Quantities }
     PodVolume {
         name: String,
@@ -195,6 +212,8 @@ lenient! {
     ServiceSpec {
         #[serde(rename = "type")]
         kind: String,
+        selector: Labels,
+        external_traffic_policy: String,
     }
     Rule { api_groups: Vec<String>, operations: Vec<String>, resources: Vec<String> }
     EndpointSlice { metadata: Metadata, endpoints: Vec<Endpoint> }

@@ -67,6 +67,8 @@ fn sighting(
             suspended: [].into(),
             tags: [].into(),
             has_warm_pool: false,
+            protects_new: false,
+            checks_targets: false,
             deleting: false,
             members: members.iter().map(member).collect(),
         }],

@@ -1,6 +1,6 @@
 //! How to answer a notice, and the drain that follows.
 
-use super::{Cause, Notice, Reaction, Settings};
+use super::{Cause, Notice, Reaction, Settings, Wait};
 use crate::{
     digest::digest,
     drain::{Job, Options},
@@ -27,6 +27,8 @@ pub enum Response {
     Release,
     Cordon,
     Drain,
+    /// There is time, so the node is drained when it is its turn and its pods have room.
+    DrainInTurn,
 }
 
 /// Trusts the instance as it is now over a notice that may be late or out of order.
@@ -39,15 +41,17 @@ pub fn respond(
     let is_running = instance.is_running();
     let chosen = |reaction| match reaction {
         _ if !is_running => Response::Ignore("the instance has already stopped"),
-        Reaction::Drain => Response::Drain,
+        Reaction::Drain => Response::DrainInTurn,
         Reaction::Cordon => Response::Cordon,
         Reaction::Ignore => Response::Ignore("the stack is set to ignore such events"),
     };
     match notice.cause {
         // Whether the action is still waiting is for Auto Scaling to say.
         Cause::Hook { .. } => Response::Drain,
-        Cause::Started if is_running => Response::Release,
-        Cause::Started => Response::Ignore("the instance has stopped again"),
+        Cause::Started | Cause::Reused | Cause::Resolved if is_running => Response::Release,
+        Cause::Started | Cause::Reused | Cause::Resolved => {
+            Response::Ignore("the instance has stopped again")
+        }
         _ if instance.launched > notice.at => Response::Ignore("the instance has started since"),
         Cause::Spot if is_running && now.duration_since(notice.at) > SPOT_OVERDUE => {
             Response::Ignore("the instance outlived the warning")
@@ -64,7 +68,7 @@ impl Instance {
     }
 }
 
-/// One node's drain for one notice. It never changes, so any worker can take it up.
+/// One node's drain for one notice. Any worker can take it up.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Departure {
     /// The same for a duplicate of the notice.
@@ -77,6 +81,8 @@ pub struct Departure {
     pub at: Timestamp,
     pub job: Job,
     pub hook: Option<Hook>,
+    /// Present until the node has had its turn.
+    pub wait: Option<Wait>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -127,7 +133,12 @@ impl Departure {
             cause,
             at,
             hook,
+            wait: None,
         }
+    }
+
+    pub fn notice(&self) -> Notice {
+        Notice { instance: self.instance.clone(), at: self.at, cause: self.cause.clone() }
     }
 
     /// A sentence for the node's Event and the history.
@@ -143,8 +154,9 @@ impl Departure {
                 format!("Auto Scaling group {group} is removing {instance}, held by hook {hook}.")
             }
             Cause::Rebalance => format!("Spot instance {instance} is likely to be interrupted."),
-            Cause::Scheduled { code } => format!("AWS has scheduled {code} for {instance}."),
-            Cause::Started => format!("Instance {instance} is running again."),
+            Cause::Scheduled { code, .. } => format!("AWS has scheduled {code} for {instance}."),
+            Cause::Started | Cause::Reused => format!("Instance {instance} is running again."),
+            Cause::Resolved => format!("The change that AWS scheduled for {instance} is over."),
         }
     }
 }
@@ -158,7 +170,7 @@ impl Cause {
             Self::Hook { .. } => "ASGLifecycle",
             Self::Rebalance => "RebalanceRecommendation",
             Self::Scheduled { .. } => "ScheduledEvent",
-            Self::Started => "Uncordon",
+            Self::Started | Self::Reused | Self::Resolved => "Uncordon",
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What we put on a node that is leaving, and take off again if its instance comes back.
 
-use super::{Cause, Notice, Settings};
+use super::{Cause, Notice};
 use crate::{
     drain::{Edit, LEAVING},
     fleet::Instance,
@@ -14,6 +14,17 @@ const FORMAT: u32 = 1;
 const EXCLUSION: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
+/// Steers pods away from a node that waits for its turn.
+const AT_RISK: &str = "noderoll.io/at-risk";
+
+/// What a user can have put on a leaving node, beside the cordon.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marking {
+    pub taint: bool,
+    pub exclude_from_load_balancers: bool,
+    pub out_of_service_taint: bool,
+}
+
 /// The annotation [`LEAVING`]: only what we changed. A label of that name holds the instance's id.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Mark {
@@ -23,39 +34,87 @@ struct Mark {
     cordoned: bool,
     excluded: bool,
     taints: BTreeSet<String>,
+    /// It has a notice with time to spare, and is still in service.
+    #[serde(default)]
+    waiting: bool,
+    /// Every notice was of a scheduled change, so the end of that change releases it.
+    #[serde(default)]
+    only_scheduled: bool,
+    /// When its turn came.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    turn: Option<Timestamp>,
 }
 
 fn read(text: &str) -> Option<Mark> {
     serde_json::from_str(text).ok().filter(|mark: &Mark| mark.format == FORMAT)
 }
 
-/// Absent if the node already has all that this notice asks for.
+/// A node event has closed the node, and it must stay closed.
+pub fn is_closing(node: &Node) -> bool {
+    node.meta.annotations.get(LEAVING).is_some_and(|text| read(text).is_none_or(|it| !it.waiting))
+}
+
+pub(super) fn is_waiting(node: &Node) -> bool {
+    mark_of(node).is_some_and(|mark| mark.waiting)
+}
+
+pub(super) fn turn_of(node: &Node) -> Option<Timestamp> {
+    mark_of(node)?.turn
+}
+
+fn mark_of(node: &Node) -> Option<Mark> {
+    read(node.meta.annotations.get(LEAVING)?)
+}
+
+/// Closes the node. Absent if it already has all that this notice asks for.
 pub fn leave(
     node: &Node,
     notice: &Notice,
-    instance: &Instance,
-    settings: &Settings,
+    is_off: bool,
+    marking: Marking,
+    now: Timestamp,
 ) -> Option<Edit> {
-    let held = node.meta.annotations.get(LEAVING);
     let mut edit = Edit { cordon: (!node.unschedulable).then_some(true), ..Edit::default() };
-    if settings.exclude_from_load_balancers && !node.meta.labels.contains_key(EXCLUSION) {
+    if marking.exclude_from_load_balancers && !node.meta.labels.contains_key(EXCLUSION) {
         edit.labels.insert(EXCLUSION.to_owned(), Some("noderoll".to_owned()));
     }
-    edit.add_taints.extend(taint(&notice.cause).filter(|_| settings.taint));
+    edit.add_taints.extend(taint(&notice.cause).filter(|_| marking.taint));
     // On a machine that may still be writing, this taint could corrupt a volume.
-    if settings.out_of_service_taint && matches!(&*instance.state, "stopped" | "terminated") {
+    if marking.out_of_service_taint && is_off {
         edit.add_taints.push(Taint::new(OUT_OF_SERVICE, "nodeshutdown", Effect::NoExecute));
     }
-    edit.add_taints.retain(|new| node.taints.iter().all(|held| held.key != new.key));
+    recorded(node, notice, edit, |mark| {
+        mark.turn = mark.turn.or(std::mem::take(&mut mark.waiting).then_some(now));
+    })
+}
 
+/// Leaves the node in service, and keeps new pods off it while they have anywhere else to go.
+pub fn warn(node: &Node, notice: &Notice) -> Option<Edit> {
+    let add_taints = vec![Taint::new(AT_RISK, "", Effect::PreferNoSchedule)];
+    let is_closed = is_closing(node);
+    recorded(node, notice, Edit { add_taints, ..Edit::default() }, |mark| mark.waiting = !is_closed)
+}
+
+/// Adds the mark that lists what `edit` changes.
+fn recorded(
+    node: &Node,
+    notice: &Notice,
+    mut edit: Edit,
+    change: impl Fn(&mut Mark),
+) -> Option<Edit> {
+    let held = node.meta.annotations.get(LEAVING);
+    edit.add_taints.retain(|new| node.taints.iter().all(|held| held.key != new.key));
+    let fresh = Mark { format: FORMAT, only_scheduled: true, ..Mark::default() };
     // A mark that we cannot read is a later version's, and stays as it is.
-    if let Some(mut mark) = held.map_or(Some(Mark { format: FORMAT, ..Mark::default() }), read) {
+    if let Some(mut mark) = held.map_or(Some(fresh), read) {
+        change(&mut mark);
         mark.at = mark.at.max(notice.at);
+        mark.only_scheduled &= matches!(notice.cause, Cause::Scheduled { .. });
         mark.cordoned |= edit.cordon.is_some();
         mark.excluded |= !edit.labels.is_empty();
         mark.taints.extend(edit.add_taints.iter().map(|taint| taint.key.to_string()));
         if !node.meta.labels.contains_key(LEAVING) {
-            edit.labels.insert(LEAVING.to_owned(), Some(instance.id.clone()));
+            edit.labels.insert(LEAVING.to_owned(), Some(notice.instance.clone()));
         }
         let text = serde_json::to_string(&mark).ok().filter(|text| Some(&**text) != held);
         edit.annotations.extend(text.map(|text| (LEAVING.to_owned(), Some(text))));
@@ -63,9 +122,14 @@ pub fn leave(
     conditional(node, edit)
 }
 
-/// Absent unless the instance has been started since the node was marked.
-pub fn release(node: &Node, instance: &Instance) -> Option<Edit> {
-    let mark = read(node.meta.annotations.get(LEAVING)?).filter(|m| instance.launched > m.at)?;
+/// Absent unless whatever the node was marked for is over.
+pub fn release(node: &Node, notice: &Notice, instance: &Instance) -> Option<Edit> {
+    let mark = mark_of(node).filter(|mark| match notice.cause {
+        // Neither a reboot nor a warm pool that keeps it running changes its launch time.
+        Cause::Resolved if mark.only_scheduled => notice.at >= mark.at,
+        Cause::Reused => notice.at > mark.at,
+        _ => instance.launched > mark.at,
+    })?;
     let labels = [LEAVING].into_iter().chain(mark.excluded.then_some(EXCLUSION));
     let edit = Edit {
         cordon: mark.cordoned.then_some(false),
@@ -89,7 +153,7 @@ fn taint(cause: &Cause) -> Option<Taint> {
         Cause::Hook { .. } => "asg-lifecycle-termination",
         Cause::Rebalance => "rebalance-recommendation",
         Cause::Scheduled { .. } => "scheduled-maintenance",
-        Cause::Stopping | Cause::Started => return None,
+        Cause::Stopping | Cause::Started | Cause::Reused | Cause::Resolved => return None,
     };
     Some(Taint::new(format!("aws-node-termination-handler/{name}"), "noderoll", Effect::NoSchedule))
 }

@@ -5,7 +5,9 @@ pub mod marks;
 mod notice;
 pub mod queue;
 mod settings;
+mod turn;
 
 pub use departure::{Departure, Hook, Response, respond};
 pub use notice::{Cause, Notice, Unreadable, read_message};
 pub use settings::{Reaction, Settings};
+pub use turn::{Turn, Wait};

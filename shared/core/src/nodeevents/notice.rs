@@ -1,10 +1,10 @@
 //! Reads a queue message: an EventBridge event, or a lifecycle hook's own notification.
 
 use crate::text::clip;
-use jiff::Timestamp;
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 /// More than AWS puts in one Health event, whose size it limits to 256 KB.
 const MOST_INSTANCES: usize = 5_000;
@@ -33,8 +33,13 @@ pub enum Cause {
     Rebalance,
     Scheduled {
         code: String,
+        starts: Option<Timestamp>,
     },
     Started,
+    /// It has left a warm pool for its group, perhaps without ever having stopped.
+    Reused,
+    /// Its scheduled change is over, or was called off.
+    Resolved,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -71,6 +76,10 @@ fn event(event: &Value) -> Result<Vec<Notice>, Unreadable> {
         ("aws.autoscaling", "EC2 Instance-terminate Lifecycle Action") => {
             return lifecycle(detail, time(event, "time")?);
         }
+        ("aws.autoscaling", "EC2 Instance Launch Successful") if detail["Origin"] == "WarmPool" => {
+            let (instance, at) = (instance(detail, "EC2InstanceId")?, time(event, "time")?);
+            return Ok(vec![Notice { instance, at, cause: Cause::Reused }]);
+        }
         ("aws.health", "AWS Health Event") => return health(detail, time(event, "time")?),
         ("aws.ec2", "EC2 Spot Instance Interruption Warning") => Cause::Spot,
         ("aws.ec2", "EC2 Instance Rebalance Recommendation") => Cause::Rebalance,
@@ -98,19 +107,29 @@ fn lifecycle(action: &Value, at: Timestamp) -> Result<Vec<Notice>, Unreadable> {
 fn health(detail: &Value, at: Timestamp) -> Result<Vec<Notice>, Unreadable> {
     let is_scheduled =
         text(detail, "service")? == "EC2" && detail["eventTypeCategory"] == "scheduledChange";
-    if !is_scheduled || detail["statusCode"] == "closed" {
+    if !is_scheduled {
         return Ok(Vec::new());
     }
     let entities = detail["affectedEntities"].as_array().into_iter().flatten();
-    let instances: BTreeSet<&str> = entities
-        .filter(|entity| entity["status"] != "RESOLVED")
-        .filter_map(|entity| entity["entityValue"].as_str().filter(|id| is_instance_id(id)))
+    let is_over =
+        |entity: &Value| detail["statusCode"] == "closed" || entity["status"] == "RESOLVED";
+    let instances: BTreeMap<&str, bool> = entities
+        .filter_map(|entity| Some((entity["entityValue"].as_str()?, is_over(entity))))
+        .filter(|(id, _)| is_instance_id(id))
         .collect();
     if instances.len() > MOST_INSTANCES {
         return Err(Unreadable(format!("the event names more than {MOST_INSTANCES} instances")));
     }
-    let cause = Cause::Scheduled { code: clip(text(detail, "eventTypeCode")?, QUOTED_BYTES) };
-    let notice = |id: &str| Notice { instance: id.to_owned(), at, cause: cause.clone() };
+    // Health writes its times as in mail headers.
+    let starts = detail["startTime"]
+        .as_str()
+        .and_then(|text| DateTimeParser::new().parse_timestamp(text).ok());
+    let scheduled =
+        Cause::Scheduled { code: clip(text(detail, "eventTypeCode")?, QUOTED_BYTES), starts };
+    let notice = |(id, is_over): (&str, bool)| {
+        let cause = if is_over { Cause::Resolved } else { scheduled.clone() };
+        Notice { instance: id.to_owned(), at, cause }
+    };
     Ok(instances.into_iter().map(notice).collect())
 }
 
@@ -166,7 +185,7 @@ mod tests {
         ]);
         let detail = json!({
             "service": "EC2", "eventTypeCategory": "scheduledChange", "eventTypeCode": "RETIRE",
-            "statusCode": status, "affectedEntities": entities,
+            "startTime": "Sat, 05 Jun 2027 15:10:09 GMT", "statusCode": status, "affectedEntities": entities,
         });
         event("aws.health", "AWS Health Event", detail)
     }
@@ -196,15 +215,18 @@ mod tests {
             action("autoscaling:EC2_INSTANCE_LAUNCHING"),
             event("aws.ec2", "EC2 Instance State-change Notification", pending),
             event("aws.s3", "Object Created", json!({})),
-            health("closed"),
+            event("aws.autoscaling", "EC2 Instance Launch Successful", json!({"Origin": "EC2"})),
         ] {
             assert_eq!(causes(&message), [], "{message}");
         }
     }
 
     #[test]
-    fn a_scheduled_change_names_each_unresolved_instance_once() {
-        assert_eq!(causes(&health("upcoming")), [Cause::Scheduled { code: "RETIRE".into() }]);
+    fn a_scheduled_change_names_each_instance_once_and_says_which_are_resolved() {
+        let scheduled =
+            Cause::Scheduled { code: "RETIRE".into(), starts: "2027-06-05T15:10:09Z".parse().ok() };
+        assert_eq!(causes(&health("upcoming")), [scheduled, Cause::Resolved]);
+        assert_eq!(causes(&health("closed")), [Cause::Resolved, Cause::Resolved]);
     }
 
     #[test]

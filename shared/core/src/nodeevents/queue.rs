@@ -15,6 +15,8 @@ pub struct Queue {
     pub retention_seconds: u32,
     pub delay_seconds: u32,
     pub fifo: bool,
+    /// The KMS key that encrypts it, unless SQS does that itself.
+    pub key: Option<String>,
     pub has_dead_letter_queue: bool,
 }
 
@@ -52,6 +54,12 @@ pub fn check(queue: &Queue) -> Vec<Finding> {
             format!("Queue {name} holds back each Spot warning for {} s.", queue.delay_seconds);
         findings.push(Finding::warning(Code::QueueDelay, message, "Set its DelaySeconds to 0."));
     }
+    if queue.key.as_deref().is_some_and(|key| key.ends_with("alias/aws/sqs")) {
+        let message =
+            format!("Queue {name} uses the AWS managed key, with which EventBridge cannot send.");
+        let fix = "Use SQS's own encryption, or a key whose policy allows events.amazonaws.com.";
+        findings.push(Finding::warning(Code::QueueEncryption, message, fix));
+    }
     if queue.fifo {
         let message = format!("Queue {name} is FIFO, so one bad message would hold back the rest.");
         findings.push(Finding::blocker(Code::QueueFifo, message, "Use a standard queue."));
@@ -69,6 +77,15 @@ pub fn check(queue: &Queue) -> Vec<Finding> {
 mod tests {
     use super::*;
     use crate::finding::Severity::{self, Blocker, Warning};
+
+    #[test]
+    fn a_key_that_eventbridge_cannot_use_is_named() {
+        let is_named = |key: &str| {
+            let findings = check(&Queue { key: Some(key.to_owned()), ..Queue::default() });
+            findings.iter().any(|finding| finding.code == Code::QueueEncryption)
+        };
+        assert!(is_named("alias/aws/sqs") && !is_named("alias/node-events"));
+    }
 
     #[test]
     fn only_a_queue_that_cannot_work_is_refused() {

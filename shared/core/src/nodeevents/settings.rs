@@ -1,5 +1,6 @@
 //! What a user can choose about node events, and which instances are ours.
 
+use super::marks::Marking;
 use crate::{
     drain,
     ownership::is_tagged_for,
@@ -44,9 +45,7 @@ pub struct Settings {
     pub on_scheduled_change: Reaction,
     /// Absent: every instance of the cluster is handled.
     pub managed_tag: Option<String>,
-    pub taint: bool,
-    pub exclude_from_load_balancers: bool,
-    pub out_of_service_taint: bool,
+    pub marking: Marking,
     pub drain: drain::Options,
 }
 
@@ -72,9 +71,11 @@ impl Settings {
             on_rebalance: reaction("OnRebalance")?,
             on_scheduled_change: reaction("OnScheduledChange")?,
             managed_tag: properties.flag("RequireManagedTag")?.unwrap_or(true).then_some(tag),
-            taint: flag("TaintNodes")?,
-            exclude_from_load_balancers: flag("ExcludeFromLoadBalancers")?,
-            out_of_service_taint: flag("OutOfServiceTaint")?,
+            marking: Marking {
+                taint: flag("TaintNodes")?,
+                exclude_from_load_balancers: flag("ExcludeFromLoadBalancers")?,
+                out_of_service_taint: flag("OutOfServiceTaint")?,
+            },
             drain: drain::Options::read(properties)?,
         })
     }

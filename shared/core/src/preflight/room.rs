@@ -10,7 +10,7 @@ use super::{
 use crate::{
     code::Code,
     finding::Finding,
-    kube::{HOSTNAME_LABEL, Node, NodeTerm, Pod, Resources, UNSCHEDULABLE_TAINT, Volume},
+    kube::{HOSTNAME_LABEL, Node, Pod, Resources, UNSCHEDULABLE_TAINT, Volume},
     text::{counted, some_of},
 };
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -61,7 +61,7 @@ impl<'a> Needs<'a> {
 
     fn reach(&self, node: &Node) -> bool {
         self.pod.spec.placement.selects(node)
-            && self.anchors.iter().all(|volume| NodeTerm::any_matches(&volume.node_terms, node))
+            && self.anchors.iter().all(|volume| volume.reaches(node))
     }
 
     fn avoid(&self, neighbour: &Pod) -> bool {
@@ -228,7 +228,8 @@ impl<'t, 'a> Trial<'t, 'a> {
             size.fits_in(*free)
                 && node.ready
                 && !self.draining.contains(at)
-                && needs.pod.spec.placement.allows(node)
+                && (!node.unschedulable || needs.pod.spec.placement.tolerates_cordon())
+                && needs.pod.spec.placement.untolerated(node).is_none()
                 && needs.reach(node)
                 && !self.scene.pods_on(node).iter().chain(guests).any(|other| needs.avoid(other))
         });

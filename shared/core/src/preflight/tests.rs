@@ -157,6 +157,8 @@ fn in_zones(zones: &[&str]) -> impl Fn(&mut Subject) {
             suspended: Default::default(),
             tags: Default::default(),
             has_warm_pool: false,
+            protects_new: false,
+            checks_targets: false,
             deleting: false,
             members: Vec::new(),
         }]
@@ -401,7 +403,7 @@ fn room_counts_taints_cordons_readiness_and_anti_affinity() {
     }
     let apart = base().app_with("db", &["old-a", "old-b", "kept"], |it| {
         let selector = Some(Selector::of([("app", "db")]));
-        let term = PodTerm { topology_key: HOSTNAME_LABEL.into(), selector };
+        let term = PodTerm { topology_key: HOSTNAME_LABEL.into(), selector, ..PodTerm::default() };
         spec(it).placement.anti_affinity = vec![term];
     });
     assert_eq!(apart.findings(Code::NoRoom)[0].objects[1..], ["Pod/shop/db-0"]);

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     code::Code,
     finding::Finding,
-    fleet::{Instance, LaunchSource, Member, ScalingGroup},
+    fleet::{Instance, Member, ScalingGroup},
     kube::Node,
     target::Target,
     text::{counted, some_of},
@@ -117,7 +117,6 @@ pub fn assess(mut spec: Spec, survey: &Survey) -> Assessment {
                 )
             },
         ));
-        findings.extend(uneven_weights(&spec, group));
     }
 
     let window = spec.window(group);
@@ -209,25 +208,4 @@ fn control_plane_downtime(spec: &Spec) -> Option<Finding> {
         Finding::blocker(Code::ControlPlaneDowntime, message, fix)
     };
     Some(finding.about([spec.subject()]))
-}
-
-fn uneven_weights(spec: &Spec, group: &ScalingGroup) -> Option<Finding> {
-    let LaunchSource::Mixed { overrides, .. } = &group.source else { return None };
-    let weights: BTreeSet<u32> = overrides.iter().filter_map(|choice| choice.weight).collect();
-    (weights.len() > 1 && group.members.iter().any(|member| !member.protected)).then(|| {
-        let message = format!(
-            "{} mixes weights. When a heavy instance replaces a light one, Auto Scaling may \
-             terminate another by itself, undrained.",
-            spec.subject()
-        );
-        let fix = "Protect its instances from scale-in, or drain on a lifecycle hook.";
-        let finding = Finding::blocker(Code::UnevenWeights, message, fix)
-            .about([spec.subject()])
-            .waivable_for([spec.subject()]);
-        if spec.drain.waivers.covers(finding.code, &spec.subject()) {
-            finding.waived()
-        } else {
-            finding
-        }
-    })
 }

@@ -3,9 +3,9 @@
 use super::{
     Census, Goal, Plan, Setback, Spec, State, Tenure, View, after,
     assess::obstacles,
+    balancers::pod_targets,
     gate::alarmed,
     ledger::Ledger,
-    replace::REBALANCE,
     roster::{basic_lack, entry_lack},
     state::{Run, Stage, Switch, Trial},
     zones::Spread,
@@ -17,7 +17,7 @@ use crate::{
     progress::{Directive, Phase},
     text::span,
 };
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// For someone else's rollout or instance refresh, or for an alarm to clear.
@@ -25,7 +25,6 @@ const WAIT_SECONDS: u32 = 3600;
 /// For a denied or rejected call: a new permission takes a moment to apply.
 pub(super) const REFUSAL_SECONDS: u32 = 60;
 const MOST_EXCUSED: usize = 30;
-const LATELY: SignedDuration = SignedDuration::from_mins(10);
 
 pub(super) fn begin(state: &mut State, view: &View) -> Plan {
     let lasting = view.setback.is_some_and(|setback| setback.lasting);
@@ -113,12 +112,14 @@ fn take_stock(spec: &Spec, census: &Census, launches: &Goal, view: &View) -> Run
     let outdated = |m: &&Member| goal.is_met_by(m, view.instances.get(&m.id)) != Some(true);
     let old: Vec<&Member> = members().filter(outdated).collect();
     let excused = broken_already(&old, census, view);
+    let pod_targets = pod_targets(&old, census, view);
     let counts = |member: &&Member| {
         census.node_of(&member.id).is_some_and(|node| {
             basic_lack(spec, member, Some(node), view).is_none()
-                && entry_lack(member, node, &excused, view).is_none()
+                && entry_lack(member, node, (&excused, &pod_targets), view).is_none()
         })
     };
+    let inherited = view.inherited.suspended.intersection(&group.suspended);
     let weighted = members().any(|member| member.units() > 1);
     let available: u32 = members().filter(counts).map(Member::units).sum();
     Run {
@@ -131,18 +132,18 @@ fn take_stock(spec: &Spec, census: &Census, launches: &Goal, view: &View) -> Run
         shortfall: group.sizes.desired.saturating_sub(available),
         balancer_seconds: view.balancer_seconds,
         excused,
-        restarting: restarting_already(&old, census, view.now),
+        pod_targets,
+        protection: view.inherited.protection.clone(),
         goal,
-        suspended: BTreeMap::new(),
+        suspended: inherited.map(|process| (process.clone(), Some(view.now))).collect(),
         laggards: BTreeMap::new(),
         suspects: BTreeMap::new(),
+        counted: BTreeMap::new(),
+        homeless_since: None,
         condemned: BTreeSet::new(),
-        keep_zones_even: !group.suspended.contains(REBALANCE)
-            && !weighted
-            && Spread::of(group, members()).is_even(),
-
+        keep_zones_even: !weighted,
+        misplaced: Spread::of(group, members()).misplaced(),
         strikes: 0,
-        proven: false,
         terminations: 0,
         last_termination: Timestamp::UNIX_EPOCH,
         last_progress: view.now,
@@ -154,24 +155,18 @@ fn take_stock(spec: &Spec, census: &Census, launches: &Goal, view: &View) -> Run
 /// What works on no old node says nothing about a new one.
 fn broken_already(old: &[&Member], census: &Census, view: &View) -> BTreeSet<String> {
     let nodes = || old.iter().filter_map(|m| census.node_of(&m.id)).filter(|n| n.node.ready);
-    let names = nodes().map(|known| known.name()).collect();
+
     let absent: BTreeSet<&str> = nodes().flat_map(|n| census.absent_daemons(&n.node)).collect();
-    let daemons = absent.into_iter().filter(|set| !census.is_ready_on(set, &names));
+    let daemons =
+        absent.into_iter().filter(|set| !nodes().any(|it| census.pods.is_ready_on(set, it.name())));
     // A target group that no load balancer uses runs no health checks.
     let unchecked = view.targets.iter().filter(|(_, targets)| {
         let mut states = targets.values().flatten().map(|target| target.state.as_str());
         !targets.is_empty() && states.all(|state| matches!(state, "unused" | "unavailable"))
     });
     let groups = unchecked.map(|(arn, _)| arn.as_str());
-    groups.chain(daemons).take(MOST_EXCUSED).map(str::to_owned).collect()
-}
-
-fn restarting_already(old: &[&Member], census: &Census, now: Timestamp) -> BTreeSet<String> {
-    let names: BTreeSet<&str> =
-        old.iter().filter_map(|m| Some(census.node_of(&m.id)?.name())).collect();
-    let here = census
-        .unsettled(now - LATELY)
-        .filter(|pod| pod.node.as_deref().is_some_and(|node| names.contains(node)));
-    let workloads: BTreeSet<&str> = here.map(|pod| pod.workload.as_str()).collect();
-    workloads.into_iter().take(MOST_EXCUSED).map(str::to_owned).collect()
+    let taints: BTreeSet<&str> = nodes().filter_map(|known| known.startup_taint()).collect();
+    let lasting =
+        taints.into_iter().filter(|key| nodes().all(|it| it.startup_taint() == Some(key)));
+    groups.chain(daemons).chain(lasting).take(MOST_EXCUSED).map(str::to_owned).collect()
 }

@@ -5,31 +5,48 @@
 
 use super::{
     Drain, after,
-    ailing::describe,
     gate::CANARY_STRIKES,
     planner::{Failure, Turn},
     roster::Seat,
     state::{Stage, Trial},
+    workloads::Need,
 };
-use crate::{code::Code, outcome::Cause};
+use crate::{code::Code, health::Why, outcome::Cause};
 
-const MOST_MOVED: usize = 30;
-/// For a controller to replace evicted pods. A workload still smaller by then was scaled down.
-const RECREATE_SECONDS: u32 = 30;
+/// Old nodes that are drained in vain before the trial goes on without a pod on the canary.
+const MOST_DONORS: usize = 3;
 
 impl<'a> Turn<'a> {
     pub fn trial(&self) -> Option<&Trial> {
         if let Stage::Canary(trial) = &self.run.stage { Some(trial) } else { None }
     }
 
-    fn trial_mut(&mut self) -> Option<&mut Trial> {
-        if let Stage::Canary(trial) = &mut self.run.stage { Some(trial) } else { None }
+    /// Others' launches are no part of the trial, so once the canary is known only it counts.
+    fn canary_is_up(&self) -> bool {
+        match self.trial().and_then(|trial| self.roster.get(trial.canary.as_ref()?)) {
+            Some(canary) => canary.serves(),
+            None => !self.is_growing() && self.has_new_node(),
+        }
     }
 
-    fn canary_is_up(&self) -> bool {
-        !self.is_short()
-            && self.roster.awaited().next().is_none()
-            && self.roster.seats.iter().any(|seat| seat.new && seat.serves())
+    fn has_new_node(&self) -> bool {
+        self.roster.seats.iter().any(|seat| seat.new && seat.serves())
+    }
+
+    pub fn workloads_of(&self, seat: &Seat) -> usize {
+        let found = self.view.cluster.ok().zip(seat.node_name());
+        found.map_or(0, |(census, node)| census.pods.workloads_on(node).count())
+    }
+
+    pub fn could_prove_canary(&self, seat: &Seat) -> bool {
+        self.workloads_of(seat) > 0 && !self.was_donor(seat)
+    }
+
+    /// Its pods all went elsewhere, so it returns to service and another node is drained.
+    pub fn was_donor(&self, seat: &Seat) -> bool {
+        self.trial().is_some_and(|trial| {
+            trial.tried.contains(seat.id()) && trial.donor.as_deref() != Some(seat.id())
+        })
     }
 
     pub fn trial_needs_donor(&self) -> bool {
@@ -37,54 +54,62 @@ impl<'a> Turn<'a> {
             trial.drained.is_none()
                 && trial.donor.as_ref().is_none_or(|id| self.roster.get(id).is_some())
         };
-        let whole = !self.is_short() && self.roster.awaited().next().is_none();
         self.trial().is_some_and(unused)
             && self.roster.retiring().next().is_none()
-            && if self.run.window.surge > 0 { self.canary_is_up() } else { whole }
+            && if self.run.window.surge > 0 { self.canary_is_up() } else { !self.is_growing() }
     }
 
     pub fn enlist_donor(&mut self, seat: &Seat) {
-        let census = self.view.cluster.ok();
-        let Some(trial) = self.trial_mut() else { return };
-        trial.donor = Some(seat.id().to_owned());
-        trial.moved.clear();
-        let Some((census, node)) = census.zip(seat.node_name()) else { return };
-        for workload in census.workloads_on(node) {
-            if trial.moved.len() < MOST_MOVED {
-                trial.moved.insert(workload.to_string(), census.ready_pods(workload));
-            }
+        let can_give = !seat.is_interrupted() && !seat.member.is_warm();
+        if let (Stage::Canary(trial), true) = (&mut self.run.stage, can_give) {
+            trial.donor = Some(seat.id().to_owned());
         }
     }
 
+    /// Without a surge the first donor has to go, or there would be no canary.
+    pub fn is_kept_for_trial(&self, seat: &Seat) -> bool {
+        self.trial().is_some_and(|trial| trial.donor.as_deref() == Some(seat.id()))
+            && seat.node.is_some()
+            && !seat.is_interrupted()
+            && (self.run.window.surge > 0 || self.has_new_node())
+    }
+
     pub fn judge_canary(&mut self) -> Result<(), Failure> {
-        let (Some(mut trial), Ok(census)) = (self.trial().cloned(), self.view.cluster) else {
-            return Ok(());
-        };
         let (roster, now) = (self.roster, self.now);
-        if trial.canary.as_ref().is_none_or(|id| roster.get(id).is_none()) {
+        if let (Stage::Canary(trial), Ok(_)) = (&mut self.run.stage, self.view.cluster)
+            && trial.canary.as_ref().and_then(|id| roster.get(id)).is_none_or(|it| it.unwanted)
+        {
             trial.canary = roster.awaited().next().map(|seat| seat.id().to_owned());
         }
+        let (Some(mut trial), Some(health)) = (self.trial().cloned(), self.health()) else {
+            return Ok(());
+        };
         let emptied = match trial.donor.as_ref().map(|id| roster.get(id)) {
             None => roster.unwanted().next().is_none(),
             Some(None) => true,
             Some(Some(donor)) => (donor.node_name().and_then(|node| self.memory.drains.get(node)))
-                .is_some_and(|drain| matches!(drain, Drain::Done(_))),
+                .is_some_and(|drain| matches!(drain, Drain::Done { .. })),
         };
         if emptied {
             trial.drained.get_or_insert(now);
         }
-        let ailing = self.ailing_workloads().into_values().max_by_key(|pod| self.has_faltered(pod));
-        let fault = roster.awaited().next().map(Seat::complaint).or(ailing.map(describe));
+
+        let canary = trial.canary.as_ref().and_then(|id| roster.get(id)).filter(|it| !it.serves());
+        let open = self
+            .shortfalls
+            .values()
+            .filter(|it| it.why == Why::Starting || self.need_of(it) == Need::Itself);
+        let gravest = open.max_by_key(|it| (it.on_new_node, it.why));
+        let fault = canary.map(Seat::complaint).or(gravest.map(ToString::to_string));
         let is_unasked =
             |node| self.spec.control_plane.is_some() && !self.view.api_servers.contains_key(node);
-        let is_unseen = roster.awaited().filter_map(Seat::node_name).any(is_unasked);
-        let faltered =
-            !(self.canary_is_up() || is_unseen) || ailing.is_some_and(|pod| self.has_faltered(pod));
-        let recreated = trial.drained.is_some_and(|at| {
-            now >= after(at, RECREATE_SECONDS)
-                || trial.moved.iter().all(|(name, before)| census.ready_pods(name) >= *before)
-        });
+        let is_unseen = canary.and_then(Seat::node_name).is_some_and(is_unasked);
+        let faltered = !(self.canary_is_up() || is_unseen)
+            || gravest.is_some_and(|it| it.on_new_node && it.why == Why::Faltering);
         let well = self.canary_is_up() && fault.is_none();
+        let is_due = well && trial.drained.is_some() && trial.baking_since.is_none();
+        let is_untested = is_due && !health.new_nodes_run_pods();
+
         if trial.baking_since.is_some() && faltered {
             trial.baking_since = None;
             self.run.strikes += 1;
@@ -94,16 +119,24 @@ impl<'a> Turn<'a> {
                 let canary = trial.canary.iter().map(|id| format!("Instance/{id}"));
                 return Err(Failure::Gate(Cause::new(Code::CanaryUnstable, message).about(canary)));
             }
-        } else if well && recreated && trial.baking_since.is_none() {
+        } else if is_due && self.is_watch_behind(&trial) {
+            self.plan.soon();
+        } else if is_untested
+            && trial.tried.len() + 1 < MOST_DONORS
+            && roster.unwanted().any(|seat| seat.serves() && self.could_prove_canary(seat))
+        {
+            trial.tried.extend(trial.donor.take());
+            (trial.drained, self.run.last_progress) = (None, now);
+            self.plan.at_once();
+        } else if is_due {
             trial.baking_since = Some(now);
             self.run.last_progress = now;
         } else if let Some(fault) = fault {
             self.plan.blocked(|| format!("{fault}."));
         }
+
         let baked = trial.baking_since.map(|since| after(since, self.spec.settings.bake_seconds));
         if well && baked.is_some_and(|baked| now >= baked) {
-            let new = roster.node_names(|seat| seat.new);
-            self.run.proven = trial.moved.keys().any(|moved| census.is_ready_on(moved, &new));
             self.run.strikes = 0;
             self.run.enter(Stage::Replacing, now);
             return Ok(());
@@ -111,5 +144,13 @@ impl<'a> Turn<'a> {
         baked.into_iter().for_each(|baked| self.plan.by(baked, now));
         self.run.stage = Stage::Canary(trial);
         Ok(())
+    }
+
+    fn is_watch_behind(&self, trial: &Trial) -> bool {
+        trial
+            .donor
+            .as_ref()
+            .and_then(|id| self.roster.get(id))
+            .is_some_and(|it| self.seems_occupied(it))
     }
 }

@@ -1,19 +1,13 @@
-//! The cluster's nodes, DaemonSets and pods, indexed for the questions that a turn asks.
-//!
-//! Pods are reduced to a few words each, and a turn never walks all of them.
+//! The cluster's nodes with our marks on them, its DaemonSets, and its pods.
 
-use super::{
-    after,
-    mark::{Mark, Unreadable},
-};
+use super::mark::{Mark, Unreadable};
 use crate::{
-    drain::LEAVING,
-    kube::{Effect, Key, Kind, Node, Object, Pod, Restarts, Text, Workload},
+    health::{Change, PodCache},
+    kube::{Effect, Key, Kind, Node, Object, Text, Workload},
+    nodeevents::marks::is_closing,
 };
-use jiff::Timestamp;
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
-    hash::{DefaultHasher, Hash, Hasher},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -21,22 +15,16 @@ use std::{
 const STARTING_TAINTS: [&str; 2] =
     ["node.kubernetes.io/not-ready", "node.cloudprovider.kubernetes.io/uninitialized"];
 
-/// A pod is steady again this long after a restart, for each restart that it has had.
-const SETTLE_SECONDS: u32 = 60;
-const LONGEST_SETTLE_SECONDS: u32 = 300;
+/// Parts of the keys that agents and Cluster Autoscaler use for the same.
+const STARTING_TAINT_PARTS: [&str; 3] =
+    ["/agent-not-ready", "startup-taint.cluster-autoscaler.", "ignore-taint.cluster-autoscaler."];
 
 #[derive(Debug, Default)]
 pub struct Census {
     nodes: BTreeMap<Text, Arc<KnownNode>>,
     by_instance: HashMap<String, Arc<KnownNode>>,
     daemon_sets: BTreeMap<Key, (String, Arc<Workload>)>,
-    pods: HashMap<u64, Resident>,
-    by_node: HashMap<Text, Vec<u64>>,
-    /// For each workload, how many ready pods it has on each node.
-    ready: HashMap<Text, BTreeMap<Text, u32>>,
-    waiting: BTreeMap<u64, Ailing>,
-    /// Pods that have restarted, by when they count as steady again.
-    restarted: BTreeMap<(Timestamp, u64), Ailing>,
+    pub pods: PodCache,
 }
 
 #[derive(Debug)]
@@ -56,9 +44,24 @@ impl KnownNode {
         Self {
             node: Arc::clone(node),
             mark: Mark::read(node),
-            leaving: node.meta.annotations.contains_key(LEAVING),
+            leaving: is_closing(node),
             usable: node.ready && !starting,
         }
+    }
+
+    /// A taint that some agent removes once it has set the node up.
+    pub(super) fn startup_taint(&self) -> Option<&str> {
+        let mut keys = self.node.taints.iter().map(|taint| taint.key.as_str());
+        keys.find(|key| STARTING_TAINT_PARTS.iter().any(|part| key.contains(part)))
+    }
+
+    /// A rollout is about to replace it.
+    pub fn is_outdated(&self) -> bool {
+        self.is_retiring() || self.mark().is_some_and(|mark| mark.steered)
+    }
+
+    pub fn is_retiring(&self) -> bool {
+        self.mark().is_some_and(|mark| mark.retiring.is_some())
     }
 
     pub fn name(&self) -> &str {
@@ -68,30 +71,6 @@ impl KnownNode {
     pub fn mark(&self) -> Option<&Mark> {
         self.mark.as_ref().ok()?.as_ref()
     }
-}
-
-#[derive(Debug)]
-struct Resident {
-    node: Option<Text>,
-    /// `Kind/namespace/name` of a controller that keeps its pods running.
-    workload: Option<Text>,
-    daemon: bool,
-    ready: bool,
-    has_been_ready: bool,
-    settles_at: Option<Timestamp>,
-}
-
-/// A workload's pod that is not ready, or has restarted.
-#[derive(Debug)]
-pub struct Ailing {
-    pub pod: String,
-    pub workload: Text,
-    pub node: Option<Text>,
-    pub trouble: Option<Text>,
-    pub ready: bool,
-    pub restarts: Option<Restarts>,
-    /// It has restarted or lost its readiness, so it is not merely starting.
-    pub faltered: bool,
 }
 
 /// Which decisions a change bears on.
@@ -108,17 +87,11 @@ impl Census {
         match kind {
             Kind::Node => {
                 let names: BTreeSet<&Text> = objects.iter().map(|o| &o.meta().name).collect();
-                self.nodes.retain(|name, _| names.contains(name));
-                self.by_instance.retain(|_, known| names.contains(&known.node.meta.name));
+                let gone = self.nodes.keys().filter(|name| !names.contains(name));
+                gone.cloned().collect::<Vec<_>>().iter().for_each(|name| self.forget_node(name));
             }
-            Kind::Pod => {
-                self.pods.clear();
-                self.by_node.clear();
-                self.ready.clear();
-                self.waiting.clear();
-                self.restarted.clear();
-            }
-            _ => self.daemon_sets.clear(),
+            Kind::DaemonSet => self.daemon_sets.clear(),
+            _ => return self.pods.reset(kind, objects),
         }
         for object in objects {
             self.put(&object);
@@ -150,7 +123,11 @@ impl Census {
     pub fn put(&mut self, object: &Object) -> News {
         match object {
             Object::Node(node) => self.put_node(node),
-            Object::Pod(pod) => self.put_pod(pod),
+            Object::Pod(pod) => match self.pods.put(pod) {
+                Change::Nothing => News::None,
+                Change::Workload => News::Workloads,
+                Change::Node => News::Nodes,
+            },
             Object::Workload(set) => {
                 self.daemon_sets.insert(set.meta.key(), (set.reference(), Arc::clone(set)));
                 News::None
@@ -162,12 +139,13 @@ impl Census {
     pub fn remove(&mut self, object: &Object) {
         match object {
             Object::Node(node) => self.forget_node(&node.meta.name),
-            Object::Pod(pod) => drop(self.forget_pod(pod_key(pod))),
+            Object::Pod(pod) => self.pods.remove(pod),
             _ => drop(self.daemon_sets.remove(&object.meta().key())),
         }
     }
 
     pub fn forget_node(&mut self, name: &str) {
+        self.pods.layout.remove_node(name);
         if let Some(known) = self.nodes.remove(name)
             && let Some(id) = known.node.instance_id()
             && self.by_instance.get(id).is_some_and(|held| held.name() == name)
@@ -192,86 +170,8 @@ impl Census {
             self.by_instance.insert(id.to_owned(), Arc::clone(&known));
         }
         self.nodes.insert(node.meta.name.clone(), known);
+        self.pods.layout.put(&Arc::clone(node).into());
         if same { News::None } else { News::Nodes }
-    }
-
-    fn put_pod(&mut self, pod: &Pod) -> News {
-        let key = pod_key(pod);
-        let held = self.forget_pod(key);
-        let was_ready = held.as_ref().is_some_and(|held| held.ready);
-        if pod.is_finished() || pod.is_terminating() || pod.is_mirror() {
-            return News::None;
-        }
-        let workload = controller_of(pod).map(|name| {
-            self.ready.get_key_value(name.as_str()).map_or_else(|| name.into(), |(n, _)| n.clone())
-        });
-        let node = pod.node.as_ref().map(|node| {
-            let shared = self.by_node.get_key_value(node).map_or(node, |(name, _)| name).clone();
-            self.by_node.entry(shared.clone()).or_default().push(key);
-            shared
-        });
-        let (daemon, ready) = (pod.is_daemon(), pod.ready && node.is_some());
-        let has_been_ready = ready || held.as_ref().is_some_and(|held| held.has_been_ready);
-        let settles_at = pod.restarts.map(|Restarts { count, last }| {
-            after(last, count.saturating_mul(SETTLE_SECONDS).min(LONGEST_SETTLE_SECONDS))
-        });
-        if let Some(workload) = &workload {
-            let ailing = || Ailing {
-                pod: pod.reference(),
-                workload: workload.clone(),
-                node: node.clone(),
-                trouble: pod.trouble.clone(),
-                ready,
-                restarts: pod.restarts,
-                faltered: has_been_ready || pod.restarts.is_some(),
-            };
-            match &node {
-                Some(node) if ready => {
-                    *self
-                        .ready
-                        .entry(workload.clone())
-                        .or_default()
-                        .entry(node.clone())
-                        .or_default() += 1;
-                }
-                _ if !daemon => drop(self.waiting.insert(key, ailing())),
-                _ => {}
-            }
-            self.restarted.extend(settles_at.map(|at| ((at, key), ailing())));
-        }
-        self.pods
-            .insert(key, Resident { node, workload, daemon, ready, has_been_ready, settles_at });
-        let same = ready == was_ready && held.is_none_or(|held| held.settles_at == settles_at);
-        match (same, daemon) {
-            (true, _) => News::None,
-            (false, true) => News::Nodes,
-            (false, false) => News::Workloads,
-        }
-    }
-
-    fn forget_pod(&mut self, key: u64) -> Option<Resident> {
-        let held = self.pods.remove(&key)?;
-        self.waiting.remove(&key);
-        held.settles_at.and_then(|at| self.restarted.remove(&(at, key)));
-        let Some(node) = &held.node else { return Some(held) };
-        if let Some(keys) = self.by_node.get_mut(node) {
-            keys.retain(|other| *other != key);
-            if keys.is_empty() {
-                self.by_node.remove(node);
-            }
-        }
-        if let Some(workload) = held.workload.as_ref().filter(|_| held.ready)
-            && let Some(nodes) = self.ready.get_mut(workload)
-        {
-            match nodes.get_mut(node) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(nodes.remove(node)),
-            }
-            if nodes.is_empty() {
-                self.ready.remove(workload);
-            }
-        }
-        Some(held)
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &KnownNode> {
@@ -280,6 +180,10 @@ impl Census {
 
     pub fn node_of(&self, instance: &str) -> Option<&KnownNode> {
         self.by_instance.get(instance).map(Arc::as_ref)
+    }
+
+    pub fn node_named(&self, name: &str) -> Option<&KnownNode> {
+        self.nodes.get(name).map(Arc::as_ref)
     }
 
     /// The instance that a node is, or that a pod runs on.
@@ -293,54 +197,7 @@ impl Census {
 
     /// A node has no provider id until the cloud controller has seen it.
     pub(super) fn unclaimed_node(&self, name: &str) -> Option<&KnownNode> {
-        self.nodes.get(name).map(Arc::as_ref).filter(|known| known.node.provider_id.is_empty())
-    }
-
-    fn residents(&self, node: &str) -> impl Iterator<Item = &Resident> {
-        self.by_node.get(node).into_iter().flatten().filter_map(|key| self.pods.get(key))
-    }
-
-    /// The pods that a drain would move.
-    pub(super) fn load(&self, node: &str) -> usize {
-        self.residents(node).filter(|pod| !pod.daemon).count()
-    }
-
-    /// One entry for each ready pod that a drain would move and a controller would replace.
-    pub(super) fn workloads_on(&self, node: &str) -> impl Iterator<Item = &Text> {
-        let movable = self.residents(node).filter(|pod| pod.ready && !pod.daemon);
-        movable.filter_map(|pod| pod.workload.as_ref())
-    }
-
-    pub(super) fn ready_pods(&self, workload: &str) -> u32 {
-        self.ready.get(workload).map_or(0, |nodes| nodes.values().sum())
-    }
-
-    /// How many ready pods the pod's controller has, the pod included.
-    pub fn ready_beside(&self, pod: &Pod) -> u32 {
-        controller_of(pod).map_or(0, |workload| self.ready_pods(&workload))
-    }
-
-    pub(super) fn is_ready_on(&self, workload: &str, nodes: &HashSet<&str>) -> bool {
-        self.ready_on(workload, nodes).next().is_some()
-    }
-
-    /// The workload's ready pods on each of `nodes` that has any.
-    pub(super) fn ready_on(
-        &self,
-        workload: &str,
-        nodes: &HashSet<&str>,
-    ) -> impl Iterator<Item = u32> {
-        let held = self.ready.get(workload).into_iter().flatten();
-        held.filter(|(node, _)| nodes.contains(node.as_str())).map(|(_, count)| *count)
-    }
-
-    pub(super) fn waiting(&self) -> impl Iterator<Item = &Ailing> {
-        self.waiting.values()
-    }
-
-    /// The pods that restarted too lately to be steady at `moment`, ready or not.
-    pub(super) fn unsettled(&self, moment: Timestamp) -> impl Iterator<Item = &Ailing> {
-        self.restarted.range((moment, u64::MAX)..).map(|(_, pod)| pod)
+        self.node_named(name).filter(|known| known.node.provider_id.is_empty())
     }
 
     /// The DaemonSets that should have a ready pod on the node and do not, even if their
@@ -348,10 +205,9 @@ impl Census {
     pub(super) fn absent_daemons<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a str> {
         let name = node.meta.name.as_str();
         let due = self.daemon_sets.values().filter(|(_, set)| belongs_on(set, node));
-        let created = self.residents(name).filter(|pod| pod.daemon);
         (due.map(|(reference, _)| reference.as_str()))
-            .chain(created.filter_map(|pod| pod.workload.as_deref()))
-            .filter(move |set| !self.ready.get(*set).is_some_and(|on| on.contains_key(name)))
+            .chain(self.pods.daemon_sets_on(name).map(Text::as_str))
+            .filter(move |set| !self.pods.is_ready_on(set, name))
     }
 }
 
@@ -365,18 +221,6 @@ fn belongs_on(set: &Workload, node: &Node) -> bool {
         && set.template.node.as_ref().is_none_or(|name| *name == node.meta.name)
         && placement.selects(node)
         && barriers.all(|taint| placement.tolerates(taint))
-}
-
-/// `Kind/namespace/name` of a controller that keeps the pod running.
-fn controller_of(pod: &Pod) -> Option<String> {
-    let owner = pod.meta.owner.as_ref().filter(|_| pod.is_kept_running())?;
-    Some(format!("{}/{}/{}", owner.kind, pod.meta.namespace, owner.name))
-}
-
-fn pod_key(pod: &Pod) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    (&pod.meta.namespace, &pod.meta.name).hash(&mut hasher);
-    hasher.finish()
 }
 
 fn revision(resource_version: &str) -> Option<u128> {

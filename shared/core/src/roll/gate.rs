@@ -1,8 +1,7 @@
-//! Whether new nodes work: they join, they can be launched at all, and moved pods run on them.
+//! Whether new nodes work: they can be launched at all, and they join.
 
 use super::{
     after,
-    ailing::describe,
     planner::{Failure, Turn},
     state::Stage,
 };
@@ -13,24 +12,17 @@ use crate::{
 };
 
 /// Only so many clocks are stored. The others start as these stop.
-const MOST_CLOCKS: usize = 16;
+pub(super) const MOST_CLOCKS: usize = 16;
 /// Auto Scaling tries other zones and instance types straight after a failed launch.
 const RELAUNCH_SECONDS: u32 = 30;
 /// EC2's clock and ours.
 const SKEW_SECONDS: u32 = 5;
-/// No new drain starts while a workload has been down on the new nodes for this long.
-const HESITATE_SECONDS: u32 = 120;
-/// Between searches of the whole cluster for a first ailing workload, once the new nodes work.
-const ROUTINE_SECONDS: u32 = 5;
+/// After a launch that was abandoned, as by a hook, the instance has to end first.
+const ABANDONED_SECONDS: u32 = 180;
+/// A launch that AWS refuses fails within this.
+const REFUSED_WITHIN_SECONDS: u32 = 10;
 /// A canary may vanish before joining, or falter while baking, this many times.
 pub(super) const CANARY_STRIKES: u32 = 3;
-
-/// What the moved workloads say about going on.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Caution {
-    pub hold_drains: bool,
-    pub hold_terminations: bool,
-}
 
 impl<'a> Turn<'a> {
     pub fn check_alarms(&self) -> Result<(), Failure> {
@@ -42,19 +34,24 @@ impl<'a> Turn<'a> {
             return Ok(());
         }
         let launches = || {
-            self.view.activities.iter().filter(|activity| {
-                !activity.description.starts_with("Terminating")
-                    && after(activity.started, SKEW_SECONDS) >= self.run.began
+            self.view.activities.into_iter().flatten().filter(|activity| {
+                activity.is_launch() && after(activity.started, SKEW_SECONDS) >= self.run.began
             })
         };
         let worked = launches().filter(|a| a.failure.is_none()).map(|a| a.started).max();
-        let failures = launches().filter(|a| Some(a.started) >= worked);
-        let first = failures.filter_map(|a| Some((a.started, a.failure.as_ref()?))).min();
+        let failures = launches().filter(|a| Some(a.ended.unwrap_or(a.started)) > worked);
+        let due = failures.filter_map(|it| {
+            let ended = it.ended.unwrap_or(it.started);
+            let was_refused = ended <= after(it.started, REFUSED_WITHIN_SECONDS);
+            let allowance = if was_refused { RELAUNCH_SECONDS } else { ABANDONED_SECONDS };
+            Some((after(ended, allowance), it.failure.as_ref()?))
+        });
+        let first = due.min();
         self.plan.by(after(self.now, 2), self.now);
-        let Some((since, why)) = first else { return Ok(()) };
+        let Some((due, why)) = first else { return Ok(()) };
         let reason =
             format!("Auto Scaling cannot launch an instance: {}.", why.trim_end_matches('.'));
-        if self.now >= after(since, RELAUNCH_SECONDS) {
+        if self.now >= due {
             return Err(Failure::Stranded(Cause::new(Code::LaunchFailed, reason)));
         }
         self.plan.progress.blocker = Some(reason);
@@ -117,72 +114,6 @@ impl<'a> Turn<'a> {
             run.goal
         );
         Err(Failure::Gate(Cause::new(Code::NodeNotJoined, message).about([seat.reference()])))
-    }
-
-    pub fn check_workloads(&mut self) -> Result<Caution, Failure> {
-        let Ok(census) = self.view.cluster else { return Ok(Caution::default()) };
-        let is_routine = self.run.proven
-            && self.run.stage == Stage::Replacing
-            && self.run.suspects.is_empty()
-            && self.roster.unwanted().next().is_some();
-        let can_wait =
-            is_routine && self.now < after(self.memory.workloads_checked, ROUTINE_SECONDS);
-        for node in self.roster.retiring().filter_map(|seat| seat.node_name()) {
-            if !(can_wait && self.memory.drains.contains_key(node)) {
-                self.memory.moved.extend(census.workloads_on(node).cloned());
-            }
-        }
-        if can_wait {
-            return Ok(Caution::default());
-        }
-        self.memory.workloads_checked = self.now;
-        let ailing = self.ailing_workloads();
-        let (run, now) = (&mut *self.run, self.now);
-        run.suspects.retain(|workload, _| ailing.contains_key(workload.as_str()));
-        for workload in ailing.keys() {
-            if run.suspects.len() < MOST_CLOCKS && !run.suspects.contains_key(*workload) {
-                run.suspects.insert((*workload).to_owned(), now);
-            }
-        }
-        let on_trial = matches!(run.stage, Stage::Canary(_));
-        let mut caution = Caution::default();
-        for (workload, since) in &run.suspects {
-            let pod = ailing[workload.as_str()];
-            // Where capacity is taken away first, a pod may have to wait for the next node.
-            let awaits_node = pod.node.is_none() && run.window.unavailable > 0;
-            let grace = if awaits_node { self.spec.join_seconds() } else { 0 };
-            let limit = self.spec.settings.pod_ready_seconds + grace;
-            // A pod that is ready now is judged by its last restart, and gets its time to settle.
-            let failing_at = pod.restarts.filter(|_| pod.ready).map_or(now, |it| it.last);
-            if failing_at >= after(*since, limit) {
-                let reason = format!(
-                    "{} after {}, though {workload} was ready on the old nodes. Check the pod's \
-                     events and {}, or raise PodReadyTimeoutSeconds.",
-                    describe(pod),
-                    span(limit.into()),
-                    run.goal
-                );
-                let blames_image = pod.node.is_some() || on_trial;
-                let cause = Cause::new(Code::PodNotReady, reason).about([&pod.pod, workload]);
-                return Err(if blames_image { Failure::Gate } else { Failure::Halt }(cause));
-            }
-            self.plan.by(after(*since, limit), now);
-            if now >= after(*since, HESITATE_SECONDS) {
-                caution.hold_drains = true;
-                self.plan.blocked(|| format!("{}.", describe(pod)));
-            }
-        }
-        if !run.proven {
-            let doubtful = ailing.values().any(|pod| pod.node.is_some() || pod.trouble.is_none());
-            caution.hold_drains |= doubtful;
-            caution.hold_terminations = doubtful;
-            if !on_trial && !doubtful && !self.memory.moved.is_empty() {
-                let new = self.roster.node_names(|seat| seat.new);
-                run.proven = self.memory.moved.iter().any(|moved| census.is_ready_on(moved, &new));
-            }
-        }
-        self.plan.follow_pods = caution.hold_drains || on_trial;
-        Ok(caution)
     }
 }
 

@@ -5,12 +5,10 @@
 //! that we read are the sizes that we expect.
 
 use super::{READ_LAG_SECONDS, after};
-use crate::fleet::{ScalingGroup, Sizes};
+use crate::fleet::{Activity, Resizer, ScalingGroup, Sizes};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-
-const AUTOSCALER_TAG: &str = "k8s.io/cluster-autoscaler/";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
@@ -37,6 +35,11 @@ pub struct Ledger {
     /// Given up on, though they may still arrive.
     late_resize: Option<Size>,
     late_decrements: u32,
+    /// When we saw a change that is not ours, and began to look for whose it is.
+    noticed: Option<Timestamp>,
+    /// Someone else has resized the group.
+    #[serde(default)]
+    pub is_shared: bool,
 }
 
 impl Ledger {
@@ -49,6 +52,8 @@ impl Ledger {
             decrementing: BTreeMap::new(),
             late_resize: None,
             late_decrements: 0,
+            noticed: None,
+            is_shared: false,
         }
     }
 
@@ -88,7 +93,12 @@ impl Ledger {
     }
 
     /// Accounts for the sizes just read. False while they may be stale, or a write may yet land.
-    pub fn reconcile(&mut self, group: &ScalingGroup, now: Timestamp) -> bool {
+    pub fn reconcile(
+        &mut self,
+        group: &ScalingGroup,
+        activities: Option<&[Activity]>,
+        now: Timestamp,
+    ) -> bool {
         let seen = Size::from(group.sizes);
         let lag_is_over = now >= after(self.changed, READ_LAG_SECONDS);
         if !self.settle_resize(seen, lag_is_over) || !self.settle_decrements(group, lag_is_over) {
@@ -98,10 +108,19 @@ impl Ledger {
             if !lag_is_over {
                 return false;
             }
-            let autoscaled = group.tags.keys().any(|key| key.starts_with(AUTOSCALER_TAG));
-            self.adopt(seen, autoscaled);
+            let (from, to) = (self.held.desired, seen.desired);
+            let resizer =
+                activities.into_iter().flatten().find_map(|activity| activity.resizer(from, to));
+            // The activity that names it comes a moment after the change.
+            let is_due = now >= after(*self.noticed.get_or_insert(now), READ_LAG_SECONDS)
+                && activities.is_some();
+            if resizer.is_none() && from != to && !is_due && !self.is_late_write(seen) {
+                return false;
+            }
+            self.adopt(group, resizer.unwrap_or(Resizer::Caller));
             self.changed = now;
         }
+        self.noticed = None;
         self.home.max = self.home.max.max(group.sizes.min);
         self.home.desired = self.home.desired.clamp(group.sizes.min, self.home.max);
         true
@@ -140,26 +159,37 @@ impl Ledger {
         true
     }
 
-    fn adopt(&mut self, seen: Size, autoscaled: bool) {
-        let fall = self.held.desired.saturating_sub(seen.desired);
-        let late = self.late_resize;
-        if seen.max != self.held.max && late.is_none_or(|size| size.max != seen.max) {
+    fn is_late_write(&self, seen: Size) -> bool {
+        self.late_resize.is_some_and(|size| size.desired == seen.desired)
+            || (1..=self.late_decrements).contains(&self.held.desired.saturating_sub(seen.desired))
+    }
+
+    fn adopt(&mut self, group: &ScalingGroup, resizer: Resizer) {
+        let (seen, was, late) = (Size::from(group.sizes), self.held, self.late_resize);
+        if seen.max != was.max && late.is_none_or(|size| size.max != seen.max) {
             self.home.max = seen.max;
-        }
-        let was = std::mem::replace(&mut self.held, seen);
-        if seen.desired == was.desired {
-            return;
         }
         if late.is_some_and(|size| size.desired == seen.desired) {
             self.late_resize = None;
-        } else if (1..=self.late_decrements).contains(&fall) {
-            self.late_decrements -= fall;
-        } else if autoscaled {
-            // An autoscaler adds to what it finds, our surge included. A person names a size.
-            self.home.desired = (self.home.desired + seen.desired).saturating_sub(was.desired);
-        } else {
-            self.home.desired = seen.desired;
+        } else if self.is_late_write(seen) {
+            self.late_decrements -= was.desired - seen.desired;
+        } else if seen.desired != was.desired {
+            let (home, rise) = (self.home.desired, seen.desired.saturating_sub(was.desired));
+            self.is_shared = true;
+            self.home.desired = match resizer {
+                // A policy adds to what it finds. It would also take our surge for spare capacity.
+                Resizer::Policy => home + rise,
+                Resizer::Schedule => seen.desired,
+                Resizer::Caller if !group.is_autoscaled() => seen.desired,
+                // Cluster Autoscaler adds to a size that it read up to a minute ago, so a scale-up
+                // can look like a fall. Every node is annotated, so no fall is a scale-down.
+                Resizer::Caller if group.capacity() > seen.desired && rise == 0 => {
+                    home.max(seen.desired)
+                }
+                Resizer::Caller => home + rise,
+            };
         }
+        self.held = seen;
     }
 }
 
@@ -184,6 +214,8 @@ mod tests {
             suspended: [].into(),
             tags: [].into(),
             has_warm_pool: false,
+            protects_new: false,
+            checks_targets: false,
             deleting: false,
             members: members.iter().map(member).collect(),
         }
@@ -200,22 +232,49 @@ mod tests {
     #[test]
     fn a_stale_read_is_not_taken_for_a_resize() {
         let mut ledger = surged();
-        assert!(!ledger.reconcile(&group(3, 10, &[]), at(5)));
-        assert!(ledger.reconcile(&group(5, 10, &[]), at(6)));
+        assert!(!ledger.reconcile(&group(3, 10, &[]), Some(&[]), at(5)));
+        assert!(ledger.reconcile(&group(5, 10, &[]), Some(&[]), at(6)));
         assert_eq!(ledger.home, Size { desired: 3, max: 10 });
     }
 
-    #[test]
-    fn a_person_names_a_size_and_an_autoscaler_adds_to_ours() {
-        let mut resized = group(7, 10, &[]);
+    /// The home size after someone changed our 5 to `desired`, with `instances` running.
+    fn home_after(desired: u32, instances: usize, is_tagged: bool, who: &str) -> u32 {
+        let mut group = group(desired, 10, &vec!["i"; instances]);
+        let tag = ("k8s.io/cluster-autoscaler/enabled".to_owned(), String::new());
+        group.tags.extend(is_tagged.then_some(tag));
+        let cause = format!(
+            "At 2026-12-01T09:00:00Z {who} changing the desired capacity from 5 to {desired}.  At \
+             2026-12-01T09:00:09Z an instance was started in response to a difference."
+        );
         let mut ledger = surged();
-        assert!(ledger.reconcile(&resized, at(60)));
-        assert_eq!(ledger.home.desired, 7);
+        assert!(
+            !ledger.reconcile(&group, Some(&[]), at(60)),
+            "it waits to learn whose change it is"
+        );
+        assert!(ledger.reconcile(
+            &group,
+            Some(&[Activity { cause, ..Activity::default() }]),
+            at(61)
+        ));
+        ledger.home.desired
+    }
 
-        resized.tags.insert("k8s.io/cluster-autoscaler/enabled".into(), String::new());
-        let mut ledger = surged();
-        assert!(ledger.reconcile(&resized, at(60)));
-        assert_eq!(ledger.home.desired, 5);
+    #[test]
+    fn a_person_or_a_schedule_names_a_size_and_a_policy_only_adds() {
+        let person = "a user request update of AutoScalingGroup constraints to min: 1, max: 10";
+        assert_eq!([7, 2].map(|size| home_after(size, 5, false, person)), [7, 2]);
+        let schedule = "a scheduled action update of AutoScalingGroup constraints to min: 1";
+        assert_eq!([7, 2].map(|size| home_after(size, 5, true, schedule)), [7, 2]);
+        let policy = "a monitor alarm busy in state ALARM triggered policy up";
+        assert_eq!([6, 4].map(|size| home_after(size, 5, false, policy)), [4, 3]);
+    }
+
+    #[test]
+    fn cluster_autoscaler_never_lowers_the_home_size() {
+        let call = "a user request explicitly set group desired capacity";
+        assert_eq!(home_after(7, 5, true, call), 5, "it added two to our surge");
+        assert_eq!(home_after(4, 5, true, call), 4, "it added one to the size from before");
+        assert_eq!(home_after(4, 4, true, call), 3, "it cancelled a launch");
     }
 
     #[test]
@@ -223,8 +282,8 @@ mod tests {
         let mut ledger = surged();
         ledger.will_decrement("i-a", 1, at(60));
         ledger.decremented("i-a", None, at(61));
-        assert!(!ledger.reconcile(&group(5, 10, &["i-a"]), at(62)));
-        assert!(ledger.reconcile(&group(4, 10, &[]), at(63)));
+        assert!(!ledger.reconcile(&group(5, 10, &["i-a"]), Some(&[]), at(62)));
+        assert!(ledger.reconcile(&group(4, 10, &[]), Some(&[]), at(63)));
         assert_eq!((ledger.held.desired, ledger.home.desired), (4, 3));
     }
 
@@ -232,19 +291,19 @@ mod tests {
     fn a_decrement_that_arrives_late_does_not_shrink_the_home_size() {
         let mut ledger = surged();
         ledger.will_decrement("i-a", 1, at(60));
-        assert!(ledger.reconcile(&group(5, 10, &["i-a"]), at(90)));
+        assert!(ledger.reconcile(&group(5, 10, &["i-a"]), Some(&[]), at(90)));
         for id in ["i-a", "i-b"] {
             ledger.will_decrement(id, 1, at(90));
             ledger.decremented(id, Some(true), at(90));
         }
-        assert!(ledger.reconcile(&group(2, 10, &[]), at(120)));
+        assert!(ledger.reconcile(&group(2, 10, &[]), Some(&[]), at(120)));
         assert_eq!((ledger.held.desired, ledger.home.desired), (2, 3));
     }
 
     #[test]
     fn a_maximum_that_someone_else_set_is_kept() {
         let mut ledger = surged();
-        assert!(ledger.reconcile(&group(5, 20, &[]), at(60)));
+        assert!(ledger.reconcile(&group(5, 20, &[]), Some(&[]), at(60)));
         assert_eq!(ledger.home, Size { desired: 3, max: 20 });
     }
 }

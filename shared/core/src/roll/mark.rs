@@ -4,8 +4,9 @@
 //! and the stored state does not grow with the number of nodes in flight.
 
 use crate::{
-    drain::{Edit, LEAVING},
+    drain::Edit,
     kube::{Effect, Node, Taint},
+    nodeevents::marks::is_closing,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -22,7 +23,7 @@ pub struct Mark {
     format: u32,
     pub rollout: String,
     pub group: String,
-    steered: bool,
+    pub(super) steered: bool,
     /// We set cluster-autoscaler's annotation.
     pinned: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -38,6 +39,16 @@ pub struct Retirement {
     pub targets: Vec<Registration>,
     cordoned: bool,
     excluded: bool,
+    /// It has pods that only it can serve, so it stays in its load balancers until they have moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ingress: Option<Ingress>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ingress {
+    Serving,
+    ExcludedSince(Timestamp),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,9 +69,16 @@ impl Mark {
     }
 
     /// Whether the node needs no write to be held by `rollout`, in service.
-    pub fn holds(&self, rollout: &str, steered: bool) -> bool {
-        self.rollout == rollout && self.steered == steered && self.retiring.is_none()
+    pub fn holds(&self, node: &Node, rollout: &str, steering: Option<Effect>) -> bool {
+        self.rollout == rollout
+            && self.steered == steering.is_some()
+            && self.retiring.is_none()
+            && steer_effect(node).is_none_or(|effect| Some(effect) == steering)
     }
+}
+
+fn steer_effect(node: &Node) -> Option<Effect> {
+    node.taints.iter().find(|taint| taint.key == STEER_TAINT).map(|taint| taint.effect)
 }
 
 /// Builds one write. A mark left by an earlier rollout is taken over with what it lists.
@@ -84,28 +102,43 @@ impl<'a> Marker<'a> {
         Self { node, mark, edit: Edit { if_version, ..Edit::default() } }
     }
 
-    pub fn steer(mut self, steered: bool) -> Self {
-        if steered {
-            self.edit.add_taints.push(Taint::new(STEER_TAINT, "", Effect::PreferNoSchedule));
-        } else if self.mark.steered {
+    pub fn steer(mut self, steering: Option<Effect>) -> Self {
+        let is_other = steer_effect(self.node).is_some_and(|effect| Some(effect) != steering);
+        if is_other || (self.mark.steered && steering.is_none()) {
             self.edit.remove_taints.push(STEER_TAINT.to_owned());
         }
-        self.mark.steered = steered;
+        self.edit.add_taints.extend(steering.map(|effect| Taint::new(STEER_TAINT, "", effect)));
+        self.mark.steered = steering.is_some();
         self
     }
 
-    pub fn retire(mut self, since: Timestamp, surplus: bool, targets: Vec<Registration>) -> Self {
+    pub fn retire(
+        mut self,
+        since: Timestamp,
+        surplus: bool,
+        targets: Vec<Registration>,
+        is_ingress: bool,
+    ) -> Self {
         if let Some(retirement) = &mut self.mark.retiring {
             (retirement.since, retirement.surplus) = (since, surplus);
             return self;
         }
-        let cordoned = !self.node.unschedulable;
-        let excluded = !self.node.meta.labels.contains_key(NO_BALANCERS);
+        let (cordoned, ingress) =
+            (!self.node.unschedulable, is_ingress.then_some(Ingress::Serving));
         self.edit.cordon = Some(true);
-        if excluded {
+        self.mark.retiring =
+            Some(Retirement { since, surplus, targets, cordoned, excluded: false, ingress });
+        if is_ingress { self } else { self.exclude(since) }
+    }
+
+    /// Takes a retiring node out of the load balancers of Services.
+    pub fn exclude(mut self, now: Timestamp) -> Self {
+        let Some(retirement) = &mut self.mark.retiring else { return self };
+        retirement.ingress = retirement.ingress.map(|_| Ingress::ExcludedSince(now));
+        if !self.node.meta.labels.contains_key(NO_BALANCERS) {
+            retirement.excluded = true;
             self.edit.labels.insert(NO_BALANCERS.to_owned(), Some("true".to_owned()));
         }
-        self.mark.retiring = Some(Retirement { since, surplus, targets, cordoned, excluded });
         self
     }
 
@@ -113,7 +146,7 @@ impl<'a> Marker<'a> {
         let retirement = self.mark.retiring.take();
         // A node that is being emptied for an interruption has to stay closed.
         if let Some(retirement) = retirement
-            && !self.node.meta.annotations.contains_key(LEAVING)
+            && !is_closing(self.node)
         {
             if retirement.cordoned {
                 self.edit.cordon = Some(false);
@@ -138,7 +171,7 @@ impl<'a> Marker<'a> {
 
     /// Takes back everything that the mark lists, and the mark.
     pub fn clear(self) -> Edit {
-        let Self { node, mark, mut edit } = self.release().steer(false);
+        let Self { node, mark, mut edit } = self.release().steer(None);
         if mark.pinned && node.meta.annotations.get(NO_SCALE_DOWN) == Some("true") {
             edit.annotations.insert(NO_SCALE_DOWN.to_owned(), None);
         }
@@ -171,8 +204,8 @@ mod tests {
     }
 
     fn retired(node: &Node) -> Node {
-        let marker = Marker::new(node, None, "first", "g").steer(true);
-        edited(node, &marker.retire(Timestamp::UNIX_EPOCH, false, vec![]).keep())
+        let marker = Marker::new(node, None, "first", "g").steer(Some(Effect::PreferNoSchedule));
+        edited(node, &marker.retire(Timestamp::UNIX_EPOCH, false, vec![], false).keep())
     }
 
     fn cleared(node: &Node) -> Node {
@@ -196,7 +229,7 @@ mod tests {
     #[test]
     fn a_node_that_is_being_interrupted_stays_cordoned() {
         let mut node = retired(&Node::default());
-        node.meta.annotations.insert(LEAVING, "spot");
+        node.meta.annotations.insert(crate::drain::LEAVING, "spot");
         assert!(cleared(&node).unschedulable);
     }
 

@@ -3,11 +3,12 @@
 //! [`decide`] turns the stored [`State`] and a fresh [`View`] into a [`Plan`]. The caller saves
 //! the state, carries out the plan's actions and hands each reply to [`acknowledge`].
 
-mod ailing;
 mod assess;
+mod balancers;
 mod begin;
 mod canary;
 mod census;
+mod choose;
 mod fit;
 mod gate;
 mod goal;
@@ -15,6 +16,7 @@ mod ledger;
 mod mark;
 mod plan;
 mod planner;
+mod protection;
 mod quorum;
 mod replace;
 mod restore;
@@ -22,8 +24,10 @@ mod retire;
 mod roster;
 mod settings;
 mod state;
+mod surplus;
 mod view;
 mod windows;
+mod workloads;
 mod zones;
 
 pub use assess::{Assessment, Survey, assess};
@@ -33,7 +37,7 @@ pub use mark::{MARK_ANNOTATION, Registration, STEER_TAINT};
 pub use plan::{Action, Plan, Reply, acknowledge};
 pub use planner::{decide, decide_unseen};
 pub use settings::{OnFailure, Settings};
-pub use state::{Spec, State};
+pub use state::{Spec, State, Undo};
 pub use view::{Drain, Memory, Setback, Tenure, View};
 pub use windows::check_windows_mapping;
 

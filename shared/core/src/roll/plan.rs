@@ -3,6 +3,7 @@
 use super::{Memory, READ_LAG_SECONDS, Registration, State, after};
 use crate::{
     drain::Edit,
+    kube::Text,
     progress::{NodeEvent, NodeStep, Progress},
     target::TemplateVersion,
 };
@@ -26,6 +27,8 @@ pub struct Plan {
     pub list_nodes: bool,
     /// A change in any pod's readiness is worth a turn.
     pub follow_pods: bool,
+    /// Workloads whose replicas the caller should read, and pass to the baseline.
+    pub read_replicas: Vec<Text>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,6 +37,12 @@ pub enum Action {
     RevertVersion(TemplateVersion),
     Suspend(String),
     Resume(String),
+    /// Scale-in protection, for up to 50 instances.
+    Protect {
+        instances: Vec<String>,
+        on: bool,
+    },
+    ProtectLaunches(bool),
     Resize {
         max: Option<u32>,
         desired: Option<u32>,
@@ -89,6 +98,7 @@ impl Plan {
             recheck: IDLE,
             list_nodes: false,
             follow_pods: false,
+            read_replicas: Vec::new(),
         }
     }
 
@@ -137,6 +147,9 @@ pub fn acknowledge(
         Action::Suspend(process) if done => drop(run.suspended.insert(process.clone(), Some(now))),
         Action::Resume(process) if done => drop(run.suspended.remove(process)),
         Action::Suspend(_) | Action::Resume(_) => {}
+        Action::Protect { .. } | Action::ProtectLaunches(_) => {
+            memory.protection.book(action, reply, now)
+        }
         Action::Resize { .. } => run.ledger.resized(happened, now),
         Action::Mark { .. } => memory.nodes_in_doubt |= reply == Reply::Lost,
         Action::Retire { instance, node, .. } => {
@@ -147,6 +160,7 @@ pub fn acknowledge(
             memory.nodes_in_doubt |= reply == Reply::Lost;
             memory.admitted.remove(instance);
             memory.emptied.remove(instance);
+            memory.workloads.forget(node);
             memory.deregistered.remove(instance);
             return event(instance, Some(node), NodeStep::Released);
         }

@@ -8,14 +8,18 @@ use super::{
     restore::CLOSING_SECONDS,
     roster::Roster,
     state::{Ending, Run, Stage},
+    workloads,
 };
 use crate::{
     code::Code,
+    health::{Cure, Nodes, Shortfall},
+    kube::Text,
     outcome::{Cause, Leftover, Outcome, Status},
     progress::{Directive, NodeEvent, NodeStep, Phase},
     text::{clip, span},
 };
 use jiff::Timestamp;
+use std::collections::BTreeMap;
 
 /// Outside text must not swell the record or crowd the fix out of a reason.
 const REASON_BYTES: usize = 900;
@@ -26,6 +30,10 @@ pub(super) struct Turn<'a> {
     pub memory: &'a mut Memory,
     pub view: &'a View<'a>,
     pub roster: &'a Roster<'a>,
+    pub nodes: &'a Nodes<'a>,
+    /// By workload.
+    pub shortfalls: BTreeMap<Text, Shortfall>,
+    pub cures: BTreeMap<Text, Cure>,
     pub now: Timestamp,
     /// The sizes and members that were read can be acted on.
     pub settled: bool,
@@ -40,6 +48,13 @@ pub(super) enum Failure {
     Halt(Cause),
     /// A halt after which no missing instance will come.
     Stranded(Cause),
+}
+
+impl Failure {
+    pub fn cause_mut(&mut self) -> &mut Cause {
+        let (Self::Gate(cause) | Self::Halt(cause) | Self::Stranded(cause)) = self;
+        cause
+    }
 }
 
 /// Which of a run's two deadlines has passed.
@@ -60,11 +75,26 @@ pub fn decide(state: &mut State, memory: &mut Memory, view: &View) -> Plan {
     let State { spec, run: Some(run), .. } = state else { return begin::begin(state, view) };
     let now = view.now;
     memory.nodes_in_doubt &= !view.listed;
-    let settled = view.group.deleting || run.ledger.reconcile(view.group, view.read_at);
+    let settled =
+        view.group.deleting || run.ledger.reconcile(view.group, view.activities, view.read_at);
     let settled = settled && view.read_at >= memory.quiet_until;
     let roster = &Roster::call(spec, run, memory, view);
-    let plan = Plan::new();
-    let mut turn = Turn { spec, run, memory, view, roster, now, settled, plan, outcome: None };
+    let nodes = &workloads::nodes(spec, run, roster, memory, view);
+    let (plan, shortfalls, cures) = (Plan::new(), BTreeMap::new(), BTreeMap::new());
+    let mut turn = Turn {
+        spec,
+        run,
+        memory,
+        view,
+        roster,
+        nodes,
+        shortfalls,
+        cures,
+        now,
+        settled,
+        plan,
+        outcome: None,
+    };
     turn.take();
     let Turn { plan, outcome, .. } = turn;
     state.outcome = outcome;
@@ -139,6 +169,7 @@ impl Turn<'_> {
             self.memory.drains.retain(|node, _| retiring.contains(node.as_str()));
             self.plan.list_nodes = self.memory.nodes_in_doubt;
         }
+        self.follow_workloads();
         let overdue = self.run.overdue(self.spec, self.now, self.view.directive, self.view.setback);
         if matches!(self.run.stage, Stage::Restoring(_)) {
             self.restore(overdue.is_some());
@@ -161,6 +192,9 @@ impl Turn<'_> {
     }
 
     fn advance(&mut self, overdue: Option<Overdue>) -> Result<(), Failure> {
+        if let Some(cause) = &self.memory.baseline_lost {
+            return Err(Failure::Halt(cause.clone()));
+        }
         if let Some(overdue) = overdue {
             // A dry run, to learn what is in the way.
             self.settled = false;
@@ -205,12 +239,15 @@ impl Turn<'_> {
                 }
             }
             let drain = seat.retiring.and(seat.node_name()).and_then(|n| self.memory.drains.get(n));
-            if matches!(drain, Some(Drain::Done(_))) && self.memory.emptied.insert(seat.id().into())
+            if matches!(drain, Some(Drain::Done { .. }))
+                && !self.memory.emptied.contains_key(seat.id())
             {
+                self.memory.emptied.insert(seat.id().into(), self.now);
                 note(NodeStep::Drained);
             }
         }
-        let old = self.roster.seats.iter().filter(|seat| !seat.new).count();
+        let old =
+            self.roster.seats.iter().filter(|seat| !seat.new && !seat.member.is_warm()).count();
         self.memory.replaced = self.run.total.saturating_sub(old as u32);
     }
 
@@ -243,6 +280,12 @@ impl Turn<'_> {
         if self.settled && desired > held.desired {
             self.resize(Size { desired, max: held.max.max(desired) });
         }
+    }
+
+    /// Calls are being refused, and have been for longer than a read can lag one that was not.
+    pub fn was_refused(&self) -> bool {
+        self.view.setback.is_some_and(|setback| setback.lasting)
+            && self.view.read_at >= after(self.run.last_progress, READ_LAG_SECONDS)
     }
 
     /// Suspends a process unless someone else has. True once it is suspended.
@@ -336,9 +379,9 @@ impl Run {
         self.enter(Stage::Restoring(ending), now);
     }
 
-    fn fail(&mut self, spec: &Spec, failure: Failure, now: Timestamp) {
+    fn fail(&mut self, spec: &Spec, mut failure: Failure, now: Timestamp) {
         let subject = spec.subject();
-        let (Failure::Gate(cause) | Failure::Halt(cause) | Failure::Stranded(cause)) = &failure;
+        let cause = failure.cause_mut();
         let cause = Cause { message: clip(&cause.message, REASON_BYTES), ..cause.clone() };
         let gate = matches!(failure, Failure::Gate(_));
         let cause = match (&self.stage, &self.switch) {

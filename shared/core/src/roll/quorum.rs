@@ -16,9 +16,8 @@ impl Turn<'_> {
             let id = peer.node.instance_id().unwrap_or_default();
             let member = self.view.group.members.iter().any(|member| member.id == id);
             // A peer that still answers on its way out is no part of the majority.
-            let departing = (member && self.roster.get(id).is_none())
-                || peer.mark().is_some_and(|mark| mark.retiring.is_some())
-                || peer.leaving;
+            let departing =
+                (member && self.roster.get(id).is_none()) || peer.is_retiring() || peer.leaving;
             match probe {
                 _ if departing => {}
                 None => ready += 1,

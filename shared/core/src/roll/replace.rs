@@ -4,29 +4,27 @@
 //! Auto Scaling starts its successor at once, until the last nodes give the surge back.
 
 use super::{
-    Action, Drain, after,
+    Action, after,
     begin::refresh_in_progress,
-    gate::Caution,
+    choose::Choice,
     mark::MARK_ANNOTATION,
     planner::{Failure, Turn},
     retire::MOST_EDITS,
     roster::{Lack, Seat},
     state::{Stage, Window},
+    workloads::Need,
+    zones::REBALANCE,
 };
 use crate::{
     code::Code,
     fleet::Member,
+    kube::Effect,
     outcome::{Cause, Status},
     progress::Directive,
     target::TemplateVersion,
     text::{counted, some_of},
 };
-use std::collections::BTreeMap;
 
-/// It would terminate nodes of its own choice to even out the zones.
-pub(super) const REBALANCE: &str = "AZRebalance";
-/// Until new nodes have run a workload, evicted pods get this long to show up on them.
-const LANDING_SECONDS: u32 = 5;
 const MOST_WARM_DISCARDS: usize = 50;
 
 impl<'a> Turn<'a> {
@@ -44,17 +42,20 @@ impl<'a> Turn<'a> {
         let steady = self.check_launch_settings()?;
         self.check_launches()?;
         self.check_for_endless_work()?;
-        let mut caution = Caution::default();
         if !self.is_rolling_back() {
             self.check_alarms()?;
             self.check_joins()?;
-            caution = self.check_workloads()?;
-            self.judge_canary()?;
         }
+        let hesitates = self.check_workloads()?;
+        self.judge_canary()?;
+        let foreseen = self.look_ahead();
         if let Some(refresh) = self.view.refresh {
             self.plan.blocked(|| refresh_in_progress(refresh));
         }
         self.settled &= steady && self.view.refresh.is_none();
+        if self.run.protection.is_some() || self.roster.unwanted().next().is_some() {
+            self.settled &= self.protect();
+        }
         if self.view.cluster.is_err() {
             self.terminate_dead_master();
             return Ok(());
@@ -63,30 +64,28 @@ impl<'a> Turn<'a> {
         let cold = self.discard_warm();
         let proceeding = self.view.directive == Directive::Proceed;
         if cold {
-            let home = self.run.ledger.home.desired;
-            let left = self.roster.units(|seat| seat.unwanted);
-            self.raise_to(if proceeding {
-                self.desired_with(left).max(self.room_for_canary())
-            } else {
-                home
-            });
+            let (home, left) = (self.run.ledger.home.desired, self.roster.units(|it| it.unwanted));
+            let wanted =
+                if proceeding { self.desired_with(left).max(self.room_for_canary()) } else { home };
+            self.hold_capacity(wanted);
         }
 
-        let retiring: Vec<_> = self.roster.retiring().filter(|seat| seat.unwanted).collect();
+        let retiring: Vec<_> =
+            self.roster.retiring().filter(|seat| seat.unwanted && !self.was_donor(seat)).collect();
         let (mut finished, failed) = self.tend(&retiring);
         if let Some((_, cause)) = failed {
             return Err(self.blame_for_blocked_drain(cause));
         }
-        if proceeding && self.settled && marked && !caution.hold_drains {
-            for seat in self.choose() {
-                self.enlist_donor(seat);
-                match seat.node {
-                    Some(_) => self.retire(seat, false),
-                    None => finished.push(seat),
-                }
-            }
+        let knows_volumes = self.view.cluster.is_ok_and(|census| !census.pods.lacks_volumes());
+        if !proceeding || foreseen.is_some() {
+            self.bear_with(foreseen.filter(|_| proceeding))?;
+        } else if self.settled && marked && knows_volumes {
+            let mut choice = if hesitates { Choice::default() } else { self.choose() };
+            let crowded = self.make_room(&mut choice);
+            self.bear_with(crowded)?;
+            self.start(choice.seats, &mut finished);
         }
-        self.terminate_finished(finished, caution);
+        self.terminate_finished(finished);
         self.explain_wait();
         if cold {
             self.verify();
@@ -94,11 +93,11 @@ impl<'a> Turn<'a> {
         Ok(())
     }
 
-    fn is_rolling_back(&self) -> bool {
+    pub fn is_rolling_back(&self) -> bool {
         matches!(self.run.stage, Stage::RollingBack { .. })
     }
 
-    fn window(&self) -> Window {
+    pub fn window(&self) -> Window {
         if self.trial().is_some() { self.run.window.narrowed() } else { self.run.window }
     }
 
@@ -175,7 +174,9 @@ impl<'a> Turn<'a> {
     /// Steers pods off unwanted nodes, and releases those that are wanted after all.
     /// True if nothing more is due before the next drain.
     fn mark_nodes(&mut self) -> Result<bool, Failure> {
-        let (mut edits, mut releasing) = (0, false);
+        let (mut edits, mut releasing, mut closing) = (0, false, false);
+        // A pod has to find every old node closed before an autoscaler starts one for it.
+        let effect = if self.has_doubts() { Effect::NoSchedule } else { Effect::PreferNoSchedule };
         for seat in &self.roster.seats {
             let Some(known) = seat.node else { continue };
             if known.mark.is_err() {
@@ -188,97 +189,58 @@ impl<'a> Turn<'a> {
                 return Err(Failure::Halt(cause));
             }
             let mark = known.mark();
-            if (seat.unwanted && seat.retiring.is_some())
-                || mark.is_some_and(|mark| mark.holds(self.view.rollout, seat.unwanted))
+            let steering = seat.unwanted.then_some(effect);
+            if (seat.unwanted && seat.retiring.is_some() && !self.was_donor(seat))
+                || mark.is_some_and(|mark| mark.holds(&known.node, self.view.rollout, steering))
             {
                 continue;
             }
             edits += 1;
+            closing |= steering == Some(Effect::NoSchedule);
             releasing |= mark.is_some_and(|mark| mark.retiring.is_some());
             if edits <= MOST_EDITS {
-                let edit = self.marker(known).release().steer(seat.unwanted).keep();
+                let edit = self.marker(known).release().steer(steering).keep();
                 self.rewrite(known, true, edit);
             }
         }
-        Ok(edits <= MOST_EDITS && !releasing && !self.memory.nodes_in_doubt)
+        Ok(edits <= MOST_EDITS && !releasing && !closing && !self.memory.nodes_in_doubt)
     }
 
     /// True if the warm pool holds nothing outdated for the surge to draw on.
     fn discard_warm(&mut self) -> bool {
         let outdated = |member: &&Member| {
-            member.state.starts_with("Warmed")
+            member.is_warm()
+                && self.roster.get(&member.id).is_none()
                 && !member.is_leaving()
                 && !self.memory.terminated.contains(&member.id)
                 && self.run.judge(member, self.view).1
         };
         let doomed: Vec<&Member> = self.view.warm_pool.iter().filter(outdated).collect();
-        for member in doomed.iter().take(MOST_WARM_DISCARDS).filter(|_| self.settled) {
+        // One that runs may have joined a moment ago.
+        let is_sure = self.view.listed || doomed.iter().all(|it| it.state == "Warmed:Stopped");
+        if !is_sure && self.settled {
+            self.plan.ask_for_listing();
+        }
+        let is_seen = self.settled && is_sure;
+        for member in doomed.iter().take(MOST_WARM_DISCARDS).filter(|_| is_seen) {
             self.plan.actions.push(Action::DiscardWarm { instance: member.id.clone() });
         }
         doomed.is_empty()
     }
 
-    /// A budget that a bad node keeps unmet is the node's fault, and not the budget's.
-    fn blame_for_blocked_drain(&self, blocked: Cause) -> Failure {
-        let ailing = if self.run.proven { BTreeMap::new() } else { self.ailing_workloads() };
-        match ailing.values().find(|pod| pod.node.is_some() && !self.is_rolling_back()) {
-            Some(pod) => {
-                let cause =
-                    Cause::new(Code::PodNotReady, format!("{}.", super::ailing::describe(pod)));
-                Failure::Gate(
-                    cause.between("", &blocked.message).about([&pod.pod]).about(blocked.objects),
-                )
-            }
-            None => Failure::Halt(blocked),
-        }
-    }
-
-    /// The next nodes to take out of service.
-    fn choose(&mut self) -> Vec<&'a Seat<'a>> {
-        let on_trial = self.trial().is_some();
-        let single = on_trial || self.spec.control_plane.is_some();
-        let (roster, window) = (self.roster, self.window());
-        let retiring = roster.units(|seat| seat.retiring.is_some());
-        if (on_trial && !self.trial_needs_donor()) || (single && retiring > 0) {
-            return Vec::new();
-        }
-        let tolerated = if self.is_rolling_back() { self.run.shortfall } else { 0 };
-        let ledger = &self.run.ledger;
-        let floor =
-            ledger.home.desired.saturating_sub(window.unavailable.saturating_add(tolerated));
-        let mut spare = roster.available().saturating_sub(floor);
-        let mut room = window.width().saturating_sub(retiring);
-        // A node that does not count may still run pods, so those too go a window at a time.
-        let coming =
-            roster.units(Seat::is_awaited) + ledger.held.desired.saturating_sub(roster.capacity());
-        let mut room_for_broken = room.saturating_sub(coming.saturating_sub(tolerated));
-
-        let mut chosen = Vec::new();
-        let open = || roster.unwanted().filter(|seat| seat.retiring.is_none());
-        let broken = open().filter(|seat| !seat.serves() && !self.may_yet_join(seat));
-        let donor_is_affordable = on_trial && open().any(|s| s.serves() && s.units() <= spare);
-        for seat in broken.filter(|_| !donor_is_affordable || self.spec.control_plane.is_some()) {
-            if seat.units() <= room_for_broken {
-                room_for_broken -= seat.units();
-                room -= seat.units();
-                chosen.push(seat);
-            }
-        }
-        if spare.min(room) > 0 {
-            let mut queue = self.queue_by_zone();
-            while let Some(seat) = queue.pop(spare.min(room)) {
-                spare -= seat.units();
-                room -= seat.units();
-                chosen.push(seat);
-            }
-        }
-        chosen.truncate(if single { 1 } else { MOST_EDITS });
+    /// A seat without a node has nothing to drain, and joins the `finished`.
+    fn start(&mut self, chosen: Vec<&'a Seat<'a>>, finished: &mut Vec<&'a Seat<'a>>) {
         if let Some(objection) = chosen.first().and_then(|seat| self.quorum_objection(seat)) {
             self.plan.blocked(|| objection);
-            self.plan.soon();
-            chosen.clear();
+            return self.plan.soon();
         }
-        chosen
+        for seat in chosen {
+            self.enlist_donor(seat);
+            match seat.node {
+                Some(_) => self.retire(seat, false),
+                None => finished.push(seat),
+            }
+        }
     }
 
     /// A terminated instance goes on booting while a load balancer or a hook holds it, and its node
@@ -290,33 +252,23 @@ impl<'a> Turn<'a> {
         seat.node.is_none() && !self.run.condemned.contains(seat.id()) && self.now < limit
     }
 
-    fn terminate_finished(&mut self, mut finished: Vec<&'a Seat<'a>>, caution: Caution) {
+    fn terminate_finished(&mut self, mut finished: Vec<&'a Seat<'a>>) {
         if finished.is_empty() {
             return;
         }
         let mut kept = self.spread(|seat| !seat.unwanted);
-        let on_trial = self.trial().is_some();
         let mut left = self.roster.units(|seat| seat.unwanted);
         let mut desired = self.run.ledger.held.desired;
         let mut launching = self.is_short();
         // The first to go are replaced, so they are taken from where new nodes are fewest.
         while let Some(next) = (0..finished.len()).min_by_key(|at| kept.count(finished[*at])) {
             let seat = finished.remove(next);
-            let held = match seat.node_name().and_then(|node| self.memory.drains.get(node)) {
-                None => false,
-                Some(_) if on_trial => self.run.window.surge > 0,
-                Some(Drain::Done(at)) if !self.run.proven && !self.is_rolling_back() => {
-                    let landed = after(*at, LANDING_SECONDS);
-                    let landing = !self.memory.moved.is_empty() && self.now < landed;
-                    if landing {
-                        self.plan.by(landed, self.now);
-                    }
-                    caution.hold_terminations || landing
-                }
-                Some(_) => false,
-            };
+            let need =
+                if self.is_kept_for_trial(seat) { Need::Itself } else { self.need_for(seat) };
+            let held = need == Need::Itself;
             // With weights a decrement can overshoot. The next turn raises it again.
-            let decrement = desired > self.desired_with(left - seat.units())
+            let decrement = need == Need::Nothing
+                && desired > self.desired_with(left - seat.units())
                 && desired >= self.view.group.sizes.min + seat.units();
             // Launches that are due pick their zones first, or they would fill the gap instead.
             if decrement && launching && !held {
@@ -369,10 +321,12 @@ impl<'a> Turn<'a> {
         } else {
             self.roster.available() >= home
                 && self.roster.seats.iter().all(|seat| seat.new)
-                && self.run.suspects.is_empty()
+                && self.shortfalls.is_empty()
         };
         if !whole {
-            return;
+            let gravest =
+                self.shortfalls.values().max_by_key(|it| it.why).map(|it| format!("{it}."));
+            return gravest.into_iter().for_each(|reason| self.plan.blocked(|| reason));
         }
         if !self.view.listed {
             return self.plan.ask_for_listing();
@@ -390,14 +344,22 @@ impl<'a> Turn<'a> {
             _ => {
                 let nodes = counted(self.run.total as usize, "node");
                 let message = format!(
-                    "{subject} runs {}: {nodes} replaced.{}",
+                    "{subject} runs {}: {nodes} replaced.{}{}",
                     self.run.goal,
-                    self.standby_remark()
+                    self.standby_remark(),
+                    self.proof_remark()
                 );
                 Cause::new(Code::Replaced, message).about([subject]).ends(Status::Succeeded)
             }
         };
         self.end(outcome);
+    }
+
+    fn proof_remark(&self) -> &'static str {
+        let is_untested = self.run.total > 0
+            && self.spec.control_plane.is_none()
+            && self.health().is_some_and(|health| !health.new_nodes_run_pods());
+        if is_untested { " No workload has run on the new nodes." } else { "" }
     }
 
     fn standby_remark(&self) -> String {

@@ -1,14 +1,8 @@
 //! Taking one node out of service: cordon, drain, leave the load balancers, terminate.
 
-use super::{
-    Action, Drain, READ_LAG_SECONDS, Registration, after,
-    census::KnownNode,
-    mark::Marker,
-    planner::Turn,
-    roster::{Seat, target_group_name},
-};
-use crate::{drain::Edit, fleet::TargetHealth, outcome::Cause};
-use std::collections::BTreeMap;
+use super::{Action, Drain, after, census::KnownNode, mark::Marker, planner::Turn, roster::Seat};
+use crate::{drain::Edit, health::Role, outcome::Cause, roll::Registration};
+use std::collections::BTreeSet;
 
 /// An older proof that a node is empty is obtained again before the node is terminated.
 const PROOF_SECONDS: u32 = 10;
@@ -19,30 +13,25 @@ const MOST_TERMINATIONS: usize = 50;
 /// Keeps a turn short, so that a directive is obeyed soon.
 pub(super) const MOST_EDITS: usize = 500;
 
-fn takes_traffic(target: &TargetHealth) -> bool {
-    target.state != "unused" && !target.state.ends_with("draining")
-}
-
 impl<'a> Turn<'a> {
     pub fn marker(&self, known: &'a KnownNode) -> Marker<'a> {
         Marker::new(&known.node, known.mark(), self.view.rollout, &self.spec.group)
     }
 
-    fn registrations(
-        &self,
-        id: &'a str,
-    ) -> impl Iterator<Item = (&'a str, &'a TargetHealth)> + use<'a> {
-        self.view.targets.iter().flat_map(move |(arn, targets)| {
-            targets.get(id).into_iter().flatten().map(move |target| (arn.as_str(), target))
-        })
-    }
-
     pub fn retire(&mut self, seat: &Seat<'a>, surplus: bool) {
         let Some(known) = seat.node else { return };
-        let targets = self.registrations(seat.id()).filter(|(_, target)| takes_traffic(target));
-        let targets = targets
-            .map(|(arn, target)| Registration { target_group: arn.to_owned(), port: target.port });
-        let edit = self.marker(known).retire(self.now, surplus, targets.collect()).keep();
+        let is_ingress = !self.ingresses_on(known.name()).is_empty();
+        let edit = self
+            .marker(known)
+            .retire(self.now, surplus, self.to_deregister(seat), is_ingress)
+            .keep();
+        if seat.retiring.is_none() {
+            self.note_departures(known.name(), true);
+            // A node event has drained some of it already.
+            if known.leaving {
+                self.memory.workloads.forget(known.name());
+            }
+        }
         let (instance, node) = (seat.id().to_owned(), known.name().to_owned());
         self.plan.actions.push(match seat.retiring {
             None => Action::Retire { instance, node, edit },
@@ -80,11 +69,10 @@ impl<'a> Turn<'a> {
                 Some(Drain::Blocked(cause)) => drop(failed.get_or_insert((seat, cause.clone()))),
                 Some(Drain::Running(Some(blocker))) => self.plan.blocked(|| blocker.clone()),
                 Some(Drain::Running(None) | Drain::Due(_)) => {}
-                Some(Drain::Done(_)) => match balancing {
+                Some(Drain::Done { .. }) => match balancing {
                     None => finished.push(seat),
-                    Some(arn) => {
-                        let group = target_group_name(arn);
-                        self.plan.blocked(|| format!("{seat} is still leaving {group}."));
+                    Some(balancer) => {
+                        self.plan.blocked(|| format!("{seat} is still leaving {balancer}."));
                         self.plan.by(after(retirement.since, self.run.balancer_seconds), self.now);
                     }
                 },
@@ -100,55 +88,6 @@ impl<'a> Turn<'a> {
         self.memory.drains.insert(node.to_owned(), Drain::Due(deadline));
     }
 
-    /// For each target group, the healthy instances that we have not told to leave.
-    fn healthy_targets(&self) -> BTreeMap<&'a str, usize> {
-        let count = |targets: &BTreeMap<String, Vec<TargetHealth>>| {
-            let staying = targets.iter().filter(|(id, _)| {
-                !self.memory.deregistered.contains_key(*id) && !self.memory.terminated.contains(*id)
-            });
-            staying.filter(|(_, ports)| ports.iter().any(|t| t.state == "healthy")).count()
-        };
-        self.view.targets.iter().map(|(arn, targets)| (arn.as_str(), count(targets))).collect()
-    }
-
-    /// Gives a target group that the instance still has to wait for.
-    fn leave_balancers(
-        &mut self,
-        seat: &Seat<'a>,
-        healthy: &mut BTreeMap<&'a str, usize>,
-    ) -> Option<&'a str> {
-        let asked = self.memory.deregistered.get(seat.id()).copied();
-        let mut awaited = None;
-        for (arn, target) in self.registrations(seat.id()) {
-            if !takes_traffic(target) {
-                awaited = awaited.or((target.state != "unused").then_some(arn));
-                continue;
-            }
-            let others = healthy.entry(arn).or_default();
-            if target.state == "healthy" && asked.is_none() {
-                // The last healthy target may be our only way to the API. It serves to the end,
-                // unless a successor is about to take over.
-                if *others <= 1 {
-                    let mut all = self.view.targets[arn].values().flatten();
-                    awaited = awaited.or(all.any(|t| t.state == "initial").then_some(arn));
-                    continue;
-                }
-                *others -= 1;
-            }
-            let registration = Registration { target_group: arn.to_owned(), port: target.port };
-            // What the mark does not list could not be undone. Auto Scaling deregisters it.
-            if !seat.retiring.is_some_and(|retirement| retirement.targets.contains(&registration)) {
-                continue;
-            }
-            awaited = Some(arn);
-            if asked.is_none_or(|at| self.now >= after(at, READ_LAG_SECONDS)) {
-                let instance = seat.id().to_owned();
-                self.plan.actions.push(Action::Deregister { instance, target: registration });
-            }
-        }
-        awaited
-    }
-
     /// Terminates a seat if the proof that it runs no pod is fresh, or else asks for one.
     pub fn terminate_if_empty(&mut self, seat: &Seat, decrement: bool) -> bool {
         let sent = self.plan.actions.iter().filter(|a| matches!(a, Action::Terminate { .. }));
@@ -158,6 +97,9 @@ impl<'a> Turn<'a> {
         if let Some(objection) = self.quorum_objection(seat) {
             self.plan.blocked(|| objection);
             self.plan.soon();
+            return false;
+        }
+        if self.awaits_other_landing(seat) {
             return false;
         }
         match seat.node {
@@ -171,18 +113,53 @@ impl<'a> Turn<'a> {
         false
     }
 
+    /// Pods that came back to a drained node end with it. The drain has weighed them against their
+    /// budgets, which holds only if no other node is about to end with such pods.
+    fn awaits_other_landing(&mut self, seat: &Seat) -> bool {
+        let (Ok(census), Some(node)) = (self.view.cluster, seat.node_name()) else { return false };
+        let namespaces: BTreeSet<_> = census.pods.namespaces_on(node).collect();
+        if namespaces.is_empty() {
+            return false;
+        }
+        let just_ended = self.plan.actions.iter().filter_map(|action| match action {
+            Action::Terminate { node, .. } => node.as_deref(),
+            _ => None,
+        });
+        let ending = self.nodes.roles.iter().filter(|(name, role)| {
+            let instance = census.node_named(name).and_then(|known| known.node.instance_id());
+            **role == Role::Ending && instance.is_none_or(|id| self.roster.get(id).is_none())
+        });
+        let mut others = just_ended.chain(ending.map(|(name, _)| *name));
+        let Some(other) =
+            others.find(|it| census.pods.namespaces_on(it).any(|it| namespaces.contains(it)))
+        else {
+            return false;
+        };
+        let reason =
+            format!("{seat} has pods that came back, and waits until Node/{other} is gone.");
+        self.plan.blocked(|| reason);
+        // The proof has to come after that.
+        if let Some(Drain::Done { at, .. }) = self.memory.drains.get_mut(node) {
+            *at = jiff::Timestamp::UNIX_EPOCH;
+        }
+        true
+    }
+
     fn is_proven_empty(&self, known: &KnownNode) -> bool {
         let drain = self.memory.drains.get(known.name());
         known.node.unschedulable
-            && matches!(drain, Some(Drain::Done(at)) if self.now <= after(*at, PROOF_SECONDS))
+            && matches!(drain, Some(Drain::Done { at, .. }) if self.now <= after(*at, PROOF_SECONDS))
     }
 
     pub fn terminate(&mut self, seat: &Seat, decrement: bool) {
-        if decrement {
+        if decrement && !seat.member.is_warm() {
             self.run.ledger.will_decrement(seat.id(), seat.units(), self.now);
         }
         self.run.last_termination = self.now;
         let (instance, node) = (seat.id().to_owned(), seat.node_name().map(str::to_owned));
-        self.plan.actions.push(Action::Terminate { instance, node, decrement });
+        self.plan.actions.push(match seat.member.is_warm() {
+            true => Action::DiscardWarm { instance },
+            false => Action::Terminate { instance, node, decrement },
+        });
     }
 }

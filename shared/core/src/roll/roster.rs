@@ -2,6 +2,7 @@
 
 use super::{
     Goal, Memory, Spec, View,
+    balancers::{PodTargets, pod_target_lack, target_group_name, target_lack},
     census::KnownNode,
     mark::Retirement,
     state::{Run, Stage},
@@ -17,7 +18,7 @@ pub(super) struct Seat<'a> {
     pub node: Option<&'a KnownNode>,
     /// Launched from the settings that this rollout brings in.
     pub new: bool,
-    /// To be replaced: an old one, or in a rollback a new one.
+    /// To be replaced: an old one, in a rollback a new one, or one that a node event has closed.
     pub unwanted: bool,
     /// Taken out of service by this rollout.
     pub retiring: Option<&'a Retirement>,
@@ -30,6 +31,7 @@ pub(super) enum Lack<'a> {
     NoNode,
     NotReady,
     Interrupted,
+    Tainted(&'a str),
     Daemon(&'a str),
     /// The rest only polling shows.
     State(&'a str),
@@ -41,7 +43,10 @@ pub(super) enum Lack<'a> {
 
 impl Lack<'_> {
     pub fn needs_polling(self) -> bool {
-        !matches!(self, Self::NoNode | Self::NotReady | Self::Interrupted | Self::Daemon(_))
+        !matches!(
+            self,
+            Self::NoNode | Self::NotReady | Self::Interrupted | Self::Tainted(_) | Self::Daemon(_)
+        )
     }
 }
 
@@ -51,6 +56,7 @@ impl fmt::Display for Lack<'_> {
             Self::NoNode => f.write_str("has not joined the cluster"),
             Self::NotReady => f.write_str("is not Ready"),
             Self::Interrupted => f.write_str("is being interrupted"),
+            Self::Tainted(key) => write!(f, "still has the start-up taint {key}"),
             Self::Daemon(set) => write!(f, "has no ready pod of {set}"),
             Self::State(state) => write!(f, "is {state} in Auto Scaling"),
             Self::Unhealthy => f.write_str("is unhealthy in Auto Scaling"),
@@ -59,10 +65,6 @@ impl fmt::Display for Lack<'_> {
             Self::ApiServer(why) => write!(f, "has no ready API server ({why})"),
         }
     }
-}
-
-pub(super) fn target_group_name(arn: &str) -> String {
-    format!("TargetGroup/{}", arn.split('/').nth(1).unwrap_or(arn))
 }
 
 impl<'a> Seat<'a> {
@@ -76,6 +78,11 @@ impl<'a> Seat<'a> {
 
     pub fn node_name(&self) -> Option<&'a str> {
         self.node.map(KnownNode::name)
+    }
+
+    /// A node event has closed it.
+    pub fn is_interrupted(&self) -> bool {
+        self.lack == Some(Lack::Interrupted)
     }
 
     pub fn reference(&self) -> String {
@@ -114,11 +121,21 @@ pub(super) struct Roster<'a> {
 impl<'a> Roster<'a> {
     pub fn call(spec: &Spec, run: &Run, memory: &mut Memory, view: &'a View<'a>) -> Self {
         let mut seats = Vec::with_capacity(view.group.members.len());
-        for member in &view.group.members {
-            if !member.holds_capacity() || memory.terminated.contains(&member.id) {
+        // A warm instance that has joined the cluster runs pods, and is drained like any other.
+        let has_joined = |member: &&Member| {
+            let node = view.cluster.ok().and_then(|census| census.node_of(&member.id));
+            member.is_warm()
+                && !member.is_leaving()
+                && node.is_some_and(|known| known.node.ready)
+                && run.judge(member, view).1
+                && !view.group.members.iter().any(|other| other.id == member.id)
+        };
+        let members = view.group.members.iter().filter(|member| member.holds_capacity());
+        for member in members.chain(view.warm_pool.iter().filter(has_joined)) {
+            if memory.terminated.contains(&member.id) {
                 continue;
             }
-            let (new, unwanted) = run.judge(member, view);
+            let (new, outdated) = run.judge(member, view);
             let node = view.cluster.ok().and_then(|census| {
                 let dns_name = || view.instances.get(&member.id)?.private_dns_name.as_deref();
                 census.node_of(&member.id).or_else(|| census.unclaimed_node(dns_name()?))
@@ -126,6 +143,8 @@ impl<'a> Roster<'a> {
             let ours = node.and_then(KnownNode::mark).filter(|mark| mark.rollout == view.rollout);
             let retiring = ours.and_then(|mark| mark.retiring.as_ref());
             let mut lack = basic_lack(spec, member, node, view);
+            let is_replacing = !matches!(run.stage, Stage::Restoring(_));
+            let unwanted = outdated || (is_replacing && lack == Some(Lack::Interrupted));
             let on_trial =
                 matches!(&run.stage, Stage::Canary(t) if t.canary.as_ref() == Some(&member.id));
             if let Some(node) = node
@@ -135,10 +154,14 @@ impl<'a> Roster<'a> {
                 && (on_trial || !memory.admitted.contains(&member.id))
             {
                 let unknown = new.is_none().then_some(Lack::UnknownImage);
-                lack = unknown.or_else(|| entry_lack(member, node, &run.excused, view));
-                if lack.is_none() {
-                    memory.admitted.insert(member.id.clone());
+                let exempt = (&run.excused, &run.pod_targets);
+                lack = unknown.or_else(|| entry_lack(member, node, exempt, view));
+                if lack.is_none() && memory.admitted.insert(member.id.clone()) {
+                    memory.last_arrival = view.now;
                 }
+            }
+            if let Some(node) = node.filter(|_| lack.is_none() && !unwanted && retiring.is_none()) {
+                lack = pod_target_lack(member, node, &run.pod_targets, view);
             }
             seats.push(Seat { member, node, new: new == Some(true), unwanted, retiring, lack });
         }
@@ -229,17 +252,15 @@ pub(super) fn basic_lack<'a>(
 pub(super) fn entry_lack<'a>(
     member: &Member,
     node: &'a KnownNode,
-    excused: &BTreeSet<String>,
+    (excused, pod_targets): (&BTreeSet<String>, &PodTargets),
     view: &View<'a>,
 ) -> Option<Lack<'a>> {
+    let taint = node.startup_taint().filter(|key| !excused.contains(*key)).map(Lack::Tainted);
     let mut daemons = view.cluster.ok()?.absent_daemons(&node.node);
     let daemon = daemons.find(|set| !excused.contains(*set)).map(Lack::Daemon);
-    let mut groups = view.targets.iter().filter(|(arn, _)| !excused.contains(*arn));
-    daemon.or_else(|| {
-        groups.find_map(|(arn, targets)| match targets.get(&member.id) {
-            None => Some(Lack::Target(arn, "not registered")),
-            Some(ports) => (ports.iter().find(|target| target.state != "healthy"))
-                .map(|target| Lack::Target(arn, &target.state)),
-        })
-    })
+    let mut groups = view
+        .targets
+        .keys()
+        .filter(|arn| !excused.contains(*arn) && !pod_targets.contains_key(*arn));
+    daemon.or(taint).or_else(|| groups.find_map(|arn| target_lack(member, arn, view)))
 }

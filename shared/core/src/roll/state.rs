@@ -1,10 +1,11 @@
-//! What is stored about one group. Every collection in it has a fixed cap.
+//! What is stored about one group. Nothing in it grows with the pods or the workloads.
 
-use super::{Goal, Settings, after, ledger::Ledger};
+use super::{Goal, Settings, after, ledger::Ledger, protection::Protection};
 use crate::{
     amount::Amount,
     drain,
     fleet::ScalingGroup,
+    kube::Text,
     outcome::{Cause, Outcome},
     target::TemplateVersion,
 };
@@ -55,25 +56,31 @@ pub(super) struct Run {
     pub shortfall: u32,
     /// The longest deregistration delay.
     pub balancer_seconds: u32,
-    /// DaemonSets and target groups that did not work on the old nodes either.
+    /// DaemonSets, start-up taints and target groups that did not work on the old nodes either.
     pub excused: BTreeSet<String>,
-    /// Workloads that were restarting on the old nodes already.
+    /// Target groups that are healthy only where a pod runs, each with that pod's workload.
     #[serde(default)]
-    pub restarting: BTreeSet<String>,
+    pub pod_targets: BTreeMap<String, Text>,
+    pub protection: Option<Protection>,
     /// The processes that we suspended, and when. Absent: asked for, and not yet confirmed.
     pub suspended: BTreeMap<String, Option<Timestamp>>,
     /// Some of the new instances that do not count yet, and since when.
     pub laggards: BTreeMap<String, Timestamp>,
-    /// Some of the workloads that are not ready after moving, and since when.
-    pub suspects: BTreeMap<String, Timestamp>,
+    /// Some of the workloads that have been short for a while, and since when.
+    pub suspects: BTreeMap<Text, Timestamp>,
+    /// Ready counts that the baseline has yet to take in, by workload.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counted: BTreeMap<Text, u32>,
+    /// Since when a pod has had nowhere to go.
+    pub homeless_since: Option<Timestamp>,
     /// New instances that ran out of time to join.
     pub condemned: BTreeSet<String>,
-    /// The zones were even at the start, and have not been evened out since.
+    /// Launches can be relied on to even out the zones.
     pub keep_zones_even: bool,
-
+    /// How many instances AZRebalance would have moved at the start.
+    #[serde(default)]
+    pub misplaced: u32,
     pub strikes: u32,
-    /// A workload that we moved has been ready on a new node.
-    pub proven: bool,
     pub terminations: u32,
     pub last_termination: Timestamp,
     /// The stall deadline counts from here.
@@ -97,8 +104,9 @@ pub(super) struct Trial {
     pub canary: Option<String>,
     /// The old instance whose pods test the canary.
     pub donor: Option<String>,
-    /// Some of the donor's workloads, with their ready pods in the cluster before the drain.
-    pub moved: BTreeMap<String, u32>,
+    /// Earlier donors, whose pods all went elsewhere.
+    #[serde(default)]
+    pub tried: BTreeSet<String>,
     pub drained: Option<Timestamp>,
     pub baking_since: Option<Timestamp>,
 }
@@ -112,6 +120,10 @@ pub(super) struct Ending {
     pub await_capacity: bool,
     /// When we surged once more, to even out the zones.
     pub evening: Option<Timestamp>,
+    /// How many instances were misplaced before the round that is planned, and before the last.
+    /// Another round needs fewer.
+    pub planned: Option<u32>,
+    pub misplaced: Option<u32>,
     /// Why no further surplus node is drained.
     pub stuck: Option<String>,
     /// Since when we only tidy up, and wait for nothing.
@@ -125,6 +137,8 @@ impl Ending {
             distrust_new: false,
             await_capacity: true,
             evening: None,
+            planned: None,
+            misplaced: None,
             stuck: None,
             closing: None,
         }
@@ -162,6 +176,14 @@ impl Window {
     }
 }
 
+/// The settings of a group that are still to be put back. Its Lease carries them to the next rollout.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Undo {
+    pub(super) suspended: BTreeSet<String>,
+    pub(super) protection: Option<Protection>,
+}
+
 impl State {
     pub fn new(spec: Spec) -> Self {
         Self { spec, waiting_since: None, run: None, outcome: None }
@@ -170,6 +192,27 @@ impl State {
     /// Until then nothing has been changed.
     pub fn has_begun(&self) -> bool {
         self.run.is_some()
+    }
+
+    /// Absent until the rollout has taken over what an earlier one left.
+    pub fn undo(&self) -> Option<Undo> {
+        let run = self.run.as_ref()?;
+        let suspended = run.suspended.keys().cloned().collect();
+        Some(Undo { suspended, protection: run.protection.clone() })
+    }
+
+    pub fn drain_options(&self) -> drain::Options {
+        let delete_broken_pods = self.run.as_ref().is_some_and(|run| match &run.stage {
+            Stage::RollingBack { .. } => true,
+            Stage::Restoring(ending) => ending.distrust_new && ending.evening.is_none(),
+            Stage::Canary(_) | Stage::Replacing => false,
+        });
+        drain::Options { delete_broken_pods, ..self.spec.drain.clone() }
+    }
+
+    /// Whether the desired capacity is what we take it to be.
+    pub fn expects(&self, group: &ScalingGroup) -> bool {
+        self.run.as_ref().is_none_or(|run| run.ledger.held.desired == group.sizes.desired)
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {
@@ -187,8 +230,7 @@ impl State {
 
     /// Alarms have no say in undoing work.
     pub fn heeds_alarms(&self) -> bool {
-        let forward = |run: &Run| matches!(run.stage, Stage::Canary(_) | Stage::Replacing);
-        self.run.as_ref().is_none_or(forward)
+        self.run.as_ref().is_none_or(Run::is_forward)
     }
 
     pub fn depends_on_images(&self) -> bool {
@@ -247,6 +289,10 @@ impl Run {
             + SLACK_SECONDS
     }
 
+    pub fn is_forward(&self) -> bool {
+        matches!(self.stage, Stage::Canary(_) | Stage::Replacing)
+    }
+
     pub fn stalls_at(&self, spec: &Spec) -> Timestamp {
         after(self.last_progress, self.patience_seconds(spec))
     }
@@ -258,5 +304,6 @@ impl Run {
 
         self.laggards.clear();
         self.suspects.clear();
+        self.homeless_since = None;
     }
 }

@@ -1,10 +1,12 @@
 //! What the planner is shown, and what it remembers until the process ends.
 
-use super::{Census, Goal, READ_LAG_SECONDS, State, after};
+use super::{
+    Census, Goal, READ_LAG_SECONDS, State, Undo, after, protection::Writes, workloads::Tracking,
+};
 use crate::{
     code::Code,
     fleet::{Activity, Instance, Member, ScalingGroup, TargetHealth},
-    kube::Text,
+    health::{Baseline, Entries, Outlook},
     outcome::Cause,
     progress::Directive,
 };
@@ -18,6 +20,8 @@ pub struct View<'a> {
     pub rollout: &'a str,
     pub directive: Directive,
     pub tenure: &'a Tenure,
+    /// What an earlier rollout left for the group's next.
+    pub inherited: &'a Undo,
     /// The last turn's first failed call.
     pub setback: Option<&'a Setback>,
     pub group: &'a ScalingGroup,
@@ -30,8 +34,8 @@ pub struct View<'a> {
     /// Instances outside the group that EC2 no longer runs.
     pub ended: &'a BTreeSet<String>,
     pub warm_pool: &'a [Member],
-    /// Recent ones, while the group is below its desired capacity.
-    pub activities: &'a [Activity],
+    /// Recent ones, while the group is below its desired capacity or that is not what we expect.
+    pub activities: Option<&'a [Activity]>,
     pub refresh: Option<&'a str>,
     pub firing: &'a [String],
     /// By target group, then by instance.
@@ -74,8 +78,11 @@ pub enum Drain {
     Due(Timestamp),
     /// With what is in the way, if anything.
     Running(Option<String>),
-    /// A fresh listing showed the node empty at this moment.
-    Done(Timestamp),
+    /// A fresh listing showed the node empty at this moment, but for so many pods that came back.
+    Done {
+        at: Timestamp,
+        returned: usize,
+    },
     Blocked(Cause),
 }
 
@@ -90,30 +97,47 @@ pub struct Memory {
     pub(super) admitted: HashSet<String>,
     /// Whether each instance seen so far has been reported ready.
     pub(super) seen: HashMap<String, bool>,
-    /// Instances that have been reported drained.
-    pub(super) emptied: BTreeSet<String>,
-    pub(super) moved: HashSet<Text>,
+    /// Instances that have been reported drained, and when.
+    pub(super) emptied: BTreeMap<String, Timestamp>,
+    /// The caller stores its changes before it acts.
+    pub baseline: Baseline,
+    /// Why the stored baseline could not be read.
+    pub(super) baseline_lost: Option<Cause>,
+    pub(super) workloads: Tracking,
+    pub(super) outlook: Option<(Timestamp, Outlook)>,
+    pub(super) protection: Writes,
+    /// When a node last began to count.
+    pub(super) last_arrival: Timestamp,
     pub(super) deregistered: BTreeMap<String, Timestamp>,
     /// A termination may be under way that reads do not show yet.
     pub(super) quiet_until: Timestamp,
     /// A write to a node may have happened that the watch does not show yet.
     pub(super) nodes_in_doubt: bool,
     pub(super) drifting_since: Option<Timestamp>,
-    pub(super) workloads_checked: Timestamp,
+
     pub(super) replaced: u32,
 }
 
 impl Memory {
-    pub fn resuming(state: &State) -> Self {
+    pub fn resuming(state: &State, baseline: Result<Vec<Entries>, Cause>) -> Self {
         let last = state.run.as_ref().map(|run| run.last_termination).unwrap_or_default();
-        Self { quiet_until: after(last, READ_LAG_SECONDS), ..Self::default() }
+        Self {
+            quiet_until: after(last, READ_LAG_SECONDS),
+            baseline_lost: baseline.as_ref().err().cloned(),
+            baseline: Baseline::from_saved(baseline.unwrap_or_default()),
+            ..Self::default()
+        }
     }
 }
 
 impl Member {
     /// Counts towards the group's desired capacity.
     pub fn holds_capacity(&self) -> bool {
-        !self.is_leaving() && !self.is_on_standby() && !self.state.starts_with("Warmed")
+        !self.is_leaving() && !self.is_on_standby() && !self.is_warm()
+    }
+
+    pub(super) fn is_warm(&self) -> bool {
+        self.state.starts_with("Warmed")
     }
 
     pub(super) fn is_on_standby(&self) -> bool {
@@ -121,13 +145,21 @@ impl Member {
     }
 
     pub(super) fn units(&self) -> u32 {
-        self.weight.unwrap_or(1).max(1)
+        if self.is_warm() { 0 } else { self.weight.unwrap_or(1).max(1) }
     }
 }
 
 impl ScalingGroup {
+    pub(super) fn capacity(&self) -> u32 {
+        self.members.iter().filter(|member| member.holds_capacity()).map(Member::units).sum()
+    }
+
     pub fn is_below_desired(&self) -> bool {
-        let held = self.members.iter().filter(|member| member.holds_capacity());
-        held.map(Member::units).sum::<u32>() < self.sizes.desired
+        self.capacity() < self.sizes.desired
+    }
+
+    /// It has one of Cluster Autoscaler's discovery tags.
+    pub(super) fn is_autoscaled(&self) -> bool {
+        self.tags.keys().any(|key| key.starts_with("k8s.io/cluster-autoscaler/"))
     }
 }

@@ -7,6 +7,9 @@ use super::{planner::Turn, roster::Seat};
 use crate::fleet::{Member, ScalingGroup};
 use std::{cmp::Reverse, collections::BTreeMap};
 
+/// It would terminate nodes of its own choice to even out the zones.
+pub(super) const REBALANCE: &str = "AZRebalance";
+
 /// Instances in each of a group's zones.
 pub(super) struct Spread<'a>(BTreeMap<&'a str, u32>);
 
@@ -41,6 +44,15 @@ impl<'a> Spread<'a> {
 
     pub fn add(&mut self, seat: &Seat<'a>) {
         *self.0.entry(&seat.member.zone).or_default() += 1;
+    }
+
+    /// How many launches it takes until one is in any of `zones`, however ties are broken.
+    pub fn launches_to_reach(&self, zones: &[String]) -> u32 {
+        let is_wanted = |zone: &str| zones.iter().any(|it| it == zone);
+        let least =
+            self.0.iter().filter(|(zone, _)| is_wanted(zone)).map(|(_, count)| *count).min();
+        let others = self.0.iter().filter(|(zone, _)| !is_wanted(zone));
+        1 + others.map(|(_, count)| (least.unwrap_or(0) + 1).saturating_sub(*count)).sum::<u32>()
     }
 
     /// How many instances AZRebalance would move.
@@ -84,22 +96,29 @@ impl<'a> ZoneQueue<'a> {
 
 impl<'a> Turn<'a> {
     pub fn spread(&self, of: impl Fn(&Seat) -> bool) -> Spread<'a> {
-        let seats = self.roster.seats.iter().filter(|seat| of(seat));
+        let seats = self.roster.seats.iter().filter(|seat| of(seat) && !seat.member.is_warm());
         Spread::of(self.view.group, seats.map(|seat| seat.member))
     }
 
     pub fn queue_by_zone(&self) -> ZoneQueue<'a> {
-        let mut waiting: BTreeMap<&str, Vec<&Seat>> = BTreeMap::new();
-        for seat in self.roster.seats.iter().rev().filter(|seat| seat.unwanted && seat.serves()) {
-            waiting.entry(&seat.member.zone).or_default().push(seat);
-        }
         let on_trial = self.trial().is_some();
-        if let (true, Ok(census)) = (on_trial, self.view.cluster) {
-            // The more workloads the canary is given, the more its trial shows.
-            let workloads = |node| census.workloads_on(node).count();
-            for seats in waiting.values_mut() {
-                seats.sort_by_cached_key(|seat| seat.node_name().map(workloads));
+        let mut seats: Vec<&Seat> = self.roster.unwanted().filter(|seat| seat.serves()).collect();
+        let mut prefer = |is_better: &dyn Fn(&Seat) -> bool| {
+            if seats.iter().any(|seat| is_better(seat)) {
+                seats.retain(|seat| is_better(seat));
             }
+        };
+        // What may stop the rollout is tried while it has cost least.
+        prefer(&|seat| self.is_in_doubt(seat));
+        prefer(&|seat| !on_trial || self.could_prove_canary(seat));
+        seats.reverse();
+        if on_trial {
+            // The more workloads the canary is given, the more its trial shows.
+            seats.sort_by_cached_key(|seat| self.workloads_of(seat));
+        }
+        let mut waiting: BTreeMap<&str, Vec<&Seat>> = BTreeMap::new();
+        for seat in seats {
+            waiting.entry(&seat.member.zone).or_default().push(seat);
         }
         ZoneQueue { waiting, kept: self.spread(|seat| !seat.unwanted), on_trial }
     }

@@ -59,15 +59,16 @@ impl Plan {
 
     /// Tells the drains what they cannot see for themselves.
     pub fn brief(&self, drain: &mut drain::Options) {
-        // A drain reads a pod's annotations, and for the other codes its workload's too.
-        let prefix = waiver(Code::LocalData, "");
-        let for_workloads = self.annotated.iter().filter(|it| {
-            it.strip_prefix(&prefix).is_some_and(|object| {
-                !object.starts_with("Pod/") && !object.starts_with("ReplicaSet/")
-            })
-        });
-        if drain.keep_empty_dir_pods {
-            drain.waivers.extend(&for_workloads.take(MOST_CARRIED).cloned().collect());
+        // A pod's own annotations are read while it is moved, but not those of these objects.
+        let codes = [Code::PodPinned, Code::PodReturns, Code::LocalVolume].into_iter();
+        for code in codes.chain(drain.keep_empty_dir_pods.then_some(Code::LocalData)) {
+            let prefix = waiver(code, "");
+            let unread = self.annotated.iter().filter(|it| {
+                it.strip_prefix(&prefix).is_some_and(|object| {
+                    !object.starts_with("Pod/") && !object.starts_with("ReplicaSet/")
+                })
+            });
+            drain.waivers.extend(&unread.take(MOST_CARRIED).cloned().collect());
         }
         drain.move_single_replicas &= self.findings.iter().all(|it| it.code != Code::RolledBlind);
     }

@@ -1,11 +1,14 @@
 //! One watch of the cluster's disruption budgets, for any number of drains.
 
+use super::Drainer;
 use crate::mirror::{Bell, Mirror, View, lock};
 use jiff::Timestamp;
+use noderoll_core::kube::Node;
 use noderoll_core::{
     drain::{Action, Ledger, Plan, Turns},
     kube::{Budget, Key, Kind, Labels, Pod, Text},
 };
+use noderoll_ports::Call;
 use noderoll_ports::cluster::{Cluster, Query};
 use std::{
     collections::{BTreeMap, HashMap},
@@ -44,6 +47,28 @@ impl Budgets {
     pub fn start(cluster: &dyn Cluster) -> Self {
         let mirror = Mirror::start(cluster, Query::all(Kind::Budget));
         Self { mirror, turns: Mutex::default(), matches: Mutex::default() }
+    }
+}
+
+impl Drainer {
+    /// Looks whether the pods that other drains left on their nodes still count against a budget.
+    pub(super) async fn review_staying(&self, node: &str) -> Call<()> {
+        let turns = &self.budgets().turns;
+        let pods: Vec<_> = lock(turns).staying_beside(node).cloned().collect();
+        for pod in pods {
+            let host = Query::all(Kind::Node).named(pod.node.as_deref().unwrap_or_default());
+            let same = Query::all(Kind::Pod).within(&pod.meta.namespace).named(&pod.meta.name);
+            let is_due =
+                self.read_one::<Node>(host).await?.is_some_and(|it| it.unschedulable && it.ready)
+                    && self
+                        .read_one::<Pod>(same)
+                        .await?
+                        .is_some_and(|it| it.meta.uid == pod.meta.uid && !it.is_terminating());
+            if !is_due {
+                lock(turns).forget_staying(&pod);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::SignedDuration;
 use noderoll_core::{
     code::Code,
-    drain::{Action, Answer, Edit, Eviction, Job, Ledger, Plan, Report, Status, Verdict},
+    drain::{Action, Answer, Edit, Eviction, Job, Ledger, Plan, Report, Status, Verdict, Why},
     finding::Finding,
     kube::{Kind, Node, Pod},
 };
@@ -170,11 +170,20 @@ impl Run<'_> {
             }
 
             let mut ended = tokio::select! {
-                biased;
-                Some(ended) = running.next() => Some(ended),
-                () = bell.rung() => None,
-                () = drainer.sleep_until(wake_at) => None,
-            };
+            biased;
+            Some(ended) = running.next() => Some(ended),
+            () = bell.rung() => None,
+            () = drainer.sleep_until(wake_at) => None, };
+            if running.is_empty()
+                && self
+                    .plan
+                    .waiting
+                    .iter()
+                    .any(|(_, why)| matches!(why, Why::Returns(_) | Why::Budget(_)))
+            {
+                // A failure leaves them counted, which is the safe side.
+                drainer.review_staying(&job.node).await.ok();
+            }
             while let Some(result) = ended {
                 let (pod, answer) = result?;
                 calls -= usize::from(!matches!(answer, Answer::Moved | Answer::NotMoved(_)));

@@ -107,6 +107,7 @@ async fn begin<'a>(
             tracing::info!(instance, event, "{cause}");
             Left::Nothing
         }
+        Ok(Ok(Received::Waiting(departure))) => Left::Drain(departure),
         Ok(Ok(Received::Draining(departure))) => drain(lookup, departure, drain_until).await,
         Ok(Err(error)) => {
             tracing::warn!(instance, event, %error, "the event will be tried again");

@@ -15,6 +15,7 @@ use std::{slice, time::Duration};
 use tokio::time::sleep;
 
 const COMPLETION_PATIENCE: Duration = Duration::from_secs(60);
+const UNDO_PATIENCE: Duration = Duration::from_secs(180);
 const BETWEEN_DRAINS: Duration = Duration::from_secs(5);
 const LONGEST_BETWEEN_HEARTBEATS: u32 = 30;
 
@@ -63,12 +64,6 @@ pub(super) async fn see_through(
         cause = keep_alive(cloud, departure, fence) => (Err(cause?), departure.hook.as_ref()),
         report = drain(cloud, drainer, job, fence, tell) => (Ok(report?), departure.hook.as_ref()),
     };
-    if ended.is_err()
-        && job.options.move_single_replicas
-        && let Err(error) = drainer.undo_moves(Some(&job.node), fence).await?
-    {
-        tracing::warn!(%error, "a Deployment may still have the replica that we added");
-    }
     let completed = match hook {
         Some(Hook { action, .. }) => {
             let complete = || async {
@@ -80,6 +75,14 @@ pub(super) async fn see_through(
         None => None,
     };
 
+    // Nobody else will come back for it.
+    let is_left = |report: &Report| report.findings.iter().any(|it| it.code == Code::MoveNotUndone);
+    if job.options.move_single_replicas && ended.as_ref().map_or(true, is_left) {
+        let undo = || async { Ok::<_, Halt>(drainer.undo_moves(Some(&job.node), fence).await??) };
+        if let Err(error) = part(drainer.persist(cloud.clock.now() + UNDO_PATIENCE, undo).await)? {
+            tracing::warn!(%error, "a Deployment may still have the replica that we added");
+        }
+    }
     let (cause, status) = match (&ended, completed) {
         (_, Some(error)) => {
             (error.cause().between("The hook will time out:", ""), outcome::Status::Failed)

@@ -8,7 +8,7 @@ use noderoll_core::{
     kube::{Kind, Node, Typed},
 };
 use noderoll_ports::{
-    Call, OrAbsent,
+    Call, Fault, OrAbsent,
     cluster::{Cluster, Query},
     retry_for,
 };
@@ -32,10 +32,17 @@ impl<'a> Lookup<'a> {
         Self { context, ids, instances, drainer, nodes }
     }
 
-    pub async fn instance(&self, id: &str) -> Call<Option<&Instance>> {
-        let describe = || retry_for(PATIENCE, || self.context.cloud.compute.instances(&self.ids));
-        let all = self.instances.get_or_init(describe).await.as_ref().map_err(Clone::clone)?;
-        Ok(all.iter().find(|instance| instance.id == id))
+    pub async fn instance(&self, id: &str) -> Call<Option<Instance>> {
+        let compute = &self.context.cloud.compute;
+        let describe = || retry_for(PATIENCE, || compute.instances(&self.ids));
+        match self.instances.get_or_init(describe).await {
+            Ok(all) => Ok(all.iter().find(|instance| instance.id == id).cloned()),
+            // One instance in an impaired zone fails the call for all.
+            Err(error) if error.fault == Fault::Unavailable && self.ids.len() > 1 => {
+                Ok(compute.instances(&[id.to_owned()]).await?.pop())
+            }
+            Err(error) => Err(error.clone()),
+        }
     }
 
     pub async fn group_tags(&self, group: &str) -> Call<BTreeMap<String, String>> {
@@ -65,7 +72,7 @@ impl<'a> Lookup<'a> {
             }
         }
         // Every termination ends in such an event, when its node is usually gone already.
-        if instance.state == "terminated" && !self.context.settings.out_of_service_taint {
+        if instance.state == "terminated" && !self.context.settings.marking.out_of_service_taint {
             return Ok(None);
         }
         let all = self.nodes.get_or_init(|| nodes(cluster, Query::all(Kind::Node))).await;

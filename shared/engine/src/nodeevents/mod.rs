@@ -5,10 +5,12 @@ mod drive;
 mod host;
 mod lookup;
 mod receive;
+mod turn;
 
 pub use batch::{Context, Message, handle};
 pub use drive::drive;
 pub use host::StackHost;
+pub(crate) use turn::await_turn;
 
 use noderoll_core::{digest::digest, nodeevents::Departure};
 use noderoll_ports::{

@@ -28,6 +28,8 @@ pub(super) enum Received {
     /// Nothing more to do, and why.
     Settled(&'static str),
     Draining(Box<Departure>),
+    /// It is for `status` to say when.
+    Waiting(Box<Departure>),
 }
 
 pub(super) async fn receive(lookup: &Lookup<'_>, notice: &Notice) -> Call<Received> {
@@ -43,6 +45,7 @@ pub(super) async fn receive(lookup: &Lookup<'_>, notice: &Notice) -> Call<Receiv
         Cause::Spot => join(lookup.instance(&notice.instance), lookup.drainer()).await.0?,
         _ => lookup.instance(&notice.instance).await?,
     };
+    let instance = instance.as_ref();
     let response = instance.map(|found| respond(notice, found, settings, cloud.clock.now()));
     if let Some(Response::Ignore(cause)) = response {
         return Ok(Received::Settled(cause));
@@ -69,7 +72,9 @@ pub(super) async fn receive(lookup: &Lookup<'_>, notice: &Notice) -> Call<Receiv
     }
 
     let node = match instance.filter(|found| action.is_none() || found.is_running()) {
-        Some(instance) if notice.cause == Cause::Started => lookup.marked_node(instance).await?,
+        Some(instance) if response == Some(Response::Release) => {
+            lookup.marked_node(instance).await?
+        }
         Some(instance) => lookup.node(instance).await?,
         None => None,
     };
@@ -101,9 +106,11 @@ async fn act(
     let (clock, settings) = (&*lookup.context.cloud.clock, lookup.context.settings);
     let cluster = lookup.drainer().await?.cluster();
     let departure = Departure::new(notice, &node, hook, settings, clock.now());
+    let is_off = matches!(&*instance.state, "stopped" | "terminated");
     let wanted = |node: &Node| match response {
-        Response::Release => marks::release(node, instance),
-        _ => marks::leave(node, notice, instance, settings),
+        Response::Release => marks::release(node, notice, instance),
+        Response::DrainInTurn => marks::warn(node, notice),
+        _ => marks::leave(node, notice, is_off, settings.marking, clock.now()),
     };
     let changed = edit(cluster, node, wanted).await?;
     if response == Response::Drain {
@@ -111,6 +118,9 @@ async fn act(
     }
     if changed {
         record(cluster, clock, &departure, (notice.cause.reason(), false), departure.why()).await;
+    }
+    if response == Response::DrainInTurn {
+        return Ok(Received::Waiting(departure.waiting(settings.marking, clock.now()).into()));
     }
     Ok(Received::Settled("the node's marks are as they should be"))
 }

@@ -25,6 +25,7 @@ fn at_once(action: &Action) -> usize {
     match action {
         Action::Mark { .. } | Action::Retire { .. } => NODE_EDITS_AT_ONCE,
         Action::Release { .. }
+        | Action::Protect { .. }
         | Action::Deregister { .. }
         | Action::Terminate { .. }
         | Action::DiscardWarm { .. } => AWS_CALLS_AT_ONCE,
@@ -72,6 +73,8 @@ impl Actor<'_> {
             }
             Action::Suspend(process) => scaling.suspend(group, process).await?,
             Action::Resume(process) => scaling.resume(group, process).await?,
+            Action::Protect { instances, on } => scaling.protect(group, instances, *on).await?,
+            Action::ProtectLaunches(on) => scaling.protect_launches(group, *on).await?,
             Action::Resize { max, desired } => scaling.resize(group, None, *max, *desired).await?,
             Action::Mark { node, edit } | Action::Retire { node, edit, .. } => {
                 self.edit(node, edit).await?;

@@ -49,7 +49,7 @@ impl Drains {
     }
 
     /// Call with no await since [`Self::report_to`], so that no report outlives its drain.
-    pub fn follow(&mut self, drains: &mut BTreeMap<String, Drain>, options: &Options) {
+    pub fn follow(&mut self, drains: &mut BTreeMap<String, Drain>, options: Options) {
         self.running.retain(|node, handle| {
             let wanted = matches!(drains.get(node), Some(Drain::Running(_)));
             if !wanted {
@@ -90,7 +90,7 @@ impl Runner {
             let tell = |status: &Status| post(Drain::Running(status.blocker.clone()));
             let report = drainer.drain(&job, fence, &tell).await?;
             post(match report.is_done() {
-                true => Drain::Done(clock.now()),
+                true => Drain::Done { at: clock.now(), returned: report.returned },
                 // The rollout's own deadline ends these repeats.
                 false if report.inconclusive => Drain::Due(clock.now() + ANOTHER_LOOK),
                 false => Drain::Blocked(report.cause()),

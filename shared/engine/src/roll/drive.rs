@@ -5,6 +5,7 @@ use super::{
     drains::{Drains, drains},
     leases::Leases,
     observe::Observer,
+    resolve::replicas,
     watch::{Lookout, Watches},
 };
 use crate::{
@@ -12,6 +13,7 @@ use crate::{
     mirror::Bell,
 };
 use noderoll_core::{
+    kube::Text,
     outcome::Outcome,
     progress::Directive,
     roll::{
@@ -19,7 +21,7 @@ use noderoll_core::{
     },
     text::clip,
 };
-use noderoll_ports::{CallError, Fault, Journal, LeaseLost, cloud::Cloud};
+use noderoll_ports::{Call, CallError, Fault, Journal, LeaseLost, cloud::Cloud, cluster::Cluster};
 use std::time::Duration;
 use tokio::{
     sync::watch::Receiver,
@@ -53,6 +55,7 @@ pub async fn drive(
     state: State,
     journal: &dyn Journal<State>,
 ) -> Result<Outcome, LeaseLost> {
+    let baseline = if state.has_begun() { journal.baseline().await? } else { Ok(Vec::new()) };
     let bell = Bell::default();
     let watches = lookout.watch(drainer.cluster(), &state.spec.group, &bell);
     let drainer = &watches.feed(drainer);
@@ -70,7 +73,8 @@ pub async fn drive(
         watches,
         observer: Observer::default(),
         drains,
-        memory: Memory::resuming(&state),
+        memory: Memory::resuming(&state, baseline),
+        read_replicas: Vec::new(),
         saved: state.clone(),
         state,
         members: 0,
@@ -99,6 +103,7 @@ struct Driver<'a> {
     state: State,
     saved: State,
     list_nodes: bool,
+    read_replicas: Vec<Text>,
     members: u32,
     /// With the moment at which it stops being reported.
     setback: Option<(Setback, Instant)>,
@@ -122,14 +127,18 @@ impl Driver<'_> {
         timeout(FIRST_LISTING, listed).await.ok();
         loop {
             if let Some(outcome) = self.state.outcome().cloned() {
-                self.leases.release(self.journal).await?;
+                self.leases.release(self.state.undo(), self.journal).await?;
                 return Ok(outcome);
             }
             let started = Instant::now();
             let (plan, unread) = self.plan().await?;
             self.journal.report(plan.progress.clone());
             plan.events.iter().for_each(|event| self.journal.note(event.clone()));
+            if let Some(changes) = self.memory.baseline.take_unsaved() {
+                self.journal.add_to_baseline(&changes).await?;
+            }
             self.save().await?;
+            self.leases.carry(self.state.undo(), self.journal).await?;
             let (progressed, failed) = self.act(&plan).await?;
             self.save().await?;
             if self.state.outcome().is_none() {
@@ -159,6 +168,10 @@ impl Driver<'_> {
             listed = blind.is_none();
         }
         let visible = blind.is_none().then_some(cluster);
+        let unread = match visible {
+            Some(cluster) => self.read_details(cluster).await.err(),
+            None => None,
+        };
         let read_at = self.cloud.clock.now();
         let reading = self.observer.read(self.cloud, visible, &self.watches, &self.state).await;
 
@@ -181,6 +194,7 @@ impl Driver<'_> {
                     rollout: self.rollout,
                     directive,
                     tenure: &tenure,
+                    inherited: &self.leases.undo,
                     setback: why_blind.as_ref().filter(|why| why.lasting).or(standing),
                     group: &reading.group,
                     launches: observer.launches.as_ref().map(|(_, goal)| goal),
@@ -188,7 +202,7 @@ impl Driver<'_> {
                     instances: &observer.instances,
                     ended: &observer.ended,
                     warm_pool: &reading.warm_pool,
-                    activities: &reading.activities,
+                    activities: reading.activities.as_deref(),
                     refresh: observer.refresh.as_deref(),
                     firing: &observer.firing,
                     targets: &reading.targets,
@@ -207,9 +221,19 @@ impl Driver<'_> {
         drop(watched);
         let interest = if plan.follow_pods { News::Workloads } else { News::Nodes };
         self.watches.heed(interest, reading.as_ref().ok().map(|reading| &reading.group));
-        self.drains.follow(&mut self.memory.drains, &self.state.spec.drain);
+        self.drains.follow(&mut self.memory.drains, self.state.drain_options());
+        self.read_replicas.clone_from(&plan.read_replicas);
         self.list_nodes = plan.list_nodes || (self.list_nodes && !listed);
-        Ok((plan, reading.err().or(blind)))
+        Ok((plan, reading.err().or(blind).or(unread)))
+    }
+
+    /// What the health check needs and no watch brings.
+    async fn read_details(&mut self, cluster: &dyn Cluster) -> Call<()> {
+        self.watches.refresh(cluster, self.cloud.clock.now()).await?;
+        for workload in std::mem::take(&mut self.read_replicas) {
+            self.memory.baseline.lower(&workload, replicas(cluster, &workload).await?);
+        }
+        Ok(())
     }
 
     /// Gives whether anything was done, and the error that most needs reporting.

@@ -13,3 +13,4 @@ mod watch;
 pub use drive::drive;
 pub use prepare::{Prepared, Request, prepare};
 pub use watch::Lookout;
+pub(crate) use watch::Watches;

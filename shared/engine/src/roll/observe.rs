@@ -22,8 +22,8 @@ const REREAD_AFTER: SignedDuration = SignedDuration::from_secs(15);
 const ALARMS_AFTER: SignedDuration = SignedDuration::from_secs(5);
 /// Auto Scaling's pauses between failed launches grow to minutes.
 const ACTIVITY_WINDOW: SignedDuration = SignedDuration::from_secs(300);
-/// A group is always short for a moment after a termination or a raise.
-const SHORT_FOR: SignedDuration = SignedDuration::from_secs(1);
+/// A group is short, or reads as it was, for a moment after a termination or a raise.
+const ODD_FOR: SignedDuration = SignedDuration::from_secs(1);
 const PROBE_BYTES: usize = 160;
 
 /// Of one turn.
@@ -31,7 +31,7 @@ pub(super) struct Reading {
     pub group: ScalingGroup,
     pub asked: Option<Goal>,
     pub warm_pool: Vec<Member>,
-    pub activities: Vec<Activity>,
+    pub activities: Option<Vec<Activity>>,
     pub targets: BTreeMap<String, BTreeMap<String, Vec<TargetHealth>>>,
     pub api_servers: BTreeMap<String, Option<String>>,
 }
@@ -46,7 +46,7 @@ pub(super) struct Observer {
     pub balancer_seconds: u32,
     reread: Timestamp,
     alarms_read: Timestamp,
-    short_since: Option<Timestamp>,
+    odd_since: Option<Timestamp>,
 }
 
 impl Observer {
@@ -63,7 +63,7 @@ impl Observer {
             group: group.unwrap_or_else(|| deleted(&spec.group)),
             asked: None,
             warm_pool: Vec::new(),
-            activities: Vec::new(),
+            activities: None,
             targets: BTreeMap::new(),
             api_servers: BTreeMap::new(),
         };
@@ -78,6 +78,13 @@ impl Observer {
             (self.launches, self.refresh) = (None, None);
         } else {
             self.read_gates(cloud, state, &mut reading).await?;
+        }
+        let (group, now) = (&reading.group, cloud.clock.now());
+        let is_odd = !state.expects(group) || (group.is_below_desired() && !state.is_restoring());
+        self.odd_since = (is_odd && !group.deleting).then(|| self.odd_since.unwrap_or(now));
+        if self.odd_since.is_some_and(|since| now.duration_since(since) >= ODD_FOR) {
+            let since = now.checked_sub(ACTIVITY_WINDOW).unwrap_or(now);
+            reading.activities = Some(cloud.scaling.activities_since(&group.name, since).await?);
         }
         if let Some(cluster) = cluster.filter(|_| spec.control_plane.is_some()) {
             reading.api_servers = probe(cluster, watches, &reading.group).await;
@@ -114,11 +121,6 @@ impl Observer {
         }
         if group.has_warm_pool {
             reading.warm_pool = cloud.scaling.warm_pool(&group.name).await?;
-        }
-        self.short_since = group.is_below_desired().then(|| self.short_since.unwrap_or(now));
-        if self.short_since.is_some_and(|since| now.duration_since(since) >= SHORT_FOR) {
-            let since = now.checked_sub(ACTIVITY_WINDOW).unwrap_or(now);
-            reading.activities = cloud.scaling.activities_since(&group.name, since).await?;
         }
         Ok(())
     }
@@ -203,6 +205,8 @@ fn deleted(name: &str) -> ScalingGroup {
         suspended: BTreeSet::new(),
         tags: BTreeMap::new(),
         has_warm_pool: false,
+        protects_new: false,
+        checks_targets: false,
         deleting: true,
         members: Vec::new(),
     }

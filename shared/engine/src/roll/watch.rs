@@ -6,22 +6,30 @@ use crate::{
     mirror::{Bell, lock},
 };
 use futures::StreamExt;
+use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
     fleet::ScalingGroup,
     kube::{Kind, Object, Text},
     roll::{Census, News},
 };
 use noderoll_ports::{
-    Call, CallError,
+    Call, CallError, Fault,
     cluster::{Change, Cluster, Query},
 };
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex, MutexGuard, Weak},
+    time::Duration,
 };
-use tokio::{sync::Semaphore, task::JoinSet};
+use tokio::{sync::Semaphore, task::JoinSet, time::sleep};
 
 const KINDS: [Kind; 3] = [Kind::Node, Kind::DaemonSet, Kind::Pod];
+
+/// These change seldom, so they are listed and not watched. Volumes follow their claims.
+const LISTED_KINDS: [Kind; 4] = [Kind::Namespace, Kind::Service, Kind::Claim, Kind::Volume];
+const GLANCE: Duration = Duration::from_millis(20);
+const LIST_EVERY: SignedDuration = SignedDuration::from_mins(5);
+const LIST_VOLUMES_AFTER: SignedDuration = SignedDuration::from_secs(5);
 
 /// Share one among a cluster's rollouts. Its watches run while any of them does.
 #[derive(Clone, Default)]
@@ -31,18 +39,19 @@ struct Running {
     watched: Arc<Mutex<Watched>>,
     /// Fifty listings of a large cluster at once would not fit in memory.
     listing: Semaphore,
+    turn: Semaphore,
     _tasks: JoinSet<()>,
 }
 
 /// One group's use of the census.
-pub(super) struct Watches {
+pub(crate) struct Watches {
     running: Arc<Running>,
     group: Text,
     /// The census was listed before this rollout arrived, and may lag behind its last worker.
     pub is_second_hand: bool,
 }
 
-pub(super) struct Watched {
+pub(crate) struct Watched {
     pub census: Census,
     /// Kinds that are not current, with the reason once there is one.
     stale: BTreeMap<Kind, Option<CallError>>,
@@ -50,10 +59,12 @@ pub(super) struct Watched {
     listeners: BTreeMap<Text, (Bell, News)>,
     group_of_instance: HashMap<String, Text>,
     relay: Relay,
+    /// When all of [`LISTED_KINDS`] were last listed.
+    listed: Timestamp,
 }
 
 impl Lookout {
-    pub(super) fn watch(&self, cluster: &dyn Cluster, group: &str, bell: &Bell) -> Watches {
+    pub(crate) fn watch(&self, cluster: &dyn Cluster, group: &str, bell: &Bell) -> Watches {
         let mut shared = lock(&self.0);
         let earlier = shared.upgrade();
         let is_second_hand = earlier.is_some();
@@ -72,6 +83,7 @@ impl Running {
             listeners: BTreeMap::new(),
             group_of_instance: HashMap::new(),
             relay: Relay::default(),
+            listed: Timestamp::UNIX_EPOCH,
         }));
         let mut tasks = JoinSet::new();
         for kind in KINDS {
@@ -82,7 +94,7 @@ impl Running {
                 }
             });
         }
-        Self { watched, listing: Semaphore::new(1), _tasks: tasks }
+        Self { watched, listing: Semaphore::new(1), turn: Semaphore::new(1), _tasks: tasks }
     }
 }
 
@@ -107,7 +119,7 @@ impl Watches {
                 if watched.stale.contains_key(&Kind::Pod) {
                     0
                 } else {
-                    watched.census.ready_beside(pod)
+                    watched.census.pods.ready_pods(&pod.workload_reference())
                 }
             },
         )
@@ -117,6 +129,44 @@ impl Watches {
         let _turn = self.running.listing.acquire().await;
         let nodes = cluster.list(&Query::all(Kind::Node)).await?;
         self.lock().census.merge_nodes(&nodes);
+        Ok(())
+    }
+
+    /// For one who decides from the census and then changes it.
+    pub async fn take_turn(&self) -> impl Sized {
+        self.running.turn.acquire().await
+    }
+
+    /// Waits for the first listings. An error says that the census is not current.
+    pub async fn listed(&self) -> Call<()> {
+        while self.lock().is_starting() {
+            sleep(GLANCE).await;
+        }
+        self.lock().error().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Lists the kinds that are not watched, when that is due.
+    pub async fn refresh(&self, cluster: &dyn Cluster, now: Timestamp) -> Call<()> {
+        let _turn = self.running.listing.acquire().await;
+        let is_due = {
+            let watched = self.lock();
+            let wait =
+                if watched.census.pods.lacks_volumes() { LIST_VOLUMES_AFTER } else { LIST_EVERY };
+            !watched.is_starting() && now.duration_since(watched.listed) >= wait
+        };
+        for kind in LISTED_KINDS.into_iter().filter(|_| is_due) {
+            match cluster.list(&Query::all(kind)).await {
+                Ok(objects) => self.lock().census.reset(kind, objects),
+                // Preflight has said so, and they only refine what we know.
+                Err(error)
+                    if error.fault == Fault::Denied
+                        && matches!(kind, Kind::Namespace | Kind::Service) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if is_due {
+            self.lock().listed = now;
+        }
         Ok(())
     }
 

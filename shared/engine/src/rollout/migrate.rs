@@ -34,7 +34,20 @@ pub(super) fn migrate(format: u32, partition: &str, mut body: Value) -> Value {
     body
 }
 
+/// The canary's workloads were kept in the record, by ReplicaSet where there is one.
+fn moved_workloads(run: &mut Value) {
+    let moved = run.pointer("/stage/canary/moved").and_then(Value::as_object).into_iter().flatten();
+    let counted = moved.map(|(name, ready)| {
+        let deployment = name.strip_prefix("ReplicaSet/").and_then(|rest| rest.rsplit_once('-'));
+        (deployment.map_or(name.clone(), |(own, _hash)| format!("Deployment/{own}")), ready.clone())
+    });
+    run["counted"] = Value::Object(counted.collect());
+}
+
 fn record(body: &mut Value) {
+    if let Some(run) = body.pointer_mut("/work/self_managed/run").filter(|run| run.is_object()) {
+        moved_workloads(run);
+    }
     // A success has its caveat in its reason already.
     let caveat = body["caveat"].as_str().filter(|_| body["outcome"]["outcome"] != "succeeded");
     let caveat = caveat.map(|message| {

@@ -8,6 +8,7 @@ mod node_roles;
 mod nodeupdate;
 mod patching;
 mod prepare;
+mod put_off;
 mod remote;
 mod salvage;
 mod services;

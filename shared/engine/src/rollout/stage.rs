@@ -3,6 +3,7 @@
 use super::{
     leftovers,
     prepare::prepare_self_managed,
+    put_off,
     services::Link,
     store::{CLAIMS, OPEN},
     tenure::Tenure,
@@ -11,6 +12,7 @@ use crate::{managed, nodeevents, roll};
 use noderoll_core::{
     code::Code,
     managed::{REFUSAL_PATIENCE, State, Step},
+    nodeevents::Departure,
     outcome::{Cause, Outcome, Status},
     progress::{Directive, Phase, Progress},
     rollout::{Order, Record, Stage, Work},
@@ -49,8 +51,18 @@ pub async fn run(tenure: &Tenure<'_>) -> Result<Outcome, LeaseLost> {
             roll::drive(cloud, &drainer, &lookout, &tenure.id, *state, &journal).await
         }
         Work::Departure(departure) => {
-            let Link { drainer, .. } = await_link(tenure, &order).await;
-            nodeevents::drive(cloud, &drainer, *departure, &tenure.journal(Work::Departure)).await
+            let Link { drainer, lookout, .. } = await_link(tenure, &order).await;
+            let (journal, asked) = (tenure.journal(Work::Departure), Departure::clone(&departure));
+            match nodeevents::await_turn(&*cloud.clock, &drainer, &lookout, asked, &journal).await?
+            {
+                Ok(departure) => nodeevents::drive(cloud, &drainer, departure, &journal).await,
+                Err(outcome) => {
+                    if outcome.cause.code == Code::NoRoom {
+                        put_off::keep(tenure.services, &departure).await?;
+                    }
+                    Ok(outcome)
+                }
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     Services, leftovers,
     patching::open_window,
-    salvage,
+    put_off, salvage,
     store::{OPEN, Unreadable},
     worker::attend,
 };
@@ -48,6 +48,9 @@ pub async fn tick(services: &Services, event: &Value) -> Call<()> {
     if let Occasion::Patch(window) = &occasion {
         open_window(services, window).await?;
     }
+    if occasion == Occasion::Daily {
+        put_off::reopen(services).await?;
+    }
     let open: Vec<Record> =
         salvage::open_records(services).await?.stored.into_iter().map(|it| it.value).collect();
     // In a storm of events, reading each record again would cost wakes times records.
@@ -60,7 +63,7 @@ pub async fn tick(services: &Services, event: &Value) -> Call<()> {
         never = keep_schedule_on(services) => match never {},
     };
     settle_schedule(services).await?;
-    if occasion == Occasion::Daily && open.is_empty() {
+    if occasion == Occasion::Daily && !open.iter().any(Record::is_rollout) {
         leftovers::sweep(services).await?;
     }
     troubles.into_iter().collect()

@@ -3,6 +3,7 @@
 use super::migrate::migrate;
 use jiff::SignedDuration;
 use noderoll_core::{
+    health::Entries,
     rollout::{Control, Happening, Record, Stop, Waiter},
     secret::Secret,
 };
@@ -12,6 +13,7 @@ use noderoll_ports::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
+    collections::BTreeMap,
     hash::{BuildHasher, RandomState},
     sync::{
         Arc,
@@ -26,6 +28,9 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// Keeps a history item far below DynamoDB's 400 KB.
 const HAPPENINGS_PER_ITEM: usize = 200;
 
+/// The same for a baseline item, whose entries take up to 500 bytes each.
+const ENTRIES_PER_ITEM: usize = 500;
+
 /// Records by rollout id.
 pub const OPEN: &str = "open";
 pub const DONE: &str = "done";
@@ -38,6 +43,8 @@ const DAMAGED: &str = "damaged";
 pub const CLAIMS: &str = "claims";
 /// Settings that could not be put back yet, by group.
 pub const LEFTOVERS: &str = "leftovers";
+/// Drains for scheduled changes that did not get their turn, and wait for the next daily check.
+pub(super) const PUT_OFF: &str = "put-off";
 /// Each custom resource's latest Update.
 pub const ATTEMPTS: &str = "attempts";
 /// The ids of each custom resource's latest requests, whose records may be yet to come.
@@ -250,6 +257,25 @@ impl Store {
         Ok(())
     }
 
+    /// `step` tells the groups of one rollout apart.
+    pub async fn append_baseline(&self, id: &str, step: usize, entries: &Entries) -> Call<()> {
+        let entries: Vec<_> = entries.iter().collect();
+        // An empty item still says that the baseline was taken.
+        for batch in entries.chunks(ENTRIES_PER_ITEM).chain(entries.is_empty().then_some(&[][..])) {
+            let batch: BTreeMap<_, _> = batch.iter().copied().collect();
+            self.write((&baseline_of(id, step), &self.first_revision().writer), &batch, None)
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn baseline(&self, id: &str, step: usize) -> Call<Vec<Entries>> {
+        let Listing { stored, mut unreadable } = self.list(&baseline_of(id, step)).await?;
+        unreadable
+            .pop()
+            .map_or(Ok(stored.into_iter().map(|it| it.value).collect()), |it| Err(it.error))
+    }
+
     pub async fn history(&self, id: &str) -> Call<Vec<Happening>> {
         Ok(self.values::<Vec<Happening>>(&history_of(id)).await?.concat())
     }
@@ -257,6 +283,10 @@ impl Store {
     async fn values<T: DeserializeOwned>(&self, partition: &str) -> Call<Vec<T>> {
         Ok(self.read_all(partition).await?.into_iter().map(|stored| stored.value).collect())
     }
+}
+
+fn baseline_of(id: &str, step: usize) -> String {
+    format!("baseline/{id}/{step}")
 }
 
 fn history_of(id: &str) -> String {

@@ -7,12 +7,13 @@ use super::{
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
+    health::Entries,
     outcome::Cause,
     progress::{Directive, NodeEvent, Progress},
     rollout::{Control, Happening, LEASE_LENGTH, Lease, Record, WRITE_MARGIN, Work, directive},
     text::clip,
 };
-use noderoll_ports::{Call, Fault, Journal, LeaseLost, Pinned, stack::Revision};
+use noderoll_ports::{Call, CallError, Fault, Journal, LeaseLost, Pinned, stack::Revision};
 use std::{
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -100,10 +101,18 @@ impl<'a> Tenure<'a> {
         change(&mut self.held().record);
         // The directive depends on the stage, so a new stage must not see the old one's.
         self.obey(None);
-        self.put(Some(self.services.now() + LEASE_LENGTH)).await.map_err(|error| {
-            tracing::warn!(rollout = self.id, %error, "giving up the lease");
-            LeaseLost
-        })
+        self.put(Some(self.services.now() + LEASE_LENGTH))
+            .await
+            .map_err(|error| self.give_up(&error))
+    }
+
+    fn give_up(&self, error: &CallError) -> LeaseLost {
+        tracing::warn!(rollout = self.id, %error, "giving up the lease");
+        LeaseLost
+    }
+
+    fn step(&self) -> usize {
+        self.read(|record| record.stages.iter().filter(|stage| stage.done).count())
     }
 
     /// As [`Self::write`], for a change that ending the rollout in order would depend on.
@@ -263,6 +272,20 @@ impl<S: Clone + Sync> Journal<S> for StageJournal<'_, S> {
     async fn save(&self, state: &S) -> Result<(), LeaseLost> {
         let work = (self.wrap)(Box::new(state.clone()));
         self.tenure.save(|record| record.set_work(work)).await
+    }
+
+    async fn add_to_baseline(&self, entries: &Entries) -> Result<(), LeaseLost> {
+        let Tenure { services, id, .. } = self.tenure;
+        let written = services.store.append_baseline(id, self.tenure.step(), entries).await;
+        written.map_err(|error| self.tenure.give_up(&error))
+    }
+
+    async fn baseline(&self) -> Result<Result<Vec<Entries>, Cause>, LeaseLost> {
+        let Tenure { services, id, .. } = self.tenure;
+        match services.store.baseline(id, self.tenure.step()).await {
+            Err(error) if error.fault != Fault::Unreadable => Err(self.tenure.give_up(&error)),
+            read => Ok(read.map_err(|error| error.cause())),
+        }
     }
 
     async fn fence(&self) -> Result<(), LeaseLost> {

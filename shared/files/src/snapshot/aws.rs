@@ -194,6 +194,8 @@ shapes! {
         #[serde(default)] suspended_processes: Vec<Process>,
         #[serde(default)] tags: Vec<Tag>,
         warm_pool_configuration: Option<Value>,
+        #[serde(default)] new_instances_protected_from_scale_in: bool,
+        #[serde(default)] health_check_type: String,
         status: Option<String>,
         instances: Vec<Member>,
     }
@@ -354,6 +356,8 @@ impl ScalingGroup {
             suspended: self.suspended_processes.into_iter().map(|it| it.process_name).collect(),
             tags: tags(self.tags),
             has_warm_pool: self.warm_pool_configuration.is_some(),
+            protects_new: self.new_instances_protected_from_scale_in,
+            checks_targets: self.health_check_type.contains("ELB"),
             // Auto Scaling gives a status only while it deletes the group.
             deleting: self.status.is_some_and(|status| !status.is_empty()),
             members: self.instances.into_iter().map(Member::convert).collect(),

@@ -133,6 +133,14 @@ impl Scaling for Snapshot {
         Err(read_only("autoscaling:ResumeProcesses"))
     }
 
+    async fn protect(&self, _: &str, _: &[String], _: bool) -> Call<()> {
+        Err(read_only("autoscaling:SetInstanceProtection"))
+    }
+
+    async fn protect_launches(&self, _: &str, _: bool) -> Call<()> {
+        Err(read_only("autoscaling:UpdateAutoScalingGroup"))
+    }
+
     async fn terminate(&self, _: &str, _: bool) -> Call<()> {
         Err(read_only("autoscaling:TerminateInstanceInAutoScalingGroup"))
     }

@@ -191,6 +191,8 @@ fn scaling_group(it: &ScalingGroup) -> Value {
         "SuspendedProcesses": Value::from_iter(suspended),
         "Tags": tags(&it.tags),
         "WarmPoolConfiguration": it.has_warm_pool.then(|| json!({})),
+        "NewInstancesProtectedFromScaleIn": it.protects_new,
+        "HealthCheckType": if it.checks_targets { "ELB" } else { "EC2" },
         "Status": it.deleting.then_some("Delete in progress"),
     }));
     group["Instances"] = it.members.iter().map(member).collect();

@@ -6,8 +6,7 @@ pub const IGNORED: &[&str] = &[
     "Autoscalers, scaling policies and operators do nothing. Each workload keeps the number of \
      pods that it has now, and Jobs do not finish.",
     "Pods do not depend on one another. Admission webhooks, quotas and image pulls never fail.",
-    "The scheduler has no preemption, pod affinity, topology spread constraints or host ports. \
-     Anti-affinity wider than one node counts only a workload's own pods.",
+    "The scheduler has no preemption, and knows no resources but CPU, memory, GPUs and pod slots.",
     "New nodes get the labels, taints and size that their group's nodes share now, even on \
      another instance type. They get no static pods.",
     "A snapshot has no lifecycle hooks, warm instances, alarms, instance refreshes or running \

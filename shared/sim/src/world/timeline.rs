@@ -61,6 +61,11 @@ pub enum Happening {
         group: String,
         sizes: Sizes,
     },
+    /// Cluster Autoscaler has asked for so many more nodes than it believed there were, or fewer.
+    Autoscaled {
+        group: String,
+        change: i32,
+    },
     Target {
         target_group: String,
         instance: String,

@@ -48,9 +48,18 @@ async fn call(server: &Server, form: &Form) -> Call<Value> {
     match form.action() {
         "DescribeLaunchTemplateVersions" => template_version(server, form).await,
         "DescribeInstances" => {
-            let ids = filter(form, "instance-id")?;
-            let listing =
-                async { Ok(compute.instances(&ids).await?.iter().map(instance).collect()) };
+            let named = form.list("InstanceId");
+            let ids = if named.is_empty() { filter(form, "instance-id")? } else { named.clone() };
+            let listing = async {
+                let found = compute.instances(&ids).await?;
+                let unknown = named.iter().filter(|id| !found.iter().any(|it| it.id == **id));
+                let unknown = unknown.map(String::as_str).collect::<Vec<_>>().join(", ");
+                if !unknown.is_empty() {
+                    let message = format!("The instance IDs '{unknown}' do not exist");
+                    return Err(CallError::new("ec2:DescribeInstances", Fault::NotFound, message));
+                }
+                Ok(found.iter().map(instance).collect())
+            };
             let page = server.pages.page(token, listing).await?;
             let reservations = page.items.chunks(2).map(|instances| {
                 json!({ "reservationId": "r-1", "ownerId": ACCOUNT, "instancesSet": instances })

@@ -39,6 +39,9 @@ fn refusal(form: &Form, error: CallError) -> Refusal {
     };
     match error.fault {
         Fault::NotFound => Refusal::new(400, "ValidationError", &missing),
+        Fault::Conflict if form.action() == "SetInstanceProtection" => {
+            Refusal::new(400, "ValidationError", super::words(&error))
+        }
         Fault::Conflict => Refusal::new(400, "ScalingActivityInProgress", super::words(&error)),
         _ => error.into(),
     }
@@ -123,8 +126,14 @@ async fn write(server: &Server, form: &Form) -> Call<Value> {
             let decrement = form.required("ShouldDecrementDesiredCapacity")? == "true";
             scaling.terminate(instance, decrement).await?;
             let description = format!("Terminating EC2 instance: {instance}");
-            let begun = Activity { started: server.cloud.clock.now(), description, failure: None };
+            let begun =
+                Activity { started: server.cloud.clock.now(), description, ..Activity::default() };
             return Ok(json!({ "Activity": activity("", &begun) }));
+        }
+        "SetInstanceProtection" => {
+            let (ids, on) =
+                (form.list("InstanceIds.member"), form.required("ProtectedFromScaleIn")? == "true");
+            return done(scaling.protect(form.required(GROUP)?, &ids, on).await);
         }
         "RecordLifecycleActionHeartbeat" => return done(scaling.heartbeat(&waiting()?).await),
         "CompleteLifecycleAction" if form.get("LifecycleActionResult") == Some("CONTINUE") => {
@@ -158,6 +167,9 @@ async fn update(server: &Server, form: &Form) -> Call<()> {
         }
         scaling.set_template_version(name, version).await?;
     }
+    if let Some(on) = form.parsed("NewInstancesProtectedFromScaleIn")? {
+        scaling.protect_launches(name, on).await?;
+    }
     match (form.parsed("MinSize")?, form.parsed("MaxSize")?, form.parsed("DesiredCapacity")?) {
         (None, None, None) => Ok(()),
         (min, max, desired) => scaling.resize(name, min, max, desired).await,
@@ -173,7 +185,8 @@ fn group(group: &ScalingGroup, created: Timestamp) -> Value {
         "MaxSize": group.sizes.max,
         "DesiredCapacity": group.sizes.desired,
         "DefaultCooldown": 300,
-        "HealthCheckType": "EC2",
+        "HealthCheckType": if group.checks_targets { "ELB" } else { "EC2" },
+        "NewInstancesProtectedFromScaleIn": group.protects_new,
         "CreatedTime": created,
         "AvailabilityZones": group.zones,
         "VPCZoneIdentifier": group.subnets.join(","),
@@ -233,7 +246,8 @@ fn activity(group: &str, activity: &Activity) -> Value {
         "ActivityId": activity.started.as_millisecond(),
         GROUP: group,
         "Description": activity.description,
-        "Cause": "A request changed the group",
+        "Cause": activity.cause,
+        "EndTime": activity.ended,
         "StartTime": activity.started,
         "StatusCode": if activity.failure.is_some() { "Failed" } else { "Successful" },
         "StatusMessage": activity.failure,

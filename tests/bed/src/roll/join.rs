@@ -108,6 +108,9 @@ impl Bridge {
                 }
             }
         }
+        if let Some(Flaw::StuckTaint(key)) = machine.flaw {
+            node = node.taint(key, "", "NoSchedule");
+        }
         node.labels = machine.labels;
         node.annotations.insert(GROUP_ANNOTATION.to_owned(), machine.group);
         node.os = if machine.windows { "windows" } else { "linux" }.to_owned();

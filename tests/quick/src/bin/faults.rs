@@ -33,6 +33,7 @@ fn replay(name: &str) -> Result<()> {
     let case = if number("FAULTS_SHRINK", 0)? > 0 { case.shrunk() } else { case };
     let run = faults::run(&case);
     println!("{:?}", case.scenario);
+    case.scenario.plot().inspect(|plot| println!("{plot:?}"));
     print!("{}", run.story(number("FAULTS_READS", 0)? > 0));
     println!("{}", run.end);
     ensure!(run.violations.is_empty(), "{} violations", run.violations.len());

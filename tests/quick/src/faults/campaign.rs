@@ -54,7 +54,9 @@ impl Blow {
 
 impl Case {
     pub fn of_seed(seed: u64) -> Self {
-        Self::seeded(seed, |scenario| USUAL[&scenario])
+        Self::seeded(seed, |scenario| {
+            scenario.plot().map_or_else(|| USUAL[&scenario], |plot| plot.usual_time())
+        })
     }
 
     /// Reads a name from a report: a seed, or `Scenario/Blow/write`, or a scenario alone.
@@ -99,6 +101,8 @@ pub struct Report {
     pub runs: u64,
     pub calls: u64,
     pub failed: u64,
+    /// For drawn clusters: by what was drawn, how many runs ended in each way.
+    pub outcomes: BTreeMap<&'static str, BTreeMap<String, u64>>,
     /// By sort, and then in the order of the runs: each run's name and first detail.
     found: BTreeMap<Sort, BTreeMap<u64, (String, String)>>,
 }
@@ -108,6 +112,9 @@ impl Report {
         self.runs += 1;
         self.calls += run.calls.len() as u64;
         self.failed += u64::from(!run.violations.is_empty());
+        if let Some((drawn, outcome)) = &run.outcome {
+            *self.outcomes.entry(drawn).or_default().entry(outcome.clone()).or_default() += 1;
+        }
         for violation in &run.violations {
             let example = || (name.to_owned(), violation.detail.clone());
             self.found.entry(sort_of(violation)).or_default().entry(order).or_insert_with(example);
@@ -136,8 +143,12 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { runs, calls, failed, found } = self;
+        let Self { runs, calls, failed, outcomes, found } = self;
         writeln!(f, "{runs} runs, {calls} calls: {failed} failed")?;
+        for (drawn, ends) in outcomes {
+            let list: Vec<_> = ends.iter().map(|(end, runs)| format!("{runs} {end}")).collect();
+            writeln!(f, "  {drawn}: {}", list.join(", "))?;
+        }
         for ((check, kind), runs) in found {
             writeln!(f, "  {check:?}, {kind}, in {} runs", runs.len())?;
             for (name, detail) in runs.values().take(EXAMPLES) {

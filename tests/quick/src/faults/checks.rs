@@ -1,6 +1,6 @@
 //! What must always hold, and the checks that read a finished run's logs.
 
-use super::{Scenario, witness::Witness};
+use super::{Neighbour, Scenario, witness::Witness};
 use jiff::Timestamp;
 use noderoll_sim::world::{CallRecord, Cause, Happening};
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,6 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Check {
     NoFalseSuccess,
+    GreenMeansWhole,
+    FailureCostsNothing,
+    GoodVersionSucceeds,
+    SizeEndsRight,
     OneVerdict,
     NoBudgetBroken,
     DrainedFirst,
@@ -47,12 +51,21 @@ pub(super) fn describe(call: &CallRecord) -> String {
 
 impl Witness {
     pub fn check_harm(&self) {
-        let account = self.world().account();
-        for breach in &account.breaches {
+        let (account, is_drawn) = (self.world().account(), self.scenario.plot().is_some());
+        // A Spot instance's pods are deleted before it goes, whatever their budgets.
+        let has_spot_loss =
+            self.acts().iter().any(|(_, act)| matches!(act, Neighbour::SpotLoss(_)));
+        let is_ours = |cause: Option<Cause>, at| match cause {
+            None | Some(Cause::Spot) => !has_spot_loss,
+            Some(Cause::Autoscaler) => false,
+            Some(Cause::Rebalance) if is_drawn => self.did_unbalance(at),
+            _ => true,
+        };
+        for breach in account.breaches.iter().filter(|it| is_ours(it.cause, it.at)) {
             let detail = format!("{} lost {} ({:?})", breach.budget, breach.pod, breach.cause);
             self.report_at(breach.at, Check::NoBudgetBroken, by_whom(breach.cause), detail);
         }
-        for workload in &account.workloads {
+        for workload in account.workloads.iter().filter(|_| !is_drawn) {
             let floor = match workload.workload.rsplit('/').next() {
                 Some("web") => workload.desired - 1,
                 Some("solo") => 1,
@@ -64,7 +77,10 @@ impl Witness {
         }
         for end in &account.terminations {
             // EKS drains its own nodes.
-            if !end.pods_left.is_empty() && !end.group.starts_with("eks-") {
+            if !end.pods_left.is_empty()
+                && !end.group.starts_with("eks-")
+                && is_ours(Some(end.cause), end.at)
+            {
                 let detail = format!("{} ran {}", end.instance, end.pods_left.join(", "));
                 self.report_at(end.at, Check::DrainedFirst, by_whom(Some(end.cause)), detail);
             }
@@ -134,6 +150,10 @@ impl Witness {
                 && call.subject.as_ref().is_some_and(|subject| subject.ends_with(" 1"))
         };
         let writes = self.world().writes();
+        // Node events are answered whatever became of the stack's update.
+        if self.scenario.plot().is_some_and(|plot| plot.has_node_events()) {
+            return;
+        }
         let later = writes.iter().find(|c| c.at > moment && is_outside(c) && !is_tidying(c));
         if let Some(call) = later {
             self.report_at(call.at, Check::QuietAfterRollback, "work went on", describe(call));

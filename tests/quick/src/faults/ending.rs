@@ -14,7 +14,8 @@ pub(super) const PATIENCE: Duration = seconds(3000);
 const DAY: Duration = seconds(86_400);
 
 impl Witness {
-    pub async fn check_the_end(&self, status: &str, ended: Timestamp) {
+    /// `reason` is the rollout's own, if the stack waited for it.
+    pub async fn check_the_end(&self, status: &str, reason: Option<&str>, ended: Timestamp) {
         let (stack, world) = (&self.stack, self.world());
         self.come_to_rest(is_gone(status)).await;
         self.check_put_back(Check::SettingsPutBack);
@@ -38,7 +39,14 @@ impl Witness {
         if stopped {
             self.check_quiet_since(ended);
         }
-        let is_whole = self.before.leftovers(world).is_empty();
+        let plot = self.scenario.plot();
+        if let Some(plot) = &plot {
+            self.check_never_worse(plot, status == "UPDATE_COMPLETE", reason);
+        }
+        let is_whole = self.leftovers().is_empty()
+            && plot.is_none_or(|plot| {
+                plot.flaw.is_none() && plot.can_hold() && plot.neighbours.is_empty()
+            });
         let tries_again =
             stopped && is_whole && !is_gone(status) && self.scenario.failure().is_none();
         if tries_again {

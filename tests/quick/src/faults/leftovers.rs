@@ -1,20 +1,26 @@
 //! What a rollout may change for a while, and must put back.
 
-use super::{Scenario, scenario::MANAGED};
+use super::{Neighbour, Scenario, scenario::MANAGED, witness::Witness};
 use noderoll_core::{
-    fleet::{ScalingGroup, UpdateConfig},
+    drain::LEAVING,
+    fleet::{ScalingGroup, Sizes, UpdateConfig},
     kube::{Kind, Meta, Pod, Workload},
+    outcome::Leftover,
     target::TemplateVersion,
 };
 use noderoll_ports::cluster::Query;
-use noderoll_sim::world::World;
+use noderoll_sim::world::{Flaw, World};
+use std::collections::BTreeMap;
 
 const MARKS: [&str; 4] = ["noderoll", "scale-down-disabled", "exclude-from", "pod-deletion-cost"];
+
+pub(super) const SIZES: &str = "the sizes";
 
 /// The settings before the deployment.
 #[derive(Clone)]
 pub(super) struct Before {
-    scenario: Scenario,
+    /// By workload, its ready pods.
+    pub ready: BTreeMap<String, u32>,
     pub group: Option<ScalingGroup>,
     update_config: Option<UpdateConfig>,
     replicas: Vec<u32>,
@@ -25,7 +31,12 @@ impl Before {
         let managed = scenario.has_managed_group().then(|| world.node_group(MANAGED));
         let deployments = world.objects::<Workload>(&Query::all(Kind::Deployment));
         Self {
-            scenario,
+            ready: world
+                .account()
+                .workloads
+                .into_iter()
+                .map(|it| (it.workload, it.ready))
+                .collect(),
             group: scenario.own_group().map(|(name, _)| world.group(name)),
             update_config: managed.map(|group| group.update_config),
             replicas: deployments.iter().map(|deployment| deployment.replicas).collect(),
@@ -36,21 +47,30 @@ impl Before {
         (self.update_config.as_ref())
             .is_none_or(|config| *config == world.node_group(MANAGED).update_config)
     }
+}
 
+impl Witness {
     /// All but a managed group's `maxUnavailable`, each as a kind and the object that has it.
-    pub fn leftovers(&self, world: &World) -> Vec<(&'static str, String)> {
-        let mut left = Vec::new();
-        if let Some(before) = &self.group {
+    pub fn leftovers(&self) -> Vec<(&'static str, String)> {
+        let (world, mut left) = (self.world(), Vec::new());
+        if let Some(before) = &self.before.group {
             self.in_group(world, before, &mut left);
         }
         let deployments = world.objects::<Workload>(&Query::all(Kind::Deployment));
-        for (deployment, replicas) in deployments.iter().zip(&self.replicas) {
-            if deployment.replicas != *replicas || is_marked(&deployment.meta) {
+        // A node event may be moving a single replica as the rollout ends.
+        let is_draining = self.scenario.plot().is_some()
+            && self.stack.open_records().iter().any(|it| !it.is_rollout());
+        let mut acts = self.acts().into_iter().rev();
+        let scaled =
+            acts.find_map(|(_, act)| if let Neighbour::Scale(to) = act { Some(to) } else { None });
+        for (deployment, replicas) in deployments.iter().zip(&self.before.replicas) {
+            let replicas = scaled.filter(|_| deployment.meta.name == "web").unwrap_or(*replicas);
+            if (deployment.replicas != replicas || is_marked(&deployment.meta)) && !is_draining {
                 left.push(("a Deployment's replicas or label", deployment.reference()));
             }
         }
         for pod in world.objects::<Pod>(&Query::all(Kind::Pod)) {
-            if !pod.is_terminating() && is_marked(&pod.meta) {
+            if !pod.is_terminating() && is_marked(&pod.meta) && !is_draining {
                 left.push(("a pod's deletion cost", pod.reference()));
             }
         }
@@ -61,11 +81,38 @@ impl Before {
 
     fn in_group(&self, world: &World, before: &ScalingGroup, left: &mut Vec<(&str, String)>) {
         let (group, name) = (world.group(&before.name), &before.name);
-        if group.sizes != before.sizes {
-            left.push(("the sizes", format!("{name} {:?}", group.sizes)));
+        let plot = self.scenario.plot();
+        let records = self.stack.open_records().into_iter().chain(self.stack.closed_records());
+        let admitted: Vec<_> =
+            records.filter_map(|record| record.outcome).flat_map(|it| it.left_behind).collect();
+        let admits =
+            |of: fn(&Leftover) -> bool| plot.is_some() && admitted.iter().any(|it| of(&it.what));
+
+        // Pods that fit nowhere else may keep a node of the surge.
+        let (least, most) = self.right_sizes(before.sizes.desired);
+        let may_keep = plot.as_ref().is_some_and(|it| {
+            !it.can_hold() || it.has_node_events() || matches!(it.flaw, Some(Flaw::LessRoom(_)))
+        }) && admits(|it| matches!(it, Leftover::DesiredCapacity { .. }));
+        let Sizes { min, max, desired } = group.sizes;
+        let is_right = desired >= least
+            && (may_keep || desired <= most)
+            && (min, max)
+                == (before.sizes.min, before.sizes.max.max(if may_keep { desired } else { 0 }));
+        if !is_right {
+            left.push((SIZES, format!("{name} {:?}, not {least} to {most}", group.sizes)));
         }
-        if group.suspended != before.suspended {
-            left.push(("a suspended process", format!("{name} {:?}", group.suspended)));
+        let mut suspended = group.suspended.clone();
+        if admits(|it| matches!(it, Leftover::SuspendedProcess { why: Some(_), .. })) {
+            suspended.remove("AZRebalance");
+        }
+        if suspended != before.suspended {
+            left.push(("a suspended process", format!("{name} {suspended:?}")));
+        }
+        let mut staying = group.members.iter().filter(|member| !member.is_leaving());
+        if group.protects_new != before.protects_new
+            || staying.any(|it| it.protected != before.protects_new)
+        {
+            left.push(("scale-in protection", name.clone()));
         }
         let target = self.scenario.version();
         let launches = group.source.own_template().map(|template| template.version);
@@ -76,7 +123,13 @@ impl Before {
         for machine in world.running(name) {
             let marked = world.node(&machine.node_name).is_some_and(|node| {
                 let tainted = node.taints.iter().any(|taint| is_mark(&taint.key));
-                node.unschedulable || tainted || is_marked(&node.meta)
+                match node.meta.annotations.contains_key(LEAVING) {
+                    true => {
+                        node.meta.annotations.contains_key("noderoll.io/roll")
+                            && !node.unschedulable
+                    }
+                    false => node.unschedulable || tainted || is_marked(&node.meta),
+                }
             });
             if marked {
                 left.push((

@@ -30,7 +30,8 @@ const SERVICES: [&str; 16] = [
     "* leases",
     "patch *",
 ];
-const WRITES: [&str; 10] = [
+const WRITES: [&str; 11] = [
+    "autoscaling:SetInstanceProtection",
     "dynamodb:PutItem",
     "dynamodb:DeleteItem",
     "autoscaling:Update*",
@@ -84,9 +85,12 @@ impl Case {
         Self { scenario, seed: 0, mishaps: Vec::new() }
     }
 
-    /// `usual` says how long a scenario takes when nothing goes wrong.
+    /// Every odd seed draws its cluster too. `usual` says how long a scenario takes when nothing goes wrong.
     pub fn seeded(seed: u64, usual: impl Fn(Scenario) -> Duration) -> Self {
-        let scenario = Scenario::ALL[(seed % Scenario::ALL.len() as u64) as usize];
+        let scenario = match seed % 2 {
+            0 => Scenario::ALL[(seed / 2 % Scenario::ALL.len() as u64) as usize],
+            _ => Scenario::Drawn(seed),
+        };
         let rng = &mut Rng::with_seed(seed);
         let mut span = usual(scenario).as_millis() as u64 + 5000;
         let moment = |rng: &mut Rng, span: u64| {
@@ -99,7 +103,8 @@ impl Case {
             Duration::from_millis(rng.u64(millis))
         };
         let mut mishaps: Vec<_> = weather(rng).map(|mishap| (Duration::ZERO, mishap)).collect();
-        for _ in 0..rng.usize(1..=MOST_MISHAPS) {
+        let most = if scenario.plot().is_some() { MOST_MISHAPS / 2 } else { MOST_MISHAPS };
+        for _ in 0..rng.usize(1..=most) {
             let (at, mishap) = (moment(rng, span), random_mishap(rng));
             if matches!(mishap, Mishap::Crash(_) | Mishap::Stall(..)) {
                 span += 30_000;

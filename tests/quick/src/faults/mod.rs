@@ -7,6 +7,9 @@ mod checks;
 mod ending;
 mod leftovers;
 mod mishap;
+mod neighbours;
+mod never_worse;
+mod plot;
 mod queue;
 mod run;
 mod scenario;
@@ -16,6 +19,7 @@ mod witness;
 pub use campaign::{Blow, Report, random_runs, sweep};
 pub use checks::{Check, Violation};
 pub use mishap::{Case, Cue, Mishap};
+pub use plot::{Neighbour, Plot};
 pub use run::{Run, run};
 pub use scenario::Scenario;
 

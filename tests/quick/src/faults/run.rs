@@ -1,7 +1,7 @@
 //! One run: set the scene, deploy under the case's mishaps, let it come to rest, and check.
 
 use super::{
-    Case, Check, Mishap, Scenario, Violation,
+    Case, Check, Mishap, Plot, Scenario, Violation,
     ending::{PATIENCE, is_gone},
     has_code,
     mishap::Cue,
@@ -12,10 +12,11 @@ use super::{
 };
 use crate::events;
 use jiff::{SignedDuration, Timestamp};
+use noderoll_core::code::Code;
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::{Deployment, Function, Received, Stack},
-    world::{CallRecord, Entry},
+    world::{CallRecord, Entry, Flaw},
 };
 use serde_json::json;
 use std::{
@@ -40,6 +41,8 @@ pub struct Run {
     pub violations: Vec<Violation>,
     /// The stack's status, and each group's settings and nodes.
     pub end: String,
+    /// For a drawn cluster: what kind it is, and how its rollout ended.
+    pub outcome: Option<(&'static str, String)>,
     pub began: Timestamp,
     /// Until the stack's verdict, or the hook's completion.
     pub took: Duration,
@@ -75,6 +78,9 @@ async fn play(case: &Case) -> Run {
         let created = stack.deploy(scenario.properties(1)).await;
         assert!(created.succeeded(), "{created:?}");
     }
+    if scenario.plot().is_some_and(|plot| plot.has_autoscaler) {
+        world.add_autoscaler(WORKERS);
+    }
     // The minute's tick can fall anywhere in the rollout.
     sleep(Duration::from_millis(1000 + case.seed * 7919 % 60_000)).await;
     let event =
@@ -92,28 +98,36 @@ async fn play(case: &Case) -> Run {
     for (number, (at, mishap)) in case.mishaps.iter().cloned().enumerate() {
         spawn_local(stage.clone().befall(number + 1, at, mishap));
     }
+    let plot = scenario.plot();
+    if let Some(plot) = &plot {
+        for (number, (at, neighbour)) in plot.neighbours.iter().enumerate() {
+            spawn_local(stage.witness.clone().play(number, *at, *neighbour));
+        }
+    }
     tokio::task::yield_now().await;
     let last_mishap = case.mishaps.iter().map(|(at, _)| *at).max().unwrap_or_default();
-    let (status, ended) = match timeout(PATIENCE, stage.act()).await {
+    let (status, reason, ended) = match timeout(PATIENCE, stage.act()).await {
         Ok(ended) => ended,
         Err(_) => {
             stage.witness.report(Check::Completion, "the stack still waits", "");
-            (String::new(), world.now())
+            (String::new(), None, world.now())
         }
     };
     sleep(world.until(began + last_mishap)).await;
-    stage.witness.check_the_end(&status, ended).await;
+    stage.witness.check_the_end(&status, reason.as_deref(), ended).await;
 
     let group = |name| {
         let group = world.group(name);
         let launches = group.source.own_template().map(|template| template.version);
         format!("; {name} {:?} launches {launches:?}, runs {:?}", group.sizes, world.versions(name))
     };
+    let outcome = plot.map(|plot| (kind_of(&plot), way_of(&status, reason.as_deref())));
     let end = status + &scenario.groups().map(group).collect::<String>();
     let (violations, notes) = stage.witness.take();
     Run {
         violations,
         end,
+        outcome,
         began,
         took: ended.duration_since(began).unsigned_abs(),
         calls: world.calls().split_off(earlier_calls),
@@ -183,8 +197,8 @@ impl Stage {
         }
     }
 
-    /// Gives the stack's last status, and when it was reached.
-    async fn act(&self) -> (String, Timestamp) {
+    /// Gives the stack's last status, the rollout's reason if it waited for one, and the time.
+    async fn act(&self) -> (String, Option<String>, Timestamp) {
         let Witness { stack, scenario, .. } = &self.witness;
         let world = stack.world();
         if let Some(body) = self.event.clone() {
@@ -192,7 +206,7 @@ impl Stage {
             while !world.waiting_hooks().is_empty() {
                 sleep(seconds(1)).await;
             }
-            return (String::new(), world.now());
+            return (String::new(), None, world.now());
         }
         let deployed = tokio::select! {
             biased;
@@ -200,14 +214,15 @@ impl Stage {
             () = self.deletion.notified() => stack.delete().await,
         };
         self.witness.note(format!("STACK {}", deployed.status));
-        self.check_verdict(&deployed);
+        let was_heard = self.check_verdict(&deployed);
         if is_gone(&deployed.status) {
             stack.dismantle();
         }
-        (deployed.status, world.now())
+        (deployed.status, was_heard.then_some(deployed.reason), world.now())
     }
 
-    fn check_verdict(&self, deployed: &Deployment) {
+    /// Says whether the rollout's own verdict ended the deployment.
+    fn check_verdict(&self, deployed: &Deployment) -> bool {
         let (witness, reason) = (&self.witness, &deployed.reason);
         let deleted = deployed.status.starts_with("DELETE");
         let cancelled = self.interrupted.load(Ordering::Relaxed) && deployed.signal.is_none();
@@ -215,7 +230,7 @@ impl Stage {
             witness.report(Check::Completion, "the stack is stuck", format!("{deployed:?}"));
         } else if deployed.succeeded() && !deleted {
             witness.check_success();
-        } else if !deleted && !cancelled {
+        } else if !deleted && !cancelled && witness.scenario.plot().is_none() {
             match witness.scenario.failure() {
                 Some((code, name)) if has_code(reason, code) && reason.contains(name) => {}
                 Some(_) => {
@@ -224,5 +239,29 @@ impl Stage {
                 None => witness.report(Check::Completion, "a passing fault failed it", reason),
             }
         }
+        !deleted && !cancelled
+    }
+}
+
+fn kind_of(plot: &Plot) -> &'static str {
+    match (plot.flaw, plot.can_hold()) {
+        (None, true) => "A good version, and surely room",
+        (None, false) => "A good version, and perhaps no room",
+        (Some(Flaw::LessRoom(_)), _) => "Smaller nodes",
+        (Some(_), _) => "A bad version",
+    }
+}
+
+fn way_of(status: &str, reason: Option<&str>) -> String {
+    match reason {
+        None => "cancelled".to_owned(),
+        Some(reason) if status == "UPDATE_COMPLETE" && reason.contains("Left behind") => {
+            "succeeded and left something".to_owned()
+        }
+        Some(_) if status == "UPDATE_COMPLETE" => "succeeded".to_owned(),
+        Some(reason) => Code::ALL
+            .iter()
+            .find(|code| has_code(reason, **code))
+            .map_or("failed".to_owned(), Code::to_string),
     }
 }

@@ -1,6 +1,6 @@
 //! The clusters, and what is asked of each. They are small and quick, so that many runs fit.
 
-use super::seconds;
+use super::{Plot, seconds};
 use noderoll_core::code::Code;
 use noderoll_ports::cluster::Eviction;
 use noderoll_sim::world::{
@@ -9,9 +9,10 @@ use noderoll_sim::world::{
 use serde_json::{Value, json};
 use std::time::Duration;
 
-const TEMPLATE: &str = "nodes";
+pub(super) const TEMPLATE: &str = "nodes";
 pub(super) const MANAGED: &str = "managed";
 pub(super) const WORKERS: &str = "workers";
+pub(super) const EMPTY: &str = "empty";
 const MASTERS: &str = "masters";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,9 +39,12 @@ pub enum Scenario {
     SeveralGroups,
     /// A terminate hook's drain, which `nodeevents` hands over to `status`.
     NodeEvent,
+    /// The cluster that this seed draws.
+    Drawn(u64),
 }
 
 impl Scenario {
+    /// Those that are written by hand.
     pub const ALL: [Self; 16] = [
         Self::Managed,
         Self::ManagedFailure,
@@ -62,6 +66,10 @@ impl Scenario {
 
     pub(super) fn world(self, seed: u64, jitter: f64) -> World {
         let world = World::new(Settings { timings: timings(jitter), ..Settings::seeded(seed) });
+        if let Some(plot) = self.plot() {
+            plot.set_up(&world);
+            return world;
+        }
         let flaw = match self {
             Self::NeverJoins => Some(Flaw::NeverJoins),
             Self::BreaksPods => Some(Flaw::BreaksPods),
@@ -79,6 +87,10 @@ impl Scenario {
             world.script_update(MANAGED, script);
         }
         world
+    }
+
+    pub fn plot(self) -> Option<Plot> {
+        if let Self::Drawn(seed) = self { Some(Plot::draw(seed)) } else { None }
     }
 
     fn add_groups(self, world: &World) {
@@ -142,6 +154,7 @@ impl Scenario {
             Self::Surge | Self::SlowSurge => Some((WORKERS, 4)),
             Self::LoadBalancer => Some((WORKERS, 3)),
             Self::ControlPlane => Some((MASTERS, 2)),
+            Self::Drawn(_) => Some((WORKERS, 0)),
             _ => Some((WORKERS, 2)),
         }
     }
@@ -167,14 +180,16 @@ impl Scenario {
             Self::BlockedDrain => json!({"DrainTimeoutSeconds": "60"}),
             Self::ForcedDrain => json!({"DrainTimeoutSeconds": "30", "Force": "true"}),
             Self::ManagedMove | Self::SingleReplica => json!({"MoveSingleReplicas": "true"}),
-            _ => json!({}),
+            _ => self.plot().map_or(json!({}), |plot| plot.properties()),
         };
         properties["LaunchTemplateVersion"] = json!(version.to_string());
         if self.has_managed_group() {
             properties["NodeGroups"] = json!(MANAGED);
         }
+        // Creating the stack would take a partly new group back to the first version.
+        let is_early = version == 1 && self.plot().is_some_and(|plot| plot.upgraded > 0);
         if let Some((name, _)) = self.own_group() {
-            properties["AutoScalingGroups"] = json!(name);
+            properties["AutoScalingGroups"] = json!(if is_early { EMPTY } else { name });
         }
         properties
     }
@@ -207,6 +222,10 @@ fn timings(jitter: f64) -> Timings {
         eks_retry: seconds(2),
         pod_start: seconds(2),
         pod_stop: Duration::from_millis(1500),
+        spot_notice: seconds(40),
+        launch_retry: seconds(20),
+        volume_detach: seconds(2),
+        forced_detach: seconds(30),
         jitter,
         ..Timings::default()
     }

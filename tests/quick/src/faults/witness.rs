@@ -1,6 +1,9 @@
 //! Checks that need the world as it is at one moment: at a verdict, and as a drain begins.
 
-use super::{Check, Scenario, Violation, has_code, leftovers::Before};
+use super::{
+    Check, Neighbour, Scenario, Violation, has_code,
+    leftovers::{Before, SIZES},
+};
 use jiff::Timestamp;
 use noderoll_core::{code::Code, fleet::UpdateStatus};
 use noderoll_ports::Clock;
@@ -22,6 +25,7 @@ pub(super) struct Witness {
 struct Seen {
     violations: Vec<Violation>,
     notes: Vec<(Timestamp, String)>,
+    acts: Vec<(Timestamp, Neighbour)>,
 }
 
 impl Witness {
@@ -57,8 +61,17 @@ impl Witness {
         self.seen.lock().unwrap().notes.push((self.world().now(), text));
     }
 
+    pub fn note_act(&self, act: Neighbour) {
+        self.seen.lock().unwrap().acts.push((self.world().now(), act));
+    }
+
+    /// What the neighbours have done so far.
+    pub fn acts(&self) -> Vec<(Timestamp, Neighbour)> {
+        self.seen.lock().unwrap().acts.clone()
+    }
+
     pub fn take(&self) -> (Vec<Violation>, Vec<(Timestamp, String)>) {
-        let Seen { violations, notes } = std::mem::take(&mut *self.seen.lock().unwrap());
+        let Seen { violations, notes, .. } = std::mem::take(&mut *self.seen.lock().unwrap());
         (violations, notes)
     }
 
@@ -108,7 +121,11 @@ impl Witness {
                 self.report(Check::NoFalseSuccess, "an old node runs", format!("{versions:?}"));
             }
         }
+        if let Some(plot) = self.scenario.plot() {
+            self.check_whole(&plot);
+        }
         if let Some(group) = &self.before.group
+            && self.is_alone()
             && self.serving(&group.name) < group.sizes.desired as usize
         {
             self.report(Check::NoFalseSuccess, "too few nodes are ready", &group.name);
@@ -118,9 +135,14 @@ impl Witness {
         }
     }
 
+    /// Nobody else has changed the group or its workloads.
+    fn is_alone(&self) -> bool {
+        self.acts().is_empty() && !self.scenario.plot().is_some_and(|plot| plot.has_autoscaler)
+    }
+
     pub fn check_put_back(&self, check: Check) {
-        for (kind, object) in self.before.leftovers(self.world()) {
-            self.report(check, kind, object);
+        for (kind, object) in self.leftovers() {
+            self.report(if kind == SIZES { Check::SizeEndsRight } else { check }, kind, object);
         }
     }
 
@@ -149,7 +171,11 @@ impl Witness {
                 continue;
             }
             let (serving, desired) = (self.serving(name), self.world().group(name).sizes.desired);
-            if serving < floor || desired < before.sizes.desired {
+            let floor = self
+                .scenario
+                .plot()
+                .map_or(floor, |plot| (plot.nodes - u32::from(plot.surge == Some(0))) as usize);
+            if self.is_alone() && (serving < floor || desired < before.sizes.desired) {
                 let detail = format!("{instance}: {serving} serving, desired capacity {desired}");
                 self.report(Check::CapacityBeforeDrain, "a drain began while short", detail);
             }

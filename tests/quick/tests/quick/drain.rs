@@ -18,7 +18,7 @@ use tokio::time::sleep;
 fn scene(seed: u64, nodes: u32, apps: impl IntoIterator<Item = App>) -> World {
     let world = World::new(Settings::seeded(seed));
     world.add_template("old", &["ami-1"]);
-    world.add_group(Group::new("old", nodes));
+    world.add_group(Group::new("old", nodes).label("pool", "old"));
     apps.into_iter().for_each(|app| world.add_app(app));
     world.add_group(Group::new("new", nodes).template("old", 1));
     world
@@ -187,4 +187,24 @@ async fn nothing_is_written_once_the_lease_is_lost() {
         assert_eq!(drainer.drain(&jobs(&world)[0], &fence, &|_| ()).await, Err(LeaseLost));
         assert_eq!(world.writes().len(), allowed);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_nodes_cannot_each_spend_one_budget_on_a_pod_that_comes_back() {
+    let world = scene(
+        0,
+        2,
+        [App::stateful_set("agent", 2)
+            .tolerate_all()
+            .one_per_node()
+            .select("pool", "old")
+            .max_unavailable(1)],
+    );
+    let drainer = Drainer::new(world.cluster(), world.clock());
+    let jobs = jobs(&world);
+    let reports = join_all(jobs.iter().map(|job| drainer.drain(job, &Unfenced, &|_| ()))).await;
+    let mut verdicts: Vec<_> =
+        reports.into_iter().map(|report| report.unwrap().is_done()).collect();
+    verdicts.sort_unstable();
+    assert_eq!(verdicts, [false, true]);
 }

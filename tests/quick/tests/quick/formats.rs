@@ -25,7 +25,11 @@ use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 use tokio::time::sleep;
 
 /// Where format 1 kept a value, and where it is now.
-const MOVED: [(&str, &str); 10] = [
+const MOVED: [(&str, &str); 11] = [
+    (
+        "/work/self_managed/run/stage/canary/moved/ReplicaSet~1default~1web-7d9c",
+        "/work/self_managed/run/counted/Deployment~1default~1web",
+    ),
     ("/outcome/outcome", "/outcome/status"),
     ("/outcome/reason", "/outcome/cause/message"),
     ("/caveat", "/findings/0/message"),
@@ -94,10 +98,18 @@ fn opens_whole<T: Serialize + DeserializeOwned>(item: &Item) -> T {
             assert_eq!(now.pointer(to), Some(value), "{}/{}", item.partition, item.key);
         }
         let (parent, field) = from.rsplit_once('/').unwrap();
+        let field = field.replace("~1", "/");
         stored
             .pointer_mut(parent)
             .and_then(Value::as_object_mut)
-            .map(|parent| parent.remove(field));
+            .map(|parent| parent.remove(&field));
+    }
+    // What is now read from the cluster in each turn, and a map that is empty by now.
+    for (parent, field) in
+        [("/work/self_managed/run", "proven"), ("/work/self_managed/run/stage/canary", "moved")]
+    {
+        let gone = stored.pointer_mut(parent).and_then(|it| it.as_object_mut()?.remove(field));
+        assert!(gone.is_none_or(|it| it.is_boolean() || it == json!({})));
     }
     if stored["findings"] == json!([]) {
         // A caveat has become a finding.

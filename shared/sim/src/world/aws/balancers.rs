@@ -16,6 +16,8 @@ const USUAL_PORT: u16 = 443;
 #[derive(Default)]
 pub(super) struct TargetGroup {
     pub delay: Duration,
+    /// Only nodes with a ready pod of this app pass its health check.
+    pub app: Option<String>,
     targets: BTreeMap<(String, u16), Target>,
 }
 
@@ -123,7 +125,7 @@ impl State {
         }
     }
 
-    pub(super) fn check_targets(&mut self, id: &str) {
+    pub(in crate::world) fn check_targets(&mut self, id: &str) {
         let Some(health) = self.health_of(id) else { return };
         let checked = |target: &Target| match target.state {
             "draining" => false,
@@ -132,11 +134,13 @@ impl State {
         };
         let mut changed = Vec::new();
         for (arn, group) in &self.aws.target_groups {
+            let lacks_pod = group.app.as_ref().is_some_and(|app| !self.serves_app(id, app));
+            let health = if health == "healthy" && lacks_pod { "unhealthy" } else { health };
             let ports =
                 group.of(id).filter(|(_, target)| target.state != health && checked(target));
-            changed.extend(ports.map(|(port, _)| (arn.clone(), port)));
+            changed.extend(ports.map(|(port, _)| (arn.clone(), port, health)));
         }
-        for (arn, port) in changed {
+        for (arn, port, health) in changed {
             self.set_target(&arn, id, port, health);
         }
     }

@@ -18,7 +18,11 @@ impl World {
         self.with(|state| {
             let mut view = state.group_mut(name).view.clone();
             edit(&mut view);
-            state.set_sizes(name, view.sizes);
+            state.set_sizes_as(
+                "a user request update of AutoScalingGroup constraints",
+                name,
+                view.sizes,
+            );
             state.group_mut(name).view = view;
             state.review_soon(name);
         });
@@ -29,6 +33,44 @@ impl World {
         self.edit_group(group, |ScalingGroup { sizes, .. }| {
             *sizes = Sizes { min: sizes.min.min(desired), max: sizes.max.max(desired), desired };
         });
+    }
+
+    /// A scaling policy adds to the desired capacity, within the bounds.
+    pub fn trigger_policy(&self, group: &str, change: i32) {
+        self.with(|state| {
+            let sizes = state.group_mut(group).view.sizes;
+            let desired = sizes.desired.saturating_add_signed(change).clamp(sizes.min, sizes.max);
+            let who = "a monitor alarm load in state ALARM triggered policy follow-load";
+            state.set_sizes_as(who, group, Sizes { desired, ..sizes });
+        });
+    }
+
+    /// A scheduled action sets the desired capacity, within the bounds.
+    pub fn run_scheduled_action(&self, group: &str, desired: u32) {
+        self.with(|state| {
+            let sizes = state.group_mut(group).view.sizes;
+            let sizes = Sizes { desired: desired.clamp(sizes.min, sizes.max), ..sizes };
+            state.set_sizes_as(
+                "a scheduled action update of AutoScalingGroup constraints",
+                group,
+                sizes,
+            );
+        });
+    }
+
+    /// The group's launches in that zone fail from now on.
+    pub fn exhaust_zone(&self, group: &str, zone: &str) {
+        self.with(|state| state.group_mut(group).full_zones.insert(zone.to_owned()));
+    }
+
+    /// EC2 cannot describe the instances there from now on.
+    pub fn impair_zone(&self, zone: &str) {
+        self.with(|state| state.aws.impaired_zone = Some(zone.to_owned()));
+    }
+
+    /// A launch hook holds the group's next instance for `wait`, and then abandons it.
+    pub fn abandon_next_launch(&self, group: &str, wait: Duration) {
+        self.with(|state| state.group_mut(group).abandons_after = Some(wait));
     }
 
     /// As the group's own stack would.

@@ -283,6 +283,8 @@ fn stand_in_group(name: &str, owner: &NodeGroup, details: &Details) -> ScalingGr
         suspended: Default::default(),
         tags: BTreeMap::new(),
         has_warm_pool: false,
+        protects_new: false,
+        checks_targets: false,
         deleting: false,
     }
 }

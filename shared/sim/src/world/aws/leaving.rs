@@ -24,6 +24,8 @@ pub enum Cause {
     Requested,
     /// Auto Scaling chose it, because the desired capacity fell.
     ScaleIn,
+    /// Cluster Autoscaler named it.
+    Autoscaler,
     Rebalance,
     Unhealthy,
     Refresh,

@@ -8,7 +8,7 @@ use crate::world::{Happening, state::State};
 use jiff::Timestamp;
 use noderoll_core::{
     fleet::{Instance, LaunchSource, Member, Override, TemplateRef},
-    kube::{Resources, Taint},
+    kube::{Effect, Resources, Taint},
     target::{Minor, TemplateVersion},
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -34,6 +34,12 @@ pub enum Flaw {
     BreaksDaemons,
     /// Kubernetes is content, but target groups call it unhealthy.
     FailsHealthChecks,
+    /// The node lacks this label of its group.
+    LosesLabel(&'static str),
+    /// The node has a `NoSchedule` taint with this key, which nothing removes.
+    StuckTaint(&'static str),
+    /// The node offers this percentage of the usual CPU.
+    LessRoom(u64),
 }
 
 /// An EC2 instance, and the node that it is or would be.
@@ -142,7 +148,7 @@ impl State {
             instance_type: machine.instance_type.clone().into(),
             state: WARM.into(),
             healthy: true,
-            protected: self.aws.groups[group].protects_new,
+            protected: false,
             weight: recipe.weight,
             template: recipe.template.map(Arc::new),
             configuration: recipe.configuration,
@@ -175,6 +181,9 @@ impl State {
         labels.extend(standard.map(|(key, value)| (key.to_owned(), value.to_owned())));
         let flaw = (recipe.spec.flaw.or(self.aws.catalogue.flaws.get(&recipe.image).copied()))
             .or_else(|| owner.novelty.as_ref()?.flaw_of(recipe));
+        if let Some(Flaw::LosesLabel(key)) = flaw {
+            labels.remove(key);
+        }
         Machine {
             id,
             group: group.to_owned(),
@@ -223,11 +232,28 @@ impl State {
         let id = member.id.clone();
         let boot = self.aws.machines[&id].boot.unwrap_or(self.timings.boot);
         let boot = self.jittered(boot);
-        self.enlist(Member { state: PENDING.into(), ..member });
+        let protected = member.protected || self.group_of(&id).view.protects_new;
+        self.enlist(Member { state: PENDING.into(), protected, ..member });
         self.record(Happening::Launched { instance: id.clone() });
+        if let Some(wait) = self.group_of(&id).abandons_after.take() {
+            return self.later(wait, &id, Self::abandon);
+        }
         self.later(self.timings.launch.min(boot), &id, Self::enter_service);
         self.later(boot, &id, Self::finish_booting);
         self.update_sees_launch(&id);
+    }
+
+    /// A launch hook gives up on it. Its successor is launched only when it has ended.
+    fn abandon(&mut self, id: &str) {
+        let (now, group) = (self.now, self.group_of(id));
+        if let Some(launch) = group.activities.iter_mut().rfind(|it| it.description.ends_with(id)) {
+            launch.ended = Some(now);
+            launch.failure = Some("Instance failed to complete user's Lifecycle Action".to_owned());
+        }
+        let name = group.view.name.clone();
+        group.review_planned = true;
+        self.begin_leaving(id, Cause::Unhealthy);
+        self.later(self.timings.launch_retry, &name, Self::review);
     }
 
     /// Adds an instance that was running before the scene began.
@@ -263,7 +289,10 @@ impl State {
     pub(super) fn finish_booting(&mut self, id: &str) {
         let now = self.now;
         let machine = self.machine_mut(id);
-        if machine.is_running() && machine.flaw != Some(Flaw::NeverJoins) {
+        if machine.is_running()
+            && machine.joined.is_none()
+            && machine.flaw != Some(Flaw::NeverJoins)
+        {
             machine.joined = Some(now);
             let ready = machine.flaw != Some(Flaw::NeverReady);
             self.record(Happening::Joined { instance: id.to_owned() });
@@ -279,7 +308,13 @@ impl State {
     pub(in crate::world) fn node_shape(&self, machine: &Machine) -> (Vec<Taint>, Resources) {
         let group = &self.aws.groups[&machine.group];
         let room = group.allocatable.get(&machine.instance_type).or(group.allocatable.get(""));
-        (group.taints.clone(), room.copied().unwrap_or(USUAL_ROOM))
+        let (mut taints, mut room) = (group.taints.clone(), room.copied().unwrap_or(USUAL_ROOM));
+        match machine.flaw {
+            Some(Flaw::StuckTaint(key)) => taints.push(Taint::new(key, "", Effect::NoSchedule)),
+            Some(Flaw::LessRoom(percent)) => room.cpu_millis = room.cpu_millis * percent / 100,
+            _ => {}
+        }
+        (taints, room)
     }
 
     pub(super) fn machine_mut(&mut self, id: &str) -> &mut Machine {

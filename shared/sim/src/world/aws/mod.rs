@@ -1,5 +1,6 @@
 //! EC2, Auto Scaling, load balancing and EKS.
 
+mod autoscaler;
 mod balancers;
 mod eks;
 mod incidents;
@@ -8,6 +9,7 @@ mod inventory;
 mod leaving;
 mod machines;
 mod port;
+mod protection;
 mod scaling;
 mod scene;
 mod templates;
@@ -42,9 +44,15 @@ pub(super) struct Aws {
     /// Whether each is in ALARM.
     alarms: BTreeMap<String, bool>,
     eks: eks::Service,
+    /// EC2 fails every call that names an instance there.
+    impaired_zone: Option<String>,
 }
 
 impl Aws {
+    pub fn has_pod_targets(&self) -> bool {
+        self.target_groups.values().any(|group| group.app.is_some())
+    }
+
     pub fn new(settings: &Settings) -> Self {
         Self {
             catalogue: templates::Catalogue::default(),
@@ -55,6 +63,7 @@ impl Aws {
             subnets: BTreeMap::new(),
             alarms: BTreeMap::new(),
             eks: eks::Service::new(settings),
+            impaired_zone: None,
         }
     }
 }

@@ -177,6 +177,24 @@ impl Scaling for Port {
         world.write(action, |state| state.set_suspended(group, process, false)).await
     }
 
+    async fn protect(&self, group: &str, instances: &[String], on: bool) -> Call<()> {
+        let world = self.0.about(format!("{group} {on} for {}", instances.len()));
+        world
+            .write("autoscaling:SetInstanceProtection", |state| {
+                state.set_protection(group, instances, on)
+            })
+            .await
+    }
+
+    async fn protect_launches(&self, group: &str, on: bool) -> Call<()> {
+        let world = self.0.about(format!("{group} protects new instances {on}"));
+        let answer = world.write("autoscaling:UpdateAutoScalingGroup", |state| {
+            state.find_group(group)?.view.protects_new = on;
+            Ok(())
+        });
+        answer.await
+    }
+
     async fn terminate(&self, instance: &str, decrement: bool) -> Call<()> {
         let action = "autoscaling:TerminateInstanceInAutoScalingGroup";
         let world = self.0.about(format!("{instance} decrement {decrement}"));
@@ -208,6 +226,14 @@ impl Compute for Port {
     async fn instances(&self, ids: &[String]) -> Call<Vec<Instance>> {
         let key = ids.join(" ");
         let answer = self.0.read("ec2:DescribeInstances", &key, |state| {
+            let mut machines = ids.iter().filter_map(|id| state.aws.machines.get(id));
+            if machines.any(|machine| state.aws.impaired_zone.as_ref() == Some(&machine.zone)) {
+                return Err(Refusal::new(
+                    Fault::Unavailable,
+                    "InternalError",
+                    "An internal error has occurred",
+                ));
+            }
             Ok(ids.iter().filter_map(|id| state.describe_instance(id)).collect())
         });
         answer.await

@@ -1,6 +1,9 @@
 //! Auto Scaling groups: how they keep their size, and what they refuse.
 
-use super::{Cause, what_if::Novelty};
+use super::{
+    Cause,
+    what_if::{NO_CAPACITY, Novelty},
+};
 use crate::world::{
     Happening,
     gate::{Answer, Refusal},
@@ -13,7 +16,10 @@ use noderoll_core::{
     target::TemplateVersion,
 };
 use noderoll_ports::Fault;
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 pub(super) const PENDING: &str = "Pending";
 pub(super) const IN_SERVICE: &str = "InService";
@@ -49,7 +55,12 @@ pub(super) struct AutoScalingGroup {
     pub activities: Vec<Activity>,
     pub refresh: Option<String>,
     pub launch_failure: Option<String>,
-    pub protects_new: bool,
+    /// Launches there fail, and Auto Scaling tries the next zone.
+    pub full_zones: BTreeSet<String>,
+    /// A hook abandons the next launch after this long.
+    pub abandons_after: Option<Duration>,
+    /// What the next activity will give as its cause.
+    pub cause: String,
     pub windows: bool,
     pub labels: BTreeMap<String, String>,
     /// Further labels whose value is the node's zone.
@@ -66,7 +77,7 @@ pub(super) struct AutoScalingGroup {
     pub launches: usize,
     /// An instance launched to even out the zones, ahead of the one that it will replace.
     rebalancer: Option<String>,
-    review_planned: bool,
+    pub review_planned: bool,
     retry_planned: bool,
 }
 
@@ -83,7 +94,9 @@ impl AutoScalingGroup {
             activities: Vec::new(),
             refresh: None,
             launch_failure: None,
-            protects_new: false,
+            full_zones: BTreeSet::new(),
+            abandons_after: None,
+            cause: String::new(),
             windows: false,
             labels: BTreeMap::new(),
             zone_labels: Vec::new(),
@@ -193,8 +206,23 @@ impl State {
                  max size:{max}"
             )));
         }
-        self.set_sizes(name, Sizes { min, max, desired });
+        self.set_sizes_as(
+            "a user request update of AutoScalingGroup constraints",
+            name,
+            Sizes { min, max, desired },
+        );
         Ok(())
+    }
+
+    /// `who` is in the words that an activity's cause has for it.
+    pub(super) fn set_sizes_as(&mut self, who: &str, name: &str, sizes: Sizes) {
+        let (at, group) = (self.now.strftime("%Y-%m-%dT%H:%M:%SZ"), self.group_mut(name));
+        let (from, to) = (group.view.sizes.desired, sizes.desired);
+        if from != to {
+            group.cause +=
+                &format!("At {at} {who} changing the desired capacity from {from} to {to}.  ");
+        }
+        self.set_sizes(name, sizes);
     }
 
     pub(super) fn set_sizes(&mut self, name: &str, sizes: Sizes) {
@@ -240,8 +268,9 @@ impl State {
         description: String,
         failure: Option<String>,
     ) {
-        let started = self.now;
-        self.group_mut(name).activities.push(Activity { started, description, failure });
+        let (started, group) = (self.now, self.group_mut(name));
+        let (ended, cause) = (failure.as_ref().map(|_| started), group.cause.clone());
+        group.activities.push(Activity { started, ended, description, cause, failure });
     }
 
     pub(super) fn review_soon(&mut self, name: &str) {
@@ -250,7 +279,7 @@ impl State {
         }
     }
 
-    fn review(&mut self, name: &str) {
+    pub(super) fn review(&mut self, name: &str) {
         self.group_mut(name).review_planned = false;
         self.replace_unhealthy(name);
         self.scale_in(name);
@@ -259,6 +288,7 @@ impl State {
         {
             self.fail_launch(name, reason);
         }
+        self.group_mut(name).cause.clear();
     }
 
     fn launch_what_is_missing(&mut self, name: &str) -> Result<(), String> {
@@ -285,7 +315,7 @@ impl State {
             // A warm instance goes into service as it is, however old its template.
             let member = match self.group_mut(name).warm.pop_first() {
                 Some((_, member)) => member,
-                None => self.launch(name, emptiest(&spread))?,
+                None => self.launch_in_emptiest_zone(name, &spread)?,
             };
             let zones = &self.aws.groups[name].view.zones;
             if let Some(index) = zones.iter().position(|zone| member.zone == *zone) {
@@ -298,6 +328,20 @@ impl State {
         Ok(())
     }
 
+    fn launch_in_emptiest_zone(&mut self, name: &str, spread: &[usize]) -> Result<Member, String> {
+        let group = &self.aws.groups[name];
+        let has_capacity = |zone: &usize| !group.full_zones.contains(&group.view.zones[*zone]);
+        let first = emptiest(spread);
+        let zone = (0..spread.len())
+            .filter(has_capacity)
+            .min_by_key(|zone| spread[*zone])
+            .unwrap_or(first);
+        if zone != first {
+            self.log_failed_launch(name, NO_CAPACITY);
+        }
+        self.launch(name, zone)
+    }
+
     pub(super) fn launch(&mut self, name: &str, zone: usize) -> Result<Member, String> {
         let group = &self.aws.groups[name];
         if let Some(reason) = &group.launch_failure {
@@ -307,6 +351,9 @@ impl State {
             return Err("You have requested more vCPU capacity than your limit allows.".to_owned());
         }
         let zone = group.view.zones.get(zone).ok_or("The group has no zone.")?.clone();
+        if group.full_zones.contains(&zone) {
+            return Err(NO_CAPACITY.to_owned());
+        }
         if let Some(subnet) = self.subnet_in(name, &zone)
             && self.aws.subnets[&subnet].free_addresses == 0
         {
@@ -320,11 +367,15 @@ impl State {
         Ok(self.manufacture(name, &zone, recipe))
     }
 
-    fn fail_launch(&mut self, name: &str, reason: String) {
+    fn log_failed_launch(&mut self, name: &str, reason: &str) {
         let reason = format!("{reason} Launching EC2 instance failed.");
         let description = format!("Launching a new EC2 instance.  Status Reason: {reason}");
         self.log_activity(name, description, Some(reason.clone()));
         self.record(Happening::LaunchFailed { group: name.to_owned(), reason });
+    }
+
+    fn fail_launch(&mut self, name: &str, reason: String) {
+        self.log_failed_launch(name, &reason);
         if !std::mem::replace(&mut self.group_mut(name).retry_planned, true) {
             self.later(self.timings.launch_retry, name, |state, name| {
                 state.group_mut(name).retry_planned = false;
@@ -341,7 +392,7 @@ impl State {
         let cause = if rebalanced { Cause::Rebalance } else { Cause::ScaleIn };
         let mut excess = (group.capacity() - on_its_way).saturating_sub(group.view.sizes.desired);
         while excess > 0 && self.aws.groups[name].allows("Terminate") {
-            let Some(victim) = self.victim(name, excess) else { return };
+            let Some(victim) = self.victim(name, excess) else { return self.cancel_scale_in(name) };
             excess -= units(&victim);
             self.begin_leaving(&victim.id, cause);
         }

@@ -30,6 +30,10 @@ pub struct Group {
     /// Makes it a mixed instances policy. Launches take them in turn.
     pub overrides: Vec<Override>,
     pub zones: Vec<String>,
+    /// The index of each first instance's zone. Without it they take the zones in turn.
+    pub spread: Vec<usize>,
+    /// So many of its first instances already run this version of its template.
+    pub upgraded: Option<(u32, u64)>,
     pub tags: BTreeMap<String, String>,
     /// Node labels.
     pub labels: BTreeMap<String, String>,
@@ -41,6 +45,9 @@ pub struct Group {
     pub hooks: Vec<LifecycleHook>,
     pub suspended: Vec<String>,
     pub warm_pool: usize,
+    /// Its first warm instances run, and have joined the cluster.
+    pub warm_nodes: bool,
+    pub checks_targets: bool,
     pub protected: bool,
     pub windows: bool,
 }
@@ -230,6 +237,14 @@ impl World {
         arn
     }
 
+    /// As with `externalTrafficPolicy: Local`. Call it before the app is added.
+    pub fn route_to_app(&self, target_group: &str, app: &str) {
+        self.with(|state| {
+            state.aws.target_groups.get_mut(target_group).expect("a known target group").app =
+                Some(app.to_owned())
+        });
+    }
+
     pub fn set_alarm(&self, name: &str, firing: bool) {
         self.with(|state| state.aws.alarms.insert(name.to_owned(), firing));
     }
@@ -303,23 +318,44 @@ impl State {
             suspended: spec.suspended.into_iter().collect(),
             tags,
             has_warm_pool: spec.warm_pool > 0,
+            protects_new: spec.protected,
+            checks_targets: spec.checks_targets,
             deleting: false,
             members: Vec::new(),
         });
         (group.hooks, group.labels, group.node_group) = (spec.hooks, spec.labels, node_group);
-        (group.warm_size, group.protects_new) = (spec.warm_pool, spec.protected);
+        group.warm_size = spec.warm_pool;
         (group.windows, group.taints) = (spec.windows, spec.taints);
         group.allocatable.extend(spec.allocatable.map(|room| (String::new(), room)));
         self.aws.groups.insert(name.clone(), group);
 
-        let (mut capacity, mut zones) = (0, (0..spec.zones.len()).cycle());
+        let own = self.aws.groups[&name].view.source.clone();
+        let mut zones = spec.spread.into_iter().chain((0..spec.zones.len()).cycle());
+        let mut capacity = 0;
         while capacity < spec.sizes.desired {
+            if let Some((_, version)) = spec.upgraded.filter(|(count, _)| capacity < *count) {
+                self.set_version(&name, TemplateVersion::Number(version)).expect("a known version");
+            }
             let member = self.launch(&name, zones.next().unwrap_or(0));
             let member = member.unwrap_or_else(|reason| panic!("{name} cannot launch: {reason}"));
+            self.group_mut(&name).view.source = own.clone();
             capacity += units(&member);
-            self.start_established(Member { state: IN_SERVICE.into(), ..member });
+            self.start_established(Member {
+                state: IN_SERVICE.into(),
+                protected: spec.protected,
+                ..member
+            });
         }
         self.fill_warm_pool(&name).unwrap_or_else(|reason| panic!("{name}: {reason}"));
+        let warm = self.group_mut(&name).warm.values_mut().filter(|_| spec.warm_nodes);
+        let running = warm.map(|member| {
+            member.state = "Warmed:Running".into();
+            member.id.clone()
+        });
+        for id in running.collect::<Vec<_>>() {
+            self.machine_mut(&id).state = "running";
+            self.finish_booting(&id);
+        }
     }
 
     fn usual_subnet(&mut self, zone: &str) -> String {

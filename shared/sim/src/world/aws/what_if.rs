@@ -5,7 +5,8 @@ use crate::world::{World, state::State};
 use noderoll_core::fleet::TemplateRef;
 use std::time::Duration;
 
-const NO_CAPACITY: &str = "We currently do not have sufficient capacity in the Availability Zone.";
+pub(super) const NO_CAPACITY: &str =
+    "We currently do not have sufficient capacity in the Availability Zone.";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WhatIf {

@@ -5,9 +5,9 @@ use crate::world::{World, state::State};
 use noderoll_core::{
     amount::Amount,
     kube::{
-        Budget, Claim, HOSTNAME_LABEL, MIRROR_ANNOTATION, Meta, Owner, Pod, PodSpec, PodTerm,
-        Resources, Selector, Strategy, TEMPLATE_HASH_LABEL, Template, Text, Toleration, Workload,
-        WorkloadKind,
+        Budget, Claim, HOSTNAME_LABEL, HostPort, MIRROR_ANNOTATION, Meta, Owner, Pod, PodSpec,
+        PodTerm, Resources, Selector, SpreadConstraint, Strategy, TEMPLATE_HASH_LABEL, Template,
+        Text, Toleration, Workload, WorkloadKind,
     },
 };
 use std::{sync::Arc, time::Duration};
@@ -134,8 +134,27 @@ impl App {
     }
 
     pub fn one_per_node(self) -> Self {
-        let term = PodTerm { topology_key: HOSTNAME_LABEL.into(), selector: Some(self.selector()) };
+        self.one_per(HOSTNAME_LABEL)
+    }
+
+    /// A required anti-affinity among its own pods.
+    pub fn one_per(self, topology_key: &str) -> Self {
+        let (topology_key, selector) = (topology_key.into(), Some(self.selector()));
+        let term = PodTerm { topology_key, selector, ..PodTerm::default() };
         self.spec(|spec| spec.placement.anti_affinity.push(term))
+    }
+
+    /// A topology spread constraint with a skew of 1, which the scheduler must keep.
+    pub fn spread_over(self, topology_key: &str) -> Self {
+        let (topology_key, selector) = (topology_key.into(), Some(self.selector()));
+        let constraint =
+            SpreadConstraint { topology_key, selector, max_skew: 1, ..Default::default() };
+        self.spec(|spec| spec.placement.spread.push(constraint))
+    }
+
+    pub fn host_port(self, port: u16) -> Self {
+        let port = HostPort { port, protocol: "TCP".into(), address: None };
+        self.spec(|spec| spec.placement.host_ports.push(port))
     }
 
     pub fn critical(self) -> Self {

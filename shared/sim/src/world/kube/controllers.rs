@@ -51,6 +51,8 @@ pub(super) struct Controller {
     /// Its name begins the names of new pods.
     pub prototype: Pod,
     pub habits: Habits,
+    /// Its own people are scaling it, so a budget that breaks is their affair.
+    pub is_self_scaled: bool,
     pub desired: u32,
     pub pods: BTreeSet<Text>,
     pub live: u32,
@@ -87,7 +89,7 @@ impl Controller {
 pub(super) struct Controllers {
     pub all: Vec<Controller>,
     pub changed: BTreeSet<usize>,
-    by_deployment: BTreeMap<Key, Vec<usize>>,
+    pub by_deployment: BTreeMap<Key, Vec<usize>>,
     daemons: Vec<usize>,
 }
 
@@ -168,8 +170,9 @@ impl State {
                 newest,
             )
         });
+        let is_self_scaled = std::mem::take(&mut self.kube.controllers.all[index].is_self_scaled);
         for pod in pods.iter().take(surplus as usize) {
-            self.force_out(pod, None);
+            if is_self_scaled { self.delete_pod(pod, None) } else { self.force_out(pod, None) }
         }
         self.kube.controllers.all[index].inherited_moves.clear();
     }

@@ -7,6 +7,7 @@ mod app;
 mod budgets;
 mod control_plane;
 mod controllers;
+mod deploys;
 mod nodes;
 mod pods;
 mod port;

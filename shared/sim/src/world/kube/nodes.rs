@@ -191,6 +191,20 @@ impl State {
         self.kube.store.on_node(name).filter_map(Pod::of).collect()
     }
 
+    pub fn serves_app(&self, id: &str, app: &str) -> bool {
+        let pods =
+            self.host_of_instance(id).map(|host| self.pods_on_host(host)).unwrap_or_default();
+        pods.iter().any(|pod| is_serving(pod) && pod.meta.labels.get("app") == Some(app))
+    }
+
+    /// Whether the instance's node has no pod to move, and nothing that tells an autoscaler to keep it.
+    pub fn is_unneeded(&self, id: &str) -> bool {
+        const KEEP: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+        self.host_of_instance(id).map(|index| &self.kube.hosts.all[index]).is_some_and(|host| {
+            host.node.ready && host.movable == 0 && !host.node.meta.annotations.contains_key(KEEP)
+        })
+    }
+
     pub fn node_dies(&mut self, id: &str) {
         let index = self.host_of_instance(id);
         self.note_termination(id, index);
@@ -233,6 +247,8 @@ impl State {
         let name = self.kube.hosts.all[index].node.meta.name.clone();
         self.kube.hosts.by_name.remove(&name);
         self.kube.store.remove(Kind::Node, &cluster_key(&name));
+        self.kube.queue.opened.insert(index);
+        self.stir();
     }
 
     /// EKS also takes the node out of Service load balancers.

@@ -85,6 +85,8 @@ impl State {
             }
         }
         kube.controllers.changed.insert(tracked.controller);
+        let recheck = (was_serving != serving && self.aws.has_pod_targets())
+            .then(|| kube.hosts.of(pod)?.instance.clone());
         let controller = &mut kube.controllers.all[tracked.controller];
         recount(&mut controller.live, was.is_some_and(is_live), is.is_some_and(is_live));
         recount(&mut controller.ready, was_serving, serving);
@@ -120,6 +122,11 @@ impl State {
                     self.note_if_emptied(index);
                 }
             }
+        }
+        if let Some(instance) = recheck.flatten() {
+            let delay =
+                if self.kube.establishing { Duration::ZERO } else { self.timings.health_check };
+            self.later(delay, &instance, Self::check_targets);
         }
         self.stir();
     }

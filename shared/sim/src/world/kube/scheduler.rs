@@ -1,12 +1,10 @@
-//! Binds pods to nodes.
+//! Binds pods to nodes. The filters are `core`'s, and only the scoring is the model's own.
 
-use super::{
-    nodes::{Host, Tier},
-    pods::is_live,
-};
+use super::{nodes::Tier, pods::is_live};
 use crate::world::state::State;
-use noderoll_core::kube::{
-    Effect, HOSTNAME_LABEL, Object, Pod, PodTerm, Taint, Text, UNSCHEDULABLE_TAINT,
+use noderoll_core::{
+    kube::{Effect, HOSTNAME_LABEL, Node, Pod, Text},
+    scheduling::{Filter, Shape, Trial},
 };
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -46,6 +44,36 @@ impl State {
         }
     }
 
+    /// How many more nodes like this instance's the unschedulable pods would fill.
+    pub fn nodes_wanted_like(&self, id: &str) -> u32 {
+        let layout = &self.kube.store.layout;
+        let Some(sample) = layout.node(&self.aws.machines[id].node_name) else { return 0 };
+        let overhead = layout.load(&sample.meta.name).map(|load| load.overhead).unwrap_or_default();
+        let (mut trial, mut added) = (Trial::new(layout), Vec::<Arc<Node>>::new());
+        let parked = self.kube.queue.parked.values().flatten().filter_map(|pod| self.current(pod));
+        for shape in
+            parked.filter(|pod| is_live(pod) && pod.node.is_none()).map(|pod| Shape::of(&pod))
+        {
+            let mut next = Node { unschedulable: false, ..Node::clone(sample) };
+            next.meta.name = format!("template-{}", added.len()).into();
+            next.meta.labels.insert(HOSTNAME_LABEL, next.meta.name.clone());
+            next.taints.retain(|taint| !taint.key.starts_with("node"));
+            next.allocatable = next.allocatable.saturating_sub(overhead);
+            let (next, filter) = (Arc::new(next), trial.filter(&shape));
+            let Some(host) =
+                added.iter().chain([&next]).find(|it| filter.objection(it).is_none()).cloned()
+            else {
+                continue;
+            };
+            if Arc::ptr_eq(&host, &next) {
+                trial.add_node(&next);
+                added.push(next);
+            }
+            trial.bind(&shape, &host.meta.name);
+        }
+        added.len() as u32
+    }
+
     pub(super) fn park(&mut self, pod: Arc<Pod>) {
         let likeness = (self.kube.pods[&pod.meta.key()].controller, pod.claims.clone());
         self.kube.queue.parked.entry(likeness).or_default().push_back(pod);
@@ -54,9 +82,17 @@ impl State {
     fn retry(&mut self, pods: &mut VecDeque<Arc<Pod>>, opened: &BTreeSet<usize>) {
         while let Some(first) = pods.front() {
             if let Some(pod) = self.current(first).filter(|pod| is_live(pod)) {
-                // A pod that leaves one node can free a whole zone from an anti-affinity.
-                let hopeful = !pod.spec.placement.anti_affinity.is_empty()
-                    || opened.iter().any(|host| self.fits(&pod, *host));
+                // A pod that comes or goes on one node can open a whole zone.
+                let (shape, trial) = (Shape::of(&pod), Trial::new(&self.kube.store.layout));
+                let filter = trial.filter(&shape);
+                let minds_others = |host: &usize| {
+                    filter.objection_of_neighbours(&self.kube.hosts.all[*host].node).is_some()
+                };
+                let placement = &pod.spec.placement;
+                let hopeful = !(placement.anti_affinity.is_empty()
+                    && placement.affinity.is_empty()
+                    && placement.spread.is_empty())
+                    || opened.iter().any(|host| self.fits(&filter, *host) || minds_others(host));
                 if !hopeful || !self.schedule(&pod) {
                     return;
                 }
@@ -76,8 +112,10 @@ impl State {
     /// Avoids taints that it can, then spreads over nodes, then zones, then by load.
     fn choose_host(&self, pod: &Pod) -> Option<usize> {
         let (hosts, placement) = (&self.kube.hosts, &pod.spec.placement);
+        let (shape, trial) = (Shape::of(pod), Trial::new(&self.kube.store.layout));
+        let filter = trial.filter(&shape);
         let best_of =
-            |tier| hosts.in_tier(tier).filter(|host| self.fits(pod, *host)).take(SHORTLIST);
+            |tier| hosts.in_tier(tier).filter(|host| self.fits(&filter, *host)).take(SHORTLIST);
         let mut shortlist: Vec<_> = best_of(Tier::Open).collect();
         let may_not_mind = placement.tolerations.iter().any(|toleration| {
             toleration.effect.is_none_or(|effect| effect == Effect::PreferNoSchedule)
@@ -85,7 +123,7 @@ impl State {
         if shortlist.is_empty() || may_not_mind {
             shortlist.extend(best_of(Tier::Discouraged));
         }
-        if accepts_cordon(pod) {
+        if placement.tolerates_cordon() {
             shortlist.extend(best_of(Tier::Cordoned));
         }
         let siblings = self.controller_of(pod);
@@ -99,43 +137,8 @@ impl State {
         })
     }
 
-    fn fits(&self, pod: &Pod, index: usize) -> bool {
-        let host = &self.kube.hosts.all[index];
-        let (node, placement) = (&host.node, &pod.spec.placement);
-        let bearable = |t: &Taint| t.effect == Effect::PreferNoSchedule || placement.tolerates(t);
-        // A snapshot may leave out what a node offers.
-        let size_unknown = node.allocatable.pods == 0;
-        node.ready
-            && (size_unknown || (host.used + pod.footprint()).fits_in(node.allocatable))
-            && placement.selects(node)
-            && node.taints.iter().all(bearable)
-            && (!node.unschedulable || accepts_cordon(pod))
-            && self.volumes_reach(pod, node)
-            && !placement.anti_affinity.iter().any(|term| self.repels(pod, term, host))
+    fn fits(&self, filter: &Filter, host: usize) -> bool {
+        let node = &self.kube.hosts.all[host].node;
+        node.ready && filter.objection(node).is_none()
     }
-
-    /// Beyond a single node, only the pod's own siblings are looked at.
-    fn repels(&self, pod: &Pod, term: &PodTerm, host: &Host) -> bool {
-        let Some(selector) = &term.selector else { return false };
-        if term.topology_key == HOSTNAME_LABEL {
-            return self.kube.store.on_node(&host.node.meta.name).any(|other| {
-                matches!(other, Object::Pod(other) if !other.is_finished()
-                    && other.meta.namespace == pod.meta.namespace
-                    && selector.matches(&other.meta.labels))
-            });
-        }
-        let Some(domain) = host.node.meta.labels.get(&term.topology_key) else { return false };
-        let shares = |other: &usize| {
-            self.kube.hosts.all[*other].node.meta.labels.get(&term.topology_key) == Some(domain)
-        };
-        selector.matches(&pod.meta.labels) && self.controller_of(pod).per_host.keys().any(shares)
-    }
-}
-
-fn accepts_cordon(pod: &Pod) -> bool {
-    pod.spec.placement.tolerations.iter().any(|toleration| {
-        (toleration.key.is_empty() || toleration.key == UNSCHEDULABLE_TAINT)
-            && toleration.effect.is_none_or(|effect| effect == Effect::NoSchedule)
-            && (toleration.any_value || toleration.value.is_empty())
-    })
 }

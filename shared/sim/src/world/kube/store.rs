@@ -1,6 +1,9 @@
 //! The API server's objects, and those who watch them.
 
-use noderoll_core::kube::{Key, Kind, Object, Text, Typed};
+use noderoll_core::{
+    kube::{Key, Kind, Labels, Object, Text, Typed},
+    scheduling::{Layout, Shape},
+};
 use noderoll_ports::cluster::{Change, Query};
 use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -14,6 +17,8 @@ pub(super) struct Store {
     /// By kind, then by the node or name that the query asks for, or the empty text.
     watchers: BTreeMap<Kind, BTreeMap<Text, Vec<Watcher>>>,
     version: u64,
+    /// The scheduler's view of the same objects.
+    pub layout: Layout,
 }
 
 struct Watcher {
@@ -30,6 +35,16 @@ fn node_of(object: &Object) -> Option<&Text> {
         Object::Pod(pod) => pod.node.as_ref(),
         _ => None,
     }
+}
+
+/// A pod's node, whether it is terminating, and its labels.
+fn binding(object: &Object) -> Option<(&Text, bool, &Labels)> {
+    let Object::Pod(pod) = object else { return None };
+    Some((
+        pod.node.as_ref().filter(|_| !pod.is_finished())?,
+        pod.is_terminating(),
+        &pod.meta.labels,
+    ))
 }
 
 fn answers(query: &Query, object: &Object) -> bool {
@@ -88,6 +103,7 @@ impl Store {
             self.pods_by_node.entry(node.clone()).or_default().insert(key.clone(), object.clone());
         }
         let earlier = self.kinds.entry(object.kind()).or_default().insert(key, object.clone());
+        self.lay_out(earlier.as_ref(), Some(&object));
         self.announce(&object, |query| match answers(query, &object) {
             true => Some(Change::Put(object.clone())),
             false => (earlier.as_ref().is_some_and(|earlier| answers(query, earlier)))
@@ -107,9 +123,29 @@ impl Store {
         if let Some(shelf) = node_of(&object).and_then(|node| self.pods_by_node.get_mut(node)) {
             shelf.remove(key);
         }
+        self.lay_out(Some(&object), None);
         self.announce(&object, |query| {
             answers(query, &object).then(|| Change::Removed(object.clone()))
         });
+    }
+
+    fn lay_out(&mut self, was: Option<&Object>, is: Option<&Object>) {
+        if was.and_then(binding) != is.and_then(binding) {
+            for (object, change) in
+                [(was, Layout::unbind as fn(&mut _, &_, &_, _)), (is, Layout::bind)]
+            {
+                if let (Some(Object::Pod(pod)), Some((node, terminating, _))) =
+                    (object, object.and_then(binding))
+                {
+                    change(&mut self.layout, &Shape::of(pod), node, terminating);
+                }
+            }
+        }
+        match (was, is) {
+            (_, Some(object)) => self.layout.put(object),
+            (Some(Object::Node(node)), None) => self.layout.remove_node(&node.meta.name),
+            _ => {}
+        }
     }
 
     /// What matches now, and the changes from now on.

@@ -1,9 +1,8 @@
 //! Volumes that one node at a time can attach.
 
-use super::store::cluster_key;
 use crate::world::state::State;
 use noderoll_core::kube::{
-    Claim, Kind, Meta, Node, NodeTerm, Object, Operator, Pod, Requirement, Text, Volume,
+    Claim, Kind, Meta, NodeTerm, Object, Operator, Pod, Requirement, Text, Volume,
     VolumeAttachment, ZONE_LABEL,
 };
 use std::{collections::BTreeMap, sync::Arc};
@@ -23,13 +22,6 @@ impl State {
 
     fn volumes_of(&self, pod: &Pod) -> Vec<Text> {
         self.claims_of(pod).iter().filter_map(|claim| claim.volume.clone()).collect()
-    }
-
-    pub(super) fn volumes_reach(&self, pod: &Pod, node: &Node) -> bool {
-        self.volumes_of(pod).iter().all(|name| {
-            let volume = self.kube.store.get::<Volume>(Kind::Volume, &cluster_key(name));
-            volume.is_none_or(|volume| NodeTerm::any_matches(&volume.node_terms, node))
-        })
     }
 
     /// False while another node holds one of them. The pod is started again when it lets go.

@@ -11,7 +11,8 @@ use serde_json::Value;
 use std::collections::BTreeSet;
 
 /// AWS uses or checks these on a function's behalf, so no test can see them called.
-const USED_BY_AWS: [&str; 13] = [
+const USED_BY_AWS: [&str; 14] = [
+    "kms:Decrypt",
     "ec2:AssignPrivateIpAddresses",
     "ec2:CreateNetworkInterface",
     "ec2:DeleteNetworkInterface",

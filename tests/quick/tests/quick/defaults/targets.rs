@@ -90,8 +90,7 @@ async fn an_override_that_is_pinned_to_another_version_is_refused() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn mixed_weights_that_could_cost_an_undrained_node_block_until_they_are_waived() {
-    const WAIVER: &str = "uneven-weights:AutoScalingGroup/workers";
+async fn mixed_weights_cost_no_undrained_node() {
     let world = templated();
     let choice = |(name, weight): (&str, u32)| Override {
         instance_type: Some(name.into()),
@@ -100,8 +99,14 @@ async fn mixed_weights_that_could_cost_an_undrained_node_block_until_they_are_wa
     };
     let overrides = [("m6i.large", 1), ("m6i.xlarge", 2)].map(choice).to_vec();
     world.add_group(Group { overrides, ..Group::new(WORKERS, 4) });
-    assert_refused(&world, &roll(&world, json!({})).await, "uneven-weights", &[WAIVER]);
-    assert_rolled(&world, &roll(&world, json!({"Waive": WAIVER})).await);
+    world.add_app(App::deployment("web", 12));
+    let deployed = roll(&world, json!({})).await;
+    sleep(seconds(600)).await;
+    assert!(
+        deployed.succeeded() && world.versions(WORKERS).iter().all(|it| *it == 2),
+        "{deployed:#?}"
+    );
+    assert_eq!((world.account().harms(), world.group(WORKERS).sizes.desired), (vec![], 4));
 }
 
 #[tokio::test(start_paused = true)]

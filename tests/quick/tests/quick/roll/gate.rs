@@ -183,7 +183,7 @@ async fn after_a_blocked_drain_the_sizes_are_restored_and_a_rerun_finishes() {
     assert_whole(&rig).await;
     assert_eq!(world.versions(WORKERS), [1, 2, 2]);
 
-    world.remove_budget("default", "ledger");
+    world.scale("ledger", 0);
     let rerun = Rig::to_version(&world, WORKERS, 2);
     assert_eq!(rerun.prepare().await.replace.len(), 1);
     assert_succeeded(&rerun.run().await);

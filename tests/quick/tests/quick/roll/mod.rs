@@ -1,5 +1,8 @@
 //! Self-managed groups.
 
+mod autoscalers;
+mod balancers;
+mod busy;
 mod control_plane;
 mod directives;
 mod faults;
@@ -7,13 +10,14 @@ mod gate;
 mod neighbours;
 mod outdated;
 mod replacing;
+mod useless_nodes;
 
 use noderoll_core::{
     code::Code,
     outcome::{Leftover, Outcome, Status},
 };
 use noderoll_quick::rig::Rig;
-use noderoll_sim::world::{App, Flaw, Group, Happening, Settings, TemplateSpec, World};
+use noderoll_sim::world::{App, Flaw, Group, Happening, Machine, Settings, TemplateSpec, World};
 use std::time::Duration;
 
 const WORKERS: &str = "workers";
@@ -73,6 +77,19 @@ async fn happens(world: &World, nth: usize, of: impl Fn(&Happening) -> bool) {
 
 fn is_cordon(what: &Happening) -> bool {
     matches!(what, Happening::Cordoned { .. })
+}
+
+fn ready(world: &World, app: &str) -> usize {
+    world.pods_of(app).iter().filter(|pod| pod.is_healthy()).count()
+}
+
+fn lowest_ready(world: &World, app: &str) -> u32 {
+    let workloads = world.account().workloads;
+    workloads.iter().find(|it| it.workload.ends_with(&format!("/{app}"))).unwrap().lowest_ready
+}
+
+fn newest(world: &World) -> Machine {
+    world.running(WORKERS).into_iter().max_by_key(|machine| machine.launched).unwrap()
 }
 
 async fn assert_whole(rig: &Rig) {

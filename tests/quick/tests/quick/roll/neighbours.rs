@@ -2,7 +2,11 @@
 
 use super::*;
 use noderoll_core::{
-    amount::Amount, drain::Edit, fleet::Sizes, progress::Phase, target::TemplateVersion,
+    amount::Amount,
+    drain::Edit,
+    fleet::{ScalingGroup, Sizes},
+    progress::Phase,
+    target::TemplateVersion,
 };
 use noderoll_ports::cluster::Subject;
 use noderoll_sim::world::{Cause, Machine};
@@ -163,12 +167,15 @@ async fn a_second_stack_waits_for_the_groups_lease() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_marks_of_an_abandoned_rollout_are_taken_over() {
+async fn the_marks_and_settings_of_an_abandoned_rollout_are_put_back_by_the_next() {
     let world = balanced_workers(0, 3, None);
     let abandoned = Rig::to_version(&world, WORKERS, 2);
     timeout(seconds(140), abandoned.run()).await.unwrap_err();
     assert_eq!(count(&world, is_cordon), 1);
-    let rig = Rig { id: "second".to_owned(), ..Rig::to_version(&world, WORKERS, 2) };
+    let left = world.group(WORKERS);
+    assert!(left.protects_new && left.suspended.contains("AZRebalance"));
+    let before = ScalingGroup { sizes: left.sizes, ..abandoned.before.clone() };
+    let rig = Rig { id: "second".to_owned(), before, ..Rig::to_version(&world, WORKERS, 2) };
     assert_succeeded(&rig.run().await);
     assert_whole(&rig).await;
 }

@@ -1,5 +1,7 @@
 //! Deadlines, heartbeats, crashes and disorder, with the real handlers in virtual time.
 
+mod in_turn;
+
 use noderoll_core::{
     drain::{Job, LEAVING},
     fleet::LifecycleAction,
@@ -220,7 +222,7 @@ async fn only_our_clusters_tagged_instances_are_touched() {
         (machine(Group::new("untagged", 1)), machine(Group::new("c", 1).tag("mine", "")));
     sleep(seconds(1)).await;
     let mut batch =
-        [&foreign, &untagged, &custom].map(|m| events::rebalance(&m.id, world.now())).to_vec();
+        [&foreign, &untagged, &custom].map(|m| events::spot(&m.id, world.now())).to_vec();
     batch.push(scene.hook_event(&foreign.id).await);
 
     let cordoned = || [&foreign, &untagged, &custom].map(|machine| scene.is_cordoned(machine));
@@ -243,7 +245,7 @@ async fn a_restarted_instance_loses_our_marks_and_keeps_those_of_others() {
     let before = world.node(name).unwrap();
     let all = [("TAINT_NODES", "true"), ("EXCLUDE_FROM_LOAD_BALANCERS", "true")];
     scene.deliver_with(&all, &[events::scheduled(&[&scene.node.id], world.now())]).await;
-
+    sleep(seconds(10)).await;
     let started = [events::state_change(&scene.node.id, "running", world.now())];
     scene.deliver(&started).await;
     assert!(scene.is_cordoned(&scene.node), "the first start's event came late");

@@ -1,0 +1,193 @@
+//! A cluster's nodes, and what is bound to each.
+
+use crate::kube::{
+    Claim, HostPort, Key, Kind, Labels, Node, Object, Pod, PodSpec, PodTerm, Resources, Text,
+    Volume,
+};
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::Hash,
+    sync::Arc,
+};
+
+const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+/// What the scheduler sees of a pod, and of the pod that would replace it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub namespace: Text,
+    pub labels: Labels,
+    pub spec: Arc<PodSpec>,
+    pub claims: Vec<Text>,
+    /// A DaemonSet's pod or a static one, which ends with its node.
+    pub belongs_to_node: bool,
+}
+
+impl Shape {
+    pub fn of(pod: &Pod) -> Self {
+        // An ephemeral claim is named after its pod, and the next pod gets a new one.
+        let is_ephemeral =
+            |claim: &str| claim.strip_prefix(&*pod.meta.name).is_some_and(|it| it.starts_with('-'));
+        Self {
+            namespace: pod.meta.namespace.clone(),
+            labels: pod.meta.labels.clone(),
+            spec: Arc::clone(&pod.spec),
+            claims: pod.claims.iter().filter(|claim| !is_ephemeral(claim)).cloned().collect(),
+            belongs_to_node: pod.is_daemon() || pod.is_mirror(),
+        }
+    }
+
+    pub fn footprint(&self) -> Resources {
+        Resources { pods: 1, ..self.spec.requests }
+    }
+}
+
+/// What the pods on one node take from it.
+#[derive(Debug, Clone, Default)]
+pub struct Load {
+    pub used: Resources,
+    /// The part that the node's own pods take, as they would on any node like it.
+    pub overhead: Resources,
+    /// The part that pods of negative priority hold until someone needs it.
+    pub placeholders: Resources,
+    pub(super) ports: Vec<HostPort>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Binding {
+    pub node: Text,
+    pub terminating: bool,
+}
+
+/// Hash maps here only feed sums and sets, so their order never shows.
+#[derive(Debug, Default)]
+pub struct Layout {
+    pub(super) nodes: BTreeMap<Text, Arc<Node>>,
+    loads: HashMap<Text, Load>,
+    /// By namespace, then by labels.
+    pub(super) pods: HashMap<Text, HashMap<Labels, Vec<Binding>>>,
+    /// The pods that have each anti-affinity, by their namespace and the term.
+    pub(super) repelling: HashMap<(Text, PodTerm), Vec<Binding>>,
+    claims: HashMap<Key, Arc<Claim>>,
+    volumes: HashMap<Text, Arc<Volume>>,
+    namespaces: HashMap<Text, Labels>,
+}
+
+impl Layout {
+    /// Takes nodes, claims, volumes and namespaces. Pods go through [`Self::bind`].
+    pub fn put(&mut self, object: &Object) {
+        let name = object.meta().name.clone();
+        match object {
+            Object::Node(node) => drop(self.nodes.insert(name, Arc::clone(node))),
+            Object::Claim(claim) => drop(self.claims.insert(claim.meta.key(), Arc::clone(claim))),
+            Object::Volume(volume) => drop(self.volumes.insert(name, Arc::clone(volume))),
+            Object::Namespace(it) => drop(self.namespaces.insert(name, it.meta.labels.clone())),
+            _ => {}
+        }
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        self.nodes.remove(name);
+    }
+
+    pub fn clear(&mut self, kind: Kind) {
+        match kind {
+            Kind::Claim => self.claims.clear(),
+            Kind::Volume => self.volumes.clear(),
+            Kind::Pod => (self.loads, self.pods, self.repelling) = Default::default(),
+            _ => {}
+        }
+    }
+
+    pub fn bind(&mut self, pod: &Shape, node: &Text, terminating: bool) {
+        let load = self.loads.entry(node.clone()).or_default();
+        load.change(pod, |held, size| held + size);
+        load.ports.extend_from_slice(&pod.spec.placement.host_ports);
+        let binding = Binding { node: node.clone(), terminating };
+        for term in &pod.spec.placement.anti_affinity {
+            let key = (pod.namespace.clone(), term.clone());
+            self.repelling.entry(key).or_default().push(binding.clone());
+        }
+        let by_labels = self.pods.entry(pod.namespace.clone()).or_default();
+        // Every pod of a StatefulSet has labels of its own.
+        by_labels.entry(pod.labels.clone()).or_insert_with(|| Vec::with_capacity(1)).push(binding);
+    }
+
+    /// Undoes a [`Self::bind`] that had the same arguments.
+    pub fn unbind(&mut self, pod: &Shape, node: &Text, terminating: bool) {
+        let Some(load) = self.loads.get_mut(node) else { return };
+        load.change(pod, Resources::saturating_sub);
+        pod.spec.placement.host_ports.iter().for_each(|port| remove_one(&mut load.ports, port));
+        if load.used.pods == 0 {
+            self.loads.remove(node);
+        }
+        let binding = Binding { node: node.clone(), terminating };
+        for term in &pod.spec.placement.anti_affinity {
+            unlist(&mut self.repelling, &(pod.namespace.clone(), term.clone()), &binding);
+        }
+        if let Some(by_labels) = self.pods.get_mut(&pod.namespace) {
+            unlist(by_labels, &pod.labels, &binding);
+        }
+    }
+
+    /// By name.
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.values()
+    }
+
+    pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
+        self.nodes.get(name)
+    }
+
+    pub fn load(&self, node: &str) -> Option<&Load> {
+        self.loads.get(node)
+    }
+
+    /// One entry for each claim: its volume, if it is known to have one.
+    pub fn volumes_of<'a>(&'a self, pod: &'a Shape) -> impl Iterator<Item = Option<&'a Volume>> {
+        pod.claims.iter().map(|name| {
+            let claim = self.claims.get(&(pod.namespace.clone(), name.clone()))?;
+            self.volumes.get(claim.volume.as_ref()?).map(Arc::as_ref)
+        })
+    }
+
+    /// Whether a term of a pod in namespace `own` is about the pods in `namespace`.
+    pub(super) fn term_covers(&self, term: &PodTerm, own: &Text, namespace: &Text) -> bool {
+        let labels = || {
+            let listed = self.namespaces.get(namespace).cloned();
+            listed.unwrap_or_else(|| [(NAMESPACE_NAME_LABEL, namespace.clone())].into())
+        };
+        match &term.namespace_selector {
+            None if term.namespaces.is_empty() => own == namespace,
+            selector => {
+                term.namespaces.contains(namespace)
+                    || selector.as_ref().is_some_and(|selector| selector.matches(&labels()))
+            }
+        }
+    }
+}
+
+impl Load {
+    fn change(&mut self, pod: &Shape, apply: fn(Resources, Resources) -> Resources) {
+        self.used = apply(self.used, pod.footprint());
+        if pod.belongs_to_node {
+            self.overhead = apply(self.overhead, pod.footprint());
+        } else if pod.spec.priority < 0 {
+            self.placeholders = apply(self.placeholders, pod.footprint());
+        }
+    }
+}
+
+fn remove_one<T: PartialEq>(list: &mut Vec<T>, item: &T) {
+    if let Some(at) = list.iter().position(|other| other == item) {
+        list.swap_remove(at);
+    }
+}
+
+fn unlist<K: Eq + Hash>(lists: &mut HashMap<K, Vec<Binding>>, key: &K, binding: &Binding) {
+    let Some(list) = lists.get_mut(key) else { return };
+    remove_one(list, binding);
+    if list.is_empty() {
+        lists.remove(key);
+    }
+}

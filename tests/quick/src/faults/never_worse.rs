@@ -1,0 +1,149 @@
+//! What must hold in a drawn cluster: the rollout leaves it no worse, and does not shirk.
+
+use super::{Check, Neighbour, Plot, scenario::WORKERS, seconds, witness::Witness};
+use jiff::Timestamp;
+use noderoll_core::kube::{Kind, Workload};
+use noderoll_ports::cluster::Query;
+use noderoll_sim::world::{Cause, Flaw, Happening};
+use std::{collections::BTreeMap, ops::RangeBounds};
+
+impl Witness {
+    /// Each workload that we moved, and that has fewer ready pods than it had and still wants.
+    fn short_workloads(&self, is_at_rest: bool) -> Vec<String> {
+        let (world, acts) = (self.world(), self.acts());
+        let replicas = [Kind::Deployment, Kind::StatefulSet]
+            .map(|kind| world.objects::<Workload>(&Query::all(kind)));
+        let replicas: BTreeMap<_, _> =
+            replicas.iter().flatten().map(|it| (it.reference(), it.replicas)).collect();
+        let is_spoilt = acts
+            .iter()
+            .any(|(_, act)| matches!(act, Neighbour::Deploy { works } if !(*works && is_at_rest)));
+        // A scale-up after a scale-down is the workload's own affair.
+        let least_asked = acts
+            .iter()
+            .filter_map(|(_, act)| if let Neighbour::Scale(to) = act { Some(*to) } else { None })
+            .min();
+        let workloads = world.account().workloads.into_iter().filter(|it| it.moves > 0);
+        let short = workloads.filter_map(|it| {
+            let mut owed = *self.before.ready.get(&it.workload)?.min(replicas.get(&it.workload)?);
+            if it.workload.ends_with("/web") {
+                owed = if is_spoilt { 0 } else { owed.min(least_asked.unwrap_or(owed)) };
+            }
+            (it.ready < owed).then(|| format!("{} has {} of {owed}", it.workload, it.ready))
+        });
+        short.collect()
+    }
+
+    /// Whether others have changed the cluster within that time.
+    fn has_news(&self, time: impl RangeBounds<Timestamp>) -> bool {
+        let is_theirs = |what: &Happening| match what {
+            Happening::Stopped { instance } | Happening::Leaving { instance, .. } => {
+                self.world().machine(instance).is_some_and(|it| it.cause == Some(Cause::Spot))
+            }
+            what => matches!(what, Happening::Autoscaled { .. }),
+        };
+        self.acts().iter().any(|(at, _)| time.contains(at))
+            || self.world().timeline().iter().any(|it| time.contains(&it.at) && is_theirs(&it.what))
+    }
+
+    /// Our last change to the group or the cluster, less what a watch or a read may lag.
+    fn last_look(&self) -> Timestamp {
+        let writes = self.world().writes();
+        let mut changes = writes
+            .iter()
+            .filter(|it| it.action.starts_with("autoscaling:") || it.action.starts_with("patch "));
+        changes.next_back().map_or(self.world().started(), |call| call.at) - seconds(20)
+    }
+
+    /// Whether the zones that AZRebalance evened out at `moment` were as we left them.
+    pub fn did_unbalance(&self, moment: Timestamp) -> bool {
+        let writes = self.world().writes();
+        let resumed = writes
+            .iter()
+            .rfind(|it| it.at < moment && &*it.action == "autoscaling:ResumeProcesses");
+        resumed.is_some_and(|call| !self.has_news(call.at - seconds(20)..moment))
+    }
+
+    pub fn check_whole(&self, plot: &Plot) {
+        if !self.has_news(self.last_look()..) && !plot.has_node_events() {
+            for detail in self.short_workloads(false) {
+                self.report(Check::GreenMeansWhole, "a moved workload is short", detail);
+            }
+        }
+    }
+
+    /// `reason` is the stack's, if the rollout gave one. It is called once all has come to rest.
+    pub fn check_never_worse(&self, plot: &Plot, is_green: bool, reason: Option<&str>) {
+        let world = self.world();
+        let has_act = |of: fn(&Neighbour) -> bool| self.acts().iter().any(|(_, act)| of(act));
+        let lost_capacity =
+            has_act(|act| matches!(act, Neighbour::SpotLoss(_) | Neighbour::Schedule(..0)));
+        let has_surge = plot.surge != Some(0);
+        // The scheduler gives the room that a drain frees to whichever pod has waited longest.
+        let is_overfull = !plot.can_hold()
+            && has_act(|act| matches!(act, Neighbour::Scale(_) | Neighbour::Deploy { .. }));
+        if (is_green || has_surge) && !lost_capacity && !is_overfull {
+            let check = if is_green { Check::GreenMeansWhole } else { Check::FailureCostsNothing };
+            for detail in self.short_workloads(true) {
+                self.report(check, "a workload stays short", detail);
+            }
+        }
+
+        let is_useless = plot.flaw.is_some_and(|flaw| !matches!(flaw, Flaw::LessRoom(_)));
+        if is_useless && has_surge && plot.others == 0 && self.acts().is_empty() {
+            let ends =
+                world.account().terminations.into_iter().filter(|it| it.cause == Cause::Requested);
+            let old = |id: &str| {
+                self.before.group.iter().flat_map(|it| &it.members).any(|it| it.id == id)
+            };
+            for end in ends.filter(|end| old(&end.instance)) {
+                self.report_at(
+                    end.at,
+                    Check::FailureCostsNothing,
+                    "an old node was lost",
+                    end.instance,
+                );
+            }
+        }
+
+        if let Some(reason) =
+            reason.filter(|_| !is_green && plot.flaw.is_none() && plot.can_hold() && !lost_capacity)
+        {
+            self.report(Check::GoodVersionSucceeds, "a good version failed", reason);
+        }
+    }
+
+    /// The least and the most that the desired capacity may be when we have finished.
+    pub fn right_sizes(&self, first: u32) -> (u32, u32) {
+        let (mut least, mut most, mut slack) = (first, first, 0);
+        for (_, act) in self.acts() {
+            match act {
+                Neighbour::Policy(change) => {
+                    least = least.saturating_add_signed(change.min(0));
+                    most = most.saturating_add_signed(change.max(0));
+                }
+                Neighbour::Schedule(change) => {
+                    let size = first.saturating_add_signed(change);
+                    (least, most) = (least.min(size), most.max(size));
+                }
+                _ => continue,
+            }
+            slack += 1;
+        }
+        let (mut peak, mut resizes) = (first, 0);
+        for entry in self.world().timeline() {
+            match entry.what {
+                Happening::Autoscaled { change, .. } => {
+                    least = least.saturating_add_signed(change.min(0));
+                    resizes += u32::from(change > 0);
+                }
+                Happening::Resized { group, sizes } if group == WORKERS => {
+                    peak = peak.max(sizes.desired)
+                }
+                _ => {}
+            }
+        }
+        // Nobody can tell what an autoscaler's stale write, or two changes at once, meant.
+        (least, if resizes > 0 || slack > 1 { peak } else { most })
+    }
+}
