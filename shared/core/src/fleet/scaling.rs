@@ -106,15 +106,17 @@ impl Activity {
         self.description.starts_with("Launching")
     }
 
-    /// Who made this change of desired capacity, if it is what led to the activity.
-    pub fn resizer(&self, from: u32, to: u32) -> Option<Resizer> {
-        let change = format!("changing the desired capacity from {from} to {to}.");
-        let sentence = self.cause.rsplit_once(&change)?.0.rsplit("At 20").next()?;
-        Some(match () {
+    /// If a change of desired capacity to `to` led to the activity: who made it, and from what.
+    pub fn resize_to(&self, to: u32) -> Option<(Resizer, u32)> {
+        let (before, change) = self.cause.rsplit_once("changing the desired capacity from ")?;
+        let from = change.split_once(&format!(" to {to}."))?.0.parse().ok()?;
+        let sentence = before.rsplit("At 20").next()?;
+        let resizer = match () {
             () if sentence.contains("a scheduled action") => Resizer::Schedule,
             () if sentence.contains("policy") => Resizer::Policy,
             () => Resizer::Caller,
-        })
+        };
+        Some((resizer, from))
     }
 }
 

@@ -300,6 +300,13 @@ impl PodCache {
         self.serving_on(node).map(|template| &template.workload)
     }
 
+    /// As [`Self::workloads_on`], with the pods that are still starting.
+    pub fn hopefuls_on(&self, node: &str) -> impl Iterator<Item = &Text> + use<'_> {
+        let pods =
+            self.movable_on(node).filter(|pod| !pod.failing && pod.template.is_kept_running());
+        pods.map(|pod| &pod.template.workload)
+    }
+
     /// Those of [`Self::workloads_on`] that a load balancer can reach only on their own nodes.
     pub fn ingresses_on(&self, node: &str) -> impl Iterator<Item = &Text> + use<'_> {
         let is_ingress = |Template { shape, .. }: &&Template| {

@@ -94,6 +94,13 @@ impl<'a> Room<'a> {
         }
     }
 
+    /// For a drain that leaves its node in the cluster, where it still counts for topology spread.
+    #[must_use]
+    pub fn beside_drained_nodes(mut self) -> Self {
+        self.trial.keep_removed_nodes();
+        self
+    }
+
     /// Sets room aside for the node's pods, or for none of them. A pod may go without if `can_wait`
     /// accepts where the next new node would take it.
     pub fn vacate(&mut self, node: &'a Text, can_wait: fn(&Reach) -> bool) -> Result<(), Homeless> {
@@ -142,7 +149,7 @@ impl<'a> Room<'a> {
     /// It is down already, or waived, or runs only on the room that a surge lent its workload.
     pub(super) fn can_do_without(&mut self, pod: &'a Resident) -> bool {
         let workload = &pod.template.workload;
-        if pod.failing || self.health.accepts_loss_of(&pod.template) {
+        if (pod.failing && pod.node.is_some()) || self.health.accepts_loss_of(&pod.template) {
             return true;
         }
         let Some(entry) = self.health.baseline.get(workload).filter(|entry| entry.capped) else {

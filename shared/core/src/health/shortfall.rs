@@ -28,7 +28,7 @@ pub struct Shortfall {
     pub ready: u32,
     pub wanted: u32,
     pub why: Why,
-    /// It has a steady pod on a new node, so such nodes can run it.
+    /// Most of its pods on new nodes are steady, so such nodes can run it.
     pub proven: bool,
     /// The pod that shows the shortfall is on a new node.
     pub on_new_node: bool,
@@ -89,7 +89,7 @@ struct Count<'a> {
     /// Ready pods on nodes that are about to end.
     ending: u32,
     restarted: &'a [&'a Ailing],
-    /// One steady sibling does not make up for a pod that restarts on a new node.
+    /// Steady siblings do not make up for a pod that restarts on a new node.
     strict: bool,
 }
 
@@ -131,7 +131,8 @@ impl Health<'_> {
         let mut shaky = count.restarted.to_vec();
         shaky.retain(|pod| pod.ready && !self.stayed_put(pod));
         let ready_on_new = ready_on(Role::New);
-        let proven = ready_on_new > shaky.len() as u32 || (is_habit && ready_on_new > 0);
+        // Some pods of a crash loop are always too young to have crashed, so it takes a majority.
+        let proven = ready_on_new > 2 * shaky.len() as u32 || (is_habit && ready_on_new > 0);
         if is_habit || (proven && !count.strict) {
             shaky.clear();
         }

@@ -86,8 +86,8 @@ impl Departure {
         if is_closing(node) || self.wait.is_some_and(|wait| wait.is_last && now >= wait.until) {
             return Turn::Now(Arc::clone(node));
         }
-        if known.is_outdated() {
-            return Turn::Later("A rollout is replacing the node.".to_owned());
+        if known.mark().is_some() {
+            return Turn::Later("A rollout is working on its group.".to_owned());
         }
         let draining = census.nodes().filter(|other| {
             census.pods.load(other.name()) > 0
@@ -104,13 +104,13 @@ impl Departure {
             () if is_closing(&other.node) || other.is_retiring() => {
                 Some((other.name(), Role::Draining))
             }
-            () => (is_waiting(&other.node) || other.is_outdated())
+            () => (is_waiting(&other.node) || other.mark().is_some())
                 .then_some((other.name(), Role::Outdated)),
         });
         let (nodes, baseline) = (&Nodes::new(roles.collect(), &[], false), &Baseline::default());
         let health =
             Health { pods: &census.pods, nodes, baseline, waivers: &self.job.options.waivers, now };
-        match health.room().vacate(&node.meta.name, |_| false) {
+        match health.room().beside_drained_nodes().vacate(&node.meta.name, |_| false) {
             Ok(()) => Turn::Now(Arc::clone(node)),
             Err(homeless) => Turn::Later(format!(
                 "No node without such a notice has room for {}.",

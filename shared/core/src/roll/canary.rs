@@ -108,7 +108,8 @@ impl<'a> Turn<'a> {
             || gravest.is_some_and(|it| it.on_new_node && it.why == Why::Faltering);
         let well = self.canary_is_up() && fault.is_none();
         let is_due = well && trial.drained.is_some() && trial.baking_since.is_none();
-        let is_untested = is_due && !health.new_nodes_run_pods();
+        // A scale-down can take away, in the middle of the bake, the pods that were to prove it.
+        let is_untested = well && trial.drained.is_some() && !health.new_nodes_run_pods();
 
         if trial.baking_since.is_some() && faltered {
             trial.baking_since = None;
@@ -126,7 +127,7 @@ impl<'a> Turn<'a> {
             && roster.unwanted().any(|seat| seat.serves() && self.could_prove_canary(seat))
         {
             trial.tried.extend(trial.donor.take());
-            (trial.drained, self.run.last_progress) = (None, now);
+            (trial.drained, trial.baking_since, self.run.last_progress) = (None, None, now);
             self.plan.at_once();
         } else if is_due {
             trial.baking_since = Some(now);

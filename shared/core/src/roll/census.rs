@@ -55,11 +55,6 @@ impl KnownNode {
         keys.find(|key| STARTING_TAINT_PARTS.iter().any(|part| key.contains(part)))
     }
 
-    /// A rollout is about to replace it.
-    pub fn is_outdated(&self) -> bool {
-        self.is_retiring() || self.mark().is_some_and(|mark| mark.steered)
-    }
-
     pub fn is_retiring(&self) -> bool {
         self.mark().is_some_and(|mark| mark.retiring.is_some())
     }

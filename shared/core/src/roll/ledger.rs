@@ -109,15 +109,16 @@ impl Ledger {
                 return false;
             }
             let (from, to) = (self.held.desired, seen.desired);
-            let resizer =
-                activities.into_iter().flatten().find_map(|activity| activity.resizer(from, to));
+            // Our own requests are listed too.
+            let mut resizes = activities.into_iter().flatten().filter_map(|it| it.resize_to(to));
+            let resize = resizes.find(|(resizer, was)| *resizer != Resizer::Caller || *was == from);
             // The activity that names it comes a moment after the change.
             let is_due = now >= after(*self.noticed.get_or_insert(now), READ_LAG_SECONDS)
                 && activities.is_some();
-            if resizer.is_none() && from != to && !is_due && !self.is_late_write(seen) {
+            if resize.is_none() && from != to && !is_due && !self.is_late_write(seen) {
                 return false;
             }
-            self.adopt(group, resizer.unwrap_or(Resizer::Caller));
+            self.adopt(group, resize.unwrap_or((Resizer::Caller, from)));
             self.changed = now;
         }
         self.noticed = None;
@@ -164,7 +165,7 @@ impl Ledger {
             || (1..=self.late_decrements).contains(&self.held.desired.saturating_sub(seen.desired))
     }
 
-    fn adopt(&mut self, group: &ScalingGroup, resizer: Resizer) {
+    fn adopt(&mut self, group: &ScalingGroup, (resizer, from): (Resizer, u32)) {
         let (seen, was, late) = (Size::from(group.sizes), self.held, self.late_resize);
         if seen.max != was.max && late.is_none_or(|size| size.max != seen.max) {
             self.home.max = seen.max;
@@ -174,7 +175,7 @@ impl Ledger {
         } else if self.is_late_write(seen) {
             self.late_decrements -= was.desired - seen.desired;
         } else if seen.desired != was.desired {
-            let (home, rise) = (self.home.desired, seen.desired.saturating_sub(was.desired));
+            let (home, rise) = (self.home.desired, seen.desired.saturating_sub(from));
             self.is_shared = true;
             self.home.desired = match resizer {
                 // A policy adds to what it finds. It would also take our surge for spare capacity.

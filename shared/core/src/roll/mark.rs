@@ -23,7 +23,7 @@ pub struct Mark {
     format: u32,
     pub rollout: String,
     pub group: String,
-    pub(super) steered: bool,
+    steered: bool,
     /// We set cluster-autoscaler's annotation.
     pinned: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -44,18 +44,19 @@ impl<'a> Turn<'a> {
 
         let mut left = Vec::new();
         let mut shedding = BTreeSet::new();
-        let mut busy = false;
+        let (mut busy, mut is_surged) = (false, false);
         if !self.view.group.deleting {
             self.forget_refused_changes();
             if !ending.outcome.is_success() {
                 self.revert_version();
             }
             busy = self.give_back_surge(&mut ending, &mut shedding);
+            is_surged = busy && ending.closing.is_none();
             busy |= self.awaits_capacity(&ending, &mut left);
             busy |= self.restore_group(busy, &ending, &mut left);
             busy |= self.awaits_workloads(&ending, &mut left);
         }
-        busy |= self.clear_marks(&shedding, &mut left);
+        busy |= self.clear_marks(&shedding, is_surged, &mut left);
         busy |= !self.plan.actions.is_empty();
 
         if end.is_some_and(|end| now >= end) || !busy {
@@ -194,8 +195,14 @@ impl<'a> Turn<'a> {
         is_protected
     }
 
-    /// True while any mark is left, or may be.
-    fn clear_marks(&mut self, shedding: &BTreeSet<&str>, left: &mut Vec<Leftover>) -> bool {
+    /// True while any mark is left, or may be. While `is_surged` the nodes are only put back in
+    /// service, since the marks keep autoscalers and node events from counting on the surge.
+    fn clear_marks(
+        &mut self,
+        shedding: &BTreeSet<&str>,
+        is_surged: bool,
+        left: &mut Vec<Leftover>,
+    ) -> bool {
         let census = match self.view.cluster {
             Ok(census) => census,
             Err(why) => {
@@ -207,7 +214,7 @@ impl<'a> Turn<'a> {
         let members = self.view.group.members.iter();
         let terminating: BTreeSet<&str> =
             members.filter(|m| m.state.contains("Terminat")).map(|m| m.id.as_str()).collect();
-        let mut marked = Vec::new();
+        let (mut marked, mut edits) = (Vec::new(), 0);
         for known in census.nodes() {
             let id = known.node.instance_id().unwrap_or_default();
             let in_group = self.roster.get(id).is_some();
@@ -226,8 +233,15 @@ impl<'a> Turn<'a> {
             let unsure = mark.retiring.is_some() && self.view.read_at < self.memory.quiet_until;
             if unsure {
                 self.memory.drains.remove(known.name());
-            } else if !shedding.contains(id) && marked.len() <= MOST_EDITS + shedding.len() {
-                self.rewrite(known, in_group, self.marker(known).clear());
+            } else if !shedding.contains(id) && edits < MOST_EDITS {
+                let marker = self.marker(known);
+                let edit = match is_surged && in_group {
+                    true if self.is_reopened(known) => continue,
+                    true => marker.release().steer(None).keep(),
+                    false => marker.clear(),
+                };
+                edits += 1;
+                self.rewrite(known, in_group, edit);
             }
         }
         if !marked.is_empty() {

@@ -82,6 +82,10 @@ impl<'a> Turn<'a> {
     }
 
     fn start_drain(&mut self, seat: &Seat) {
+        // A drain cordons its node, which a write whose reply was lost may just have released.
+        if self.memory.nodes_in_doubt {
+            return;
+        }
         let Some((node, retirement)) = seat.node_name().zip(seat.retiring) else { return };
         let deadline = after(retirement.since.min(self.now), self.spec.drain.timeout_seconds);
         let deadline = deadline.max(after(self.now, LAST_LOOK_SECONDS));

@@ -90,7 +90,7 @@ impl<'a> Turn<'a> {
         if let Some((homeless, since)) = homeless.zip(self.run.homeless_since) {
             // Nodes that are being released, or are still starting, may bring the room.
             let is_marked =
-                self.roster.seats.iter().any(|it| it.node.and_then(KnownNode::mark).is_some());
+                self.roster.seats.iter().filter_map(|it| it.node).any(|it| !self.is_reopened(it));
             if !(is_marked || self.is_growing()) && self.now >= after(since, UNSCHEDULED_SECONDS) {
                 ending.stuck = Some(clip(&homeless.to_string(), CAUSE_BYTES));
             }
@@ -132,7 +132,7 @@ impl<'a> Turn<'a> {
         }
         // Pods need the released nodes to be open before they are evicted again.
         let reopened = self.roster.seats.iter().all(|seat| {
-            shedding.contains(seat.id()) || seat.node.and_then(KnownNode::mark).is_none()
+            shedding.contains(seat.id()) || seat.node.is_none_or(|it| self.is_reopened(it))
         });
         let is_sure = self.settled && !self.memory.nodes_in_doubt;
         let may_start = is_sure && self.view.directive != Directive::Pause;
@@ -205,6 +205,10 @@ impl<'a> Turn<'a> {
     pub fn misplaced(&self) -> u32 {
         let is_ours = self.run.suspended.contains_key(REBALANCE) && self.run.window.node == 1;
         if is_ours { self.spread(|_| true).misplaced() } else { 0 }
+    }
+
+    pub fn is_reopened(&self, known: &KnownNode) -> bool {
+        known.mark().is_none_or(|mark| mark.holds(&known.node, self.view.rollout, None))
     }
 
     fn has_time_to_drain(&self) -> bool {

@@ -82,6 +82,12 @@ pub(super) fn nodes<'a>(
         let retired = census.nodes().filter(|known| {
             known.mark().is_some_and(|mark| mark.retiring.is_some() && mark.group == spec.group)
         });
+        roles.extend(
+            census
+                .nodes()
+                .filter(|it| it.leaving && it.node.ready)
+                .map(|it| (it.name(), Role::Draining)),
+        );
         let leaving = view.group.members.iter().filter(|member| member.is_leaving());
         let ending = retired.chain(leaving.filter_map(|member| census.node_of(&member.id)));
         roles.extend(ending.map(|known| (known.name(), Role::Ending)));
@@ -93,6 +99,7 @@ pub(super) fn nodes<'a>(
             Some(_) if is_empty() => Role::Ending,
             Some(_) => Role::Draining,
             None if seat.unwanted => Role::Outdated,
+            None if seat.is_interrupted() => Role::Draining,
             None if !seat.new && is_restoring => Role::Other,
             None => Role::New,
         };
@@ -119,7 +126,7 @@ impl<'a> Turn<'a> {
         let departed = self.memory.workloads.departures.entry(node.to_owned()).or_default();
         departed.is_complete |= is_first;
         let known = departed.workloads.len();
-        departed.workloads.extend(census.pods.workloads_on(node).cloned());
+        departed.workloads.extend(census.pods.hopefuls_on(node).cloned());
         if (is_first || departed.workloads.len() > known)
             && let Some(changes) = self.health().map(|health| health.before_drain(node))
         {

@@ -11,15 +11,22 @@ pub struct Trial<'a> {
     removed: HashSet<&'a str>,
     /// Other pods may take the room of placeholders.
     preempts: bool,
+    /// Removed nodes lose only their pods, and still count for topology spread.
+    keeps_nodes: bool,
 }
 
 impl<'a> Trial<'a> {
     pub fn new(base: &'a Layout) -> Self {
-        Self { base, added: Layout::default(), removed: HashSet::new(), preempts: false }
+        let (added, removed) = Default::default();
+        Self { base, added, removed, preempts: false, keeps_nodes: false }
     }
 
     pub fn preempting(base: &'a Layout) -> Self {
         Self { preempts: true, ..Self::new(base) }
+    }
+
+    pub fn keep_removed_nodes(&mut self) {
+        self.keeps_nodes = true;
     }
 
     pub fn filter<'t>(&'t self, pod: &'t Shape) -> Filter<'t> {
@@ -70,7 +77,7 @@ impl<'a> Trial<'a> {
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = &Node> {
         let all = self.layers().flat_map(Layout::nodes).map(Arc::as_ref);
-        all.filter(|node| !self.is_removed(&node.meta.name))
+        all.filter(|node| self.keeps_nodes || !self.is_removed(&node.meta.name))
     }
 
     fn hosts<'t>(&'t self, bindings: &'t [Binding]) -> impl Iterator<Item = (&'t Node, bool)> {

@@ -8,9 +8,10 @@ use noderoll_core::{
     outcome::Leftover,
     target::TemplateVersion,
 };
+use noderoll_ports::Clock;
 use noderoll_ports::cluster::Query;
 use noderoll_sim::world::{Flaw, World};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 const MARKS: [&str; 4] = ["noderoll", "scale-down-disabled", "exclude-from", "pod-deletion-cost"];
 
@@ -21,6 +22,8 @@ pub(super) const SIZES: &str = "the sizes";
 pub(super) struct Before {
     /// By workload, its ready pods.
     pub ready: BTreeMap<String, u32>,
+    /// Some pod was waiting for room.
+    pub is_overfull: bool,
     pub group: Option<ScalingGroup>,
     update_config: Option<UpdateConfig>,
     replicas: Vec<u32>,
@@ -30,7 +33,10 @@ impl Before {
     pub fn of(world: &World, scenario: Scenario) -> Self {
         let managed = scenario.has_managed_group().then(|| world.node_group(MANAGED));
         let deployments = world.objects::<Workload>(&Query::all(Kind::Deployment));
+        let waits =
+            |pod: &Arc<Pod>| pod.node.is_none() && pod.spec.placement.anti_affinity.is_empty();
         Self {
+            is_overfull: world.objects(&Query::all(Kind::Pod)).iter().any(waits),
             ready: world
                 .account()
                 .workloads
@@ -58,8 +64,11 @@ impl Witness {
         }
         let deployments = world.objects::<Workload>(&Query::all(Kind::Deployment));
         // A node event may be moving a single replica as the rollout ends.
+        let has_warning = self.acts().iter().any(|(at, act)| {
+            matches!(act, Neighbour::SpotLoss(_)) && world.now() < *at + super::seconds(120)
+        });
         let is_draining = self.scenario.plot().is_some()
-            && self.stack.open_records().iter().any(|it| !it.is_rollout());
+            && (has_warning || self.stack.open_records().iter().any(|it| !it.is_rollout()));
         let mut acts = self.acts().into_iter().rev();
         let scaled =
             acts.find_map(|(_, act)| if let Neighbour::Scale(to) = act { Some(to) } else { None });

@@ -80,8 +80,9 @@ impl Witness {
             has_act(|act| matches!(act, Neighbour::SpotLoss(_) | Neighbour::Schedule(..0)));
         let has_surge = plot.surge != Some(0);
         // The scheduler gives the room that a drain frees to whichever pod has waited longest.
-        let is_overfull = !plot.can_hold()
-            && has_act(|act| matches!(act, Neighbour::Scale(_) | Neighbour::Deploy { .. }));
+        let has_grown =
+            has_act(|act| matches!(act, Neighbour::Scale(_) | Neighbour::Deploy { .. }));
+        let is_overfull = (self.before.is_overfull && !is_green) || (has_grown && !plot.can_hold());
         if (is_green || has_surge) && !lost_capacity && !is_overfull {
             let check = if is_green { Check::GreenMeansWhole } else { Check::FailureCostsNothing };
             for detail in self.short_workloads(true) {

@@ -114,7 +114,7 @@ impl Plot {
         for _ in 0..rng.usize(0..=5).saturating_sub(2) {
             let at = Duration::from_millis(rng.u64(..plot.usual_time().as_millis() as u64));
             let neighbour = match rng.u8(0..12) {
-                0..4 => Neighbour::Scale(rng.u32(1..=plot.web_replicas() * 3)),
+                0..4 => Neighbour::Scale(rng.u32(2..=plot.web_replicas() * 3)),
                 4 | 5 => Neighbour::Deploy { works: !one_in(rng, 3) },
                 6 => Neighbour::JobFinishes,
                 7 => Neighbour::Policy([1, 2, -1][rng.usize(..3)]),

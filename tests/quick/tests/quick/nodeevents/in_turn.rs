@@ -138,7 +138,7 @@ async fn a_node_returns_to_service_after_a_reboot_or_a_stay_in_a_warm_pool() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_node_that_a_notice_closes_is_replaced() {
+async fn a_new_node_with_a_notice_counts_while_it_is_open_and_is_replaced_once_closed() {
     for (reaction, phase) in
         [("drain", Phase::Replacing), ("cordon", Phase::Replacing), ("cordon", Phase::Baking)]
     {
@@ -165,7 +165,8 @@ async fn a_new_node_that_a_notice_closes_is_replaced() {
         let outcome = outcome.await;
         assert!(outcome.is_success() && world.elapsed() < seconds(2400), "{outcome}");
         assert_eq!(world.versions(WORKERS), [version; 8]);
-        assert!(!ids(&world.running(WORKERS)).contains(&&*warned), "{reaction}");
+        let stays = ids(&world.running(WORKERS)).contains(&&*warned);
+        assert_eq!(stays, reaction == "drain", "a drain waits until the rollout is over");
         assert_eq!(world.account().harms(), [""; 0]);
     }
 }
