@@ -3,13 +3,14 @@
 use super::Drainer;
 use crate::mirror::{Bell, Mirror, View, lock};
 use jiff::Timestamp;
-use noderoll_core::kube::Node;
 use noderoll_core::{
     drain::{Action, Ledger, Plan, Turns},
-    kube::{Budget, Key, Kind, Labels, Pod, Text},
+    kube::{Budget, Key, Kind, Labels, Node, Pod, Text},
 };
-use noderoll_ports::Call;
-use noderoll_ports::cluster::{Cluster, Query};
+use noderoll_ports::{
+    Call,
+    cluster::{Cluster, Query},
+};
 use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},

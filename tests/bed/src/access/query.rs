@@ -15,7 +15,7 @@ pub(super) async fn answer(State(account): State<Shared>, body: String) -> Respo
             Ok(json!({"Stacks": [{"StackName": "a", "CreationTime": TIME, "StackStatus": status}]}))
         }
         ("DescribeInstances", _) => {
-            let asked = form.list("Filter.1.Value");
+            let asked = form.list("InstanceId");
             let known = account.instance_roles.iter().filter(|(id, _)| asked.contains(id));
             let instances = known.map(|(id, role)| {
                 let profile = json!({"arn": format!("{IAM}:instance-profile/path/of-{role}")});

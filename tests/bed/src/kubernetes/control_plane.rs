@@ -107,7 +107,7 @@ impl ControlPlane {
         Ok(())
     }
 
-    fn run(&self, program: &str, flags: &[String]) -> Result<Process> {
+    pub fn run(&self, program: &str, flags: &[String]) -> Result<Process> {
         Process::start(command(tool(program)?).args(flags).current_dir(self.folder()))
     }
 

@@ -2,6 +2,7 @@
 
 mod audit;
 mod control_plane;
+mod extender;
 mod identity;
 mod kubelet;
 mod nodes;
@@ -19,7 +20,9 @@ use control_plane::ControlPlane;
 use identity::Authenticator;
 use kube::{
     Api, Client,
-    api::{DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams},
+    api::{
+        DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
+    },
     core::GroupVersion,
     discovery::{ApiResource, Scope, pinned_kind},
 };
@@ -168,13 +171,17 @@ impl Kubernetes {
 
     /// Creates or updates an object by server-side apply. The namespace defaults to `default`.
     pub async fn apply(&self, object: Value) -> Result<Value> {
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
-        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
-        let api = self.api(&text(&object["apiVersion"]), &kind, namespace).await?;
+        let (api, kind, name) = self.api_of(&object).await?;
         let applied =
             api.patch(&name, &PatchParams::apply("bed").force(), &Patch::Apply(&object)).await;
         Ok(serde_json::to_value(applied.with_context(|| format!("applying {kind}/{name}"))?)?)
+    }
+
+    /// Unlike `apply`, it keeps a node's status.
+    pub async fn create(&self, object: Value) -> Result<Value> {
+        let (api, kind, name) = self.api_of(&object).await?;
+        let created = api.create(&PostParams::default(), &serde_json::from_value(object)?).await;
+        Ok(serde_json::to_value(created.with_context(|| format!("creating {kind}/{name}"))?)?)
     }
 
     pub async fn apply_all(&self, objects: impl IntoIterator<Item = Value>) -> Result<()> {
@@ -269,6 +276,14 @@ impl Kubernetes {
             Ok(pod.filter(|pod| pod["status"]["phase"] == phase))
         })
         .await
+    }
+
+    /// With the object's kind and name.
+    async fn api_of(&self, object: &Value) -> Result<(Api<DynamicObject>, String, String)> {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
+        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
+        Ok((self.api(&text(&object["apiVersion"]), &kind, namespace).await?, kind, name))
     }
 
     async fn api(&self, version: &str, kind: &str, namespace: &str) -> Result<Api<DynamicObject>> {

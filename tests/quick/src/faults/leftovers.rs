@@ -8,8 +8,7 @@ use noderoll_core::{
     outcome::Leftover,
     target::TemplateVersion,
 };
-use noderoll_ports::Clock;
-use noderoll_ports::cluster::Query;
+use noderoll_ports::{Clock, cluster::Query};
 use noderoll_sim::world::{Flaw, World};
 use std::{collections::BTreeMap, sync::Arc};
 

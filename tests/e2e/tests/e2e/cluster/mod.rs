@@ -6,4 +6,5 @@ mod drain;
 mod eviction;
 mod nodeevents;
 mod plan;
+mod scheduling;
 mod twins;

@@ -3,6 +3,7 @@
 mod commands;
 mod guards;
 mod managed;
+mod never_worse;
 mod nodeevents;
 mod registry;
 mod self_managed;

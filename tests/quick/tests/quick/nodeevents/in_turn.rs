@@ -3,7 +3,7 @@
 use super::*;
 use noderoll_core::{
     amount::Amount,
-    kube::{Budget, Effect, Meta, Selector, Taint},
+    kube::{Budget, Effect, Meta, Selector, Taint, ZONE_LABEL},
     progress::Phase,
 };
 use noderoll_quick::{kops::MASTERS, rig::Rig};
@@ -83,6 +83,19 @@ async fn a_recommendation_for_a_whole_pool_strands_no_pod() {
         let put_off = scene.world.events().into_iter().filter(|it| it.reason == "DrainPutOff");
         assert_eq!(put_off.count(), warned - drained);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_only_node_of_a_zone_keeps_the_pods_that_are_spread_over_zones() {
+    let world = kops_world(world::Settings::default(), 3);
+    world.add_app(App::deployment("api", 9).spread_over(ZONE_LABEL));
+    sleep(seconds(600)).await;
+    let master = world.running(MASTERS).remove(0);
+    let node = world.running(WORKERS).into_iter().find(|it| it.zone != master.zone).unwrap();
+    let scene = Scene { stack: Stack::new(&world), node, world };
+    scene.deliver(&[events::rebalance(&scene.node.id, scene.world.now())]).await;
+    sleep(seconds(1100)).await;
+    assert_eq!((scene.cordoned(), scene.world.account().pod_moves), (0, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -175,6 +175,8 @@ fn writes(scene: &Scene) -> Vec<Probe<'_>> {
         "autoscaling:UpdateAutoScalingGroup" => scaling.set_template_version("workers", TemplateVersion::Latest),
         "autoscaling:SuspendProcesses" => scaling.suspend("workers", "AZRebalance"),
         "autoscaling:ResumeProcesses" => scaling.resume("workers", "AZRebalance"),
+        "autoscaling:SetInstanceProtection" => scaling.protect("workers", std::slice::from_ref(id), true),
+        "autoscaling:UpdateAutoScalingGroup" => scaling.protect_launches("workers", true),
         "autoscaling:TerminateInstanceInAutoScalingGroup" => scaling.terminate(id, true),
         "autoscaling:RecordLifecycleActionHeartbeat" => scaling.heartbeat(&in_hook(id)),
         "autoscaling:CompleteLifecycleAction" => scaling.complete(&in_hook(id)),
@@ -370,6 +372,10 @@ async fn long_lists_go_in_batches_and_empty_ones_make_no_call() -> Result<()> {
     let found = compute.instances(&ids).await?;
     assert_eq!(found.into_iter().map(|instance| instance.id).collect::<Vec<_>>(), ids);
     assert_eq!(world.count("ec2:DescribeInstances"), 3);
+
+    let mut with_a_lost_one = ids[..2].to_vec();
+    with_a_lost_one.insert(1, "i-0123456789abcdef0".to_owned());
+    assert_eq!(compute.instances(&with_a_lost_one).await?.len(), 2);
 
     let names: Vec<String> = (0..150).map(|n| format!("alarm {n}")).collect();
     names.iter().for_each(|name| world.set_alarm(name, name == "alarm 149"));

@@ -149,14 +149,22 @@ impl Account {
         let Cloud { scaling, compute, .. } = self.cloud.clone();
         let old = self.members().await?;
         scaling.suspend(GROUP, "AZRebalance").await?;
+        scaling.protect_launches(GROUP, true).await?;
+        scaling.protect(GROUP, &old, true).await?;
         scaling.set_template_version(GROUP, TemplateVersion::Number(2)).await?;
         scaling.resize(GROUP, None, Some(4), Some(4)).await?;
+        let surged = scaling.group(GROUP).await?;
+        assert!(surged.protects_new && surged.members.iter().all(|it| it.protected), "{surged:?}");
         assert_eq!(scaling.group(GROUP).await?.suspended, ["AZRebalance".to_owned()].into());
         for id in &old {
             scaling.terminate(id, true).await?;
         }
+        scaling.protect_launches(GROUP, false).await?;
+        scaling.protect(GROUP, &self.members().await?, false).await?;
         scaling.resume(GROUP, "AZRebalance").await?;
         let after = self.described(GROUP).await?;
+        assert_eq!(after["NewInstancesProtectedFromScaleIn"], false);
+        assert_eq!([0, 1].map(|at| &after["Instances"][at]["ProtectedFromScaleIn"]), [false; 2]);
         assert_eq!([&after["MinSize"], &after["MaxSize"], &after["DesiredCapacity"]], [1, 4, 2]);
         assert_eq!(after["LaunchTemplate"]["Version"], "2");
         assert_eq!(after["SuspendedProcesses"], json!([]));
