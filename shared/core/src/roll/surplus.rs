@@ -249,7 +249,14 @@ impl<'a> Turn<'a> {
                 && ending.evening.is_none()
                 && *rank == Claim::Old
                 && self.roster.seats.iter().any(|it| it.new);
-            !is_spared && (ending.stuck.is_none() || *rank == Claim::Begun || seat.node.is_none())
+            // It returns to service first. Then it shows which node the waiting pod needs.
+            let is_needed = seat.retiring.is_some()
+                && *rank > Claim::Emptied
+                && (seat.node_name().into_iter().flat_map(|node| self.shortfalls_of(node)))
+                    .any(|it| it.why == Why::Unscheduled && self.need_of(it) == Need::Itself);
+            !is_spared
+                && !is_needed
+                && (ending.stuck.is_none() || *rank == Claim::Begun || seat.node.is_none())
         });
         ranked.sort_by_cached_key(|(rank, seat)| (*rank, load(seat)));
 

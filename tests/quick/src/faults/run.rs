@@ -123,7 +123,8 @@ async fn play(case: &Case) -> Run {
     };
     let outcome = plot.map(|plot| (kind_of(&plot), way_of(&status, reason.as_deref())));
     let end = status + &scenario.groups().map(group).collect::<String>();
-    let (violations, notes) = stage.witness.take();
+    let (violations, mut notes) = stage.witness.take();
+    notes.extend(reason.map(|reason| (ended, format!("REASON {reason}"))));
     Run {
         violations,
         end,

@@ -18,12 +18,12 @@ fn losing_a_label(workers: u32) -> World {
 }
 
 impl Site {
-    /// A Deployment that needs the label. A host port keeps it to one pod on each node.
-    async fn add_shop(&self, replicas: u32, host_port: Option<u16>) {
+    /// A Deployment that needs the label. Three of its pods fill a node.
+    async fn add_shop(&self, replicas: u32) {
         let mut shop = objects::deployment("default", "shop", replicas);
         let spec = &mut shop["spec"]["template"]["spec"];
         spec["nodeSelector"] = json!({"pool": "general"});
-        spec["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": host_port}]);
+        spec["containers"][0]["resources"] = json!({"requests": {"cpu": "5"}});
         self.bed.apply(shop).await.unwrap();
         self.bed.wait_for_deployment("default", "shop").await.unwrap();
     }
@@ -69,16 +69,19 @@ impl Site {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_version_that_loses_a_label_costs_no_node_and_no_pod() {
     let site = Site::start(&losing_a_label(4)).await;
-    site.add_shop(4, None).await;
+    site.add_shop(4).await;
     site.assert_rolls_back_untouched().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_replica_in_another_group_does_not_turn_a_lost_label_green() {
-    let world = losing_a_label(2);
+    let world = losing_a_label(3);
     world.add_group(Group::new("others", 1).template("workers", 1).label("pool", "general"));
     let site = Site::start(&world).await;
-    site.add_shop(3, Some(80)).await;
+    let mut filler = objects::pod("default", "filler", &world.running("others")[0].node_name);
+    filler["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "10"}});
+    site.bed.apply(filler).await.unwrap();
+    site.add_shop(3).await;
     site.assert_rolls_back_untouched().await;
 }
 
@@ -89,7 +92,7 @@ async fn an_autoscalers_stale_size_stops_no_node_undrained_and_is_kept() {
     let group = Group::new("workers", 8).bounds(1, 20).label("pool", "general");
     world.add_group(group.tag("k8s.io/cluster-autoscaler/enabled", "true"));
     let site = Site::start(&world).await;
-    site.add_shop(8, Some(80)).await;
+    site.add_shop(8).await;
     site.create().await;
     let autoscaler = async {
         let surged = async || Ok((world.running("workers").len() == 13).then_some(()));

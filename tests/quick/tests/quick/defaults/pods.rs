@@ -139,13 +139,13 @@ async fn the_only_ready_pod_of_a_sick_workload_stays_until_it_is_waived() {
     assert_rolled(&world, &roll(&world, json!({"MaxSurge": "0", "Waive": WAIVER})).await);
 }
 
-fn crashing(after: u64) -> World {
+fn crashing(nodes: u32, after: u64) -> World {
     let world = World::new(Settings::default());
     world.add_template(WORKERS, &["ami-1"]);
     let flaw = Flaw::CrashesPods(seconds(after));
     world.add_template_version(WORKERS, TemplateSpec::image("ami-2").flawed(flaw));
-    world.add_group(Group::new(WORKERS, 3));
-    world.add_app(App::deployment("web", 6).max_unavailable(1));
+    world.add_group(Group::new(WORKERS, nodes));
+    world.add_app(App::deployment("web", 2 * nodes).max_unavailable(1));
     world
 }
 
@@ -154,7 +154,7 @@ async fn an_image_whose_pods_crash_soon_after_they_start_is_rolled_back() {
     for (after, settings) in
         [(20, json!({})), (55, json!({})), (200, json!({"BakeSeconds": "300"}))]
     {
-        let world = crashing(after);
+        let world = crashing(3, after);
         let old: Vec<_> = world.running(WORKERS).into_iter().map(|machine| machine.id).collect();
         let deployed = roll(&world, settings).await;
         assert!(
@@ -162,6 +162,14 @@ async fn an_image_whose_pods_crash_soon_after_they_start_is_rolled_back() {
             "{deployed:#?}"
         );
         assert_eq!(Vec::from_iter(world.running(WORKERS).into_iter().map(|m| m.id)), old);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_loop_that_outlasts_the_bake_is_not_hidden_by_its_youngest_pods() {
+    for after in [20, 40, 60] {
+        let deployed = roll(&crashing(12, after), json!({"BakeSeconds": "0"})).await;
+        assert_red(&deployed, "pod-not-ready", &["Pod/default/web-"]);
     }
 }
 

@@ -139,3 +139,10 @@ fn a_crash_within_a_write_costs_only_the_pause_before_lambdas_retry() {
     let took = run(&case(Scenario::Surge, [(0, crash)])).took;
     assert!(usual + seconds(30) < took && took < usual + seconds(90), "{usual:?} and {took:?}");
 }
+
+#[test]
+fn a_halt_reopens_the_node_that_a_zonal_pod_needs_and_gives_back_the_others() {
+    let run = run(&Case::of_seed(445));
+    let story = run.story(false);
+    assert!(story.contains("[pod-not-ready]") && !story.contains("Left behind"), "{story}");
+}
