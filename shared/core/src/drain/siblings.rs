@@ -4,7 +4,7 @@
 
 use crate::{
     code::Code,
-    kube::{Pod, Text, Workload},
+    kube::{Pod, PodId, Text, Workload},
 };
 use jiff::{SignedDuration, Timestamp};
 use std::{collections::BTreeMap, sync::Arc};
@@ -24,19 +24,20 @@ pub struct Family {
     pub read_at: Timestamp,
 }
 
-/// The evictions that a reading may not show yet: by workload, each pod's UID and when its
+/// The evictions that a reading may not show yet: by workload, each pod and when its
 /// eviction ended.
 #[derive(Default)]
-pub struct Departures(BTreeMap<String, BTreeMap<Text, Option<Timestamp>>>);
+pub struct Departures(BTreeMap<String, BTreeMap<PodId, Option<Timestamp>>>);
 
 impl Departures {
-    /// `ready` is a watch's count of the workload's ready pods. `false` only means "read them".
-    pub fn surely_spares(&self, pod: &Pod, ready: u32, now: Timestamp) -> bool {
-        ready as usize >= self.since(pod, now - WATCH_LAG).count() + 2
+    /// The pod, and those of its siblings that a watch may still show although they were evicted.
+    pub fn leaving_with(&self, pod: &Pod, now: Timestamp) -> Vec<PodId> {
+        self.since(pod, now - WATCH_LAG).cloned().chain([pod.id()]).collect()
     }
 
     pub fn spares(&self, pod: &Pod, family: &Family) -> bool {
-        let leaving: Vec<&Text> = self.since(pod, family.read_at - IN_FLIGHT).collect();
+        let leaving: Vec<&Text> =
+            self.since(pod, family.read_at - IN_FLIGHT).map(|it| &it.uid).collect();
         let mut others =
             family.pods.iter().filter(|it| it.meta.uid != pod.meta.uid && !it.is_finished());
         let is_exempt = match &family.workload {
@@ -47,23 +48,23 @@ impl Departures {
     }
 
     pub fn begin(&mut self, pod: &Pod) {
-        self.0.entry(pod.workload_reference()).or_default().insert(pod.meta.uid.clone(), None);
+        self.0.entry(pod.workload_reference()).or_default().insert(pod.id(), None);
     }
 
     /// `refused` says that the pod is known to stay.
     pub fn end(&mut self, pod: &Pod, refused: bool, now: Timestamp) {
         let pods = self.0.entry(pod.workload_reference()).or_default();
         match refused {
-            true => pods.remove(&pod.meta.uid),
-            false => pods.insert(pod.meta.uid.clone(), Some(now)),
+            true => pods.remove(&pod.id()),
+            false => pods.insert(pod.id(), Some(now)),
         };
         pods.retain(|_, ended| ended.is_none_or(|ended| ended > now - WATCH_LAG));
     }
 
-    fn since(&self, pod: &Pod, moment: Timestamp) -> impl Iterator<Item = &Text> {
+    fn since(&self, pod: &Pod, moment: Timestamp) -> impl Iterator<Item = &PodId> {
         let pods = self.0.get(&pod.workload_reference()).into_iter().flatten();
         let recent = pods.filter(move |(_, ended)| ended.is_none_or(|ended| ended > moment));
-        recent.map(|(uid, _)| uid).filter(|uid| **uid != pod.meta.uid)
+        recent.map(|(id, _)| id).filter(|id| id.uid != pod.meta.uid)
     }
 }
 
@@ -88,9 +89,11 @@ mod tests {
     fn two_pods_cannot_each_count_on_the_other() {
         let (a, b, mut departures) = (pod("a", true), pod("b", true), Departures::default());
         let both = family(&[&a, &b]);
-        assert!(departures.spares(&a, &both) && departures.surely_spares(&a, 2, NOW));
+        assert!(departures.spares(&a, &both) && departures.leaving_with(&a, NOW) == [a.id()]);
         departures.begin(&a);
-        assert!(!departures.spares(&b, &both) && !departures.surely_spares(&b, 2, NOW));
+        assert!(
+            !departures.spares(&b, &both) && departures.leaving_with(&b, NOW) == [a.id(), b.id()]
+        );
         departures.end(&a, false, NOW);
         assert!(!departures.spares(&b, &both) && !departures.spares(&b, &family(&[&b])));
         departures.end(&a, true, NOW);

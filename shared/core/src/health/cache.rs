@@ -3,7 +3,7 @@
 use crate::{
     code::Code,
     kube::{
-        Kind, Object, Pod, PodSpec, Restarts, Service, TEMPLATE_HASH_LABEL, Text, Typed,
+        Kind, Object, Pod, PodId, PodSpec, Restarts, Service, TEMPLATE_HASH_LABEL, Text, Typed,
         WorkloadKind, pool::Pool,
     },
     scheduling::{Layout, Shape},
@@ -83,6 +83,8 @@ pub(super) struct Resident {
     pub ready: bool,
     /// It is not ready, and says that something is wrong.
     pub failing: bool,
+    /// A hash, which is smaller.
+    uid: u64,
     has_been_ready: bool,
     settles_at: Option<Timestamp>,
 }
@@ -177,6 +179,7 @@ impl PodCache {
                 node: None,
                 ready: false,
                 failing: false,
+                uid: 0,
                 has_been_ready: false,
                 settles_at: None,
             };
@@ -200,6 +203,7 @@ impl PodCache {
         let is_troubled = pod.trouble.as_deref().is_some_and(|it| !ROUTINE_WAITS.contains(&it));
         let resident = Resident {
             failing: !ready && (is_troubled || pod.restarts.is_some()),
+            uid: hash(&pod.meta.uid),
             has_been_ready: ready || held.as_ref().is_some_and(|held| held.has_been_ready),
             template,
             node,
@@ -328,6 +332,16 @@ impl PodCache {
         self.ready.get(workload).map_or(0, |ready| ready.total)
     }
 
+    /// The ready pods of `pod`'s workload, less those of them that are in `without`.
+    pub fn ready_without(&self, pod: &Pod, without: &[PodId]) -> u32 {
+        let is_ready = |id: &&PodId| {
+            let held = self.pods.get(&hash((&pod.meta.namespace, &id.name)));
+            held.is_some_and(|it| it.ready && it.uid == hash(&id.uid))
+        };
+        let ready = self.ready_pods(&pod.workload_reference());
+        ready.saturating_sub(without.iter().filter(is_ready).count() as u32)
+    }
+
     pub fn is_ready_on(&self, workload: &str, node: &str) -> bool {
         self.ready.get(workload).is_some_and(|ready| position(&ready.by_node, node).is_ok())
     }
@@ -393,7 +407,11 @@ fn tally(counts: &mut Vec<(Text, u32)>, name: &str, comes: bool, owned: impl FnO
 }
 
 fn pod_key(pod: &Pod) -> u64 {
+    hash((&pod.meta.namespace, &pod.meta.name))
+}
+
+fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (&pod.meta.namespace, &pod.meta.name).hash(&mut hasher);
+    value.hash(&mut hasher);
     hasher.finish()
 }

@@ -74,7 +74,18 @@ pub enum Phase {
     Unknown,
 }
 
+/// Within a namespace. A StatefulSet's next pod has the same name, and another UID.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PodId {
+    pub name: Text,
+    pub uid: Text,
+}
+
 impl Pod {
+    pub fn id(&self) -> PodId {
+        PodId { name: self.meta.name.clone(), uid: self.meta.uid.clone() }
+    }
+
     pub fn reference(&self) -> String {
         self.meta.reference("Pod")
     }

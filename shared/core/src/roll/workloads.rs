@@ -251,9 +251,10 @@ impl<'a> Turn<'a> {
     }
 
     pub fn shortfalls_of(&self, node: &str) -> impl Iterator<Item = &Shortfall> {
-        self.shortfalls
-            .values()
-            .filter(move |it| self.memory.workloads.may_have_left(node, &it.workload))
+        let known = self.memory.workloads.departures.get(node).filter(|it| it.is_complete);
+        let own = known.into_iter().flat_map(|it| &it.workloads);
+        let all = known.is_none().then(|| self.shortfalls.values()).into_iter().flatten();
+        own.filter_map(|workload| self.shortfalls.get(workload)).chain(all)
     }
 
     pub fn need_of(&self, shortfall: &Shortfall) -> Need {

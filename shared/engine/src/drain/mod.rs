@@ -16,13 +16,14 @@ use futures::stream::BoxStream;
 use jiff::Timestamp;
 use noderoll_core::{
     drain::{Departures, Job, Report, Status},
-    kube::{Pod, Typed, VolumeAttachment},
+    kube::{Pod, PodId, Text, Typed, VolumeAttachment},
 };
 use noderoll_ports::{
     Call, CallError, Clock, Fault, Journal, LeaseLost, Pinned,
     cluster::{Change, Cluster, Query},
 };
 use std::{
+    collections::HashMap,
     sync::{Arc, Mutex, OnceLock},
     time::Duration,
 };
@@ -79,8 +80,8 @@ pub struct Drainer {
     ready_pods: Arc<ReadyCount>,
 }
 
-/// How many ready pods a pod's controller is known to have, without a call.
-type ReadyCount = dyn Fn(&Pod) -> u32 + Send + Sync;
+/// The ready pods of a pod's workload, less those that are given, if a watch shows them.
+type ReadyCount = dyn Fn(&Pod, &[PodId]) -> Option<u32> + Send + Sync;
 
 /// Gives a node's pods, and then their changes.
 type PodFeed = dyn Fn(&str) -> BoxStream<'static, Change> + Send + Sync;
@@ -91,6 +92,8 @@ struct Shared {
     evictions: Semaphore,
     departures: Mutex<Departures>,
     readings: Mutex<siblings::Readings>,
+    /// By UID, when a reading last showed a pod to be its workload's last ready one.
+    held: Mutex<HashMap<Text, Timestamp>>,
     /// The server has asked for no evictions until then.
     quiet_until: Mutex<Timestamp>,
 }
@@ -103,18 +106,25 @@ impl Drainer {
             evictions: Semaphore::new(EVICTIONS_AT_ONCE),
             departures: Mutex::default(),
             readings: Mutex::default(),
+            held: Mutex::default(),
             quiet_until: Mutex::new(Timestamp::MIN),
         };
         let watched = Arc::clone(&cluster);
         let pods_on = Arc::new(move |node: &str| watched.watch(Query::pods_on(node)));
-        Self { cluster, clock, shared: Arc::new(shared), pods_on, ready_pods: Arc::new(|_| 0) }
+        Self {
+            cluster,
+            clock,
+            shared: Arc::new(shared),
+            pods_on,
+            ready_pods: Arc::new(|_, _| None),
+        }
     }
 
     /// The same drainer, with a source of pods in place of a watch for each node.
     pub(crate) fn fed_by(
         &self,
         feed: impl Fn(Arc<dyn Cluster>, &str) -> BoxStream<'static, Change> + Send + Sync + 'static,
-        ready_pods: impl Fn(&Pod) -> u32 + Send + Sync + 'static,
+        ready_pods: impl Fn(&Pod, &[PodId]) -> Option<u32> + Send + Sync + 'static,
     ) -> Self {
         let cluster = Arc::clone(&self.cluster);
         Self {

@@ -192,7 +192,7 @@ impl Drainer {
 
     async fn deployment_of(&self, pod: &Pod) -> Call<Option<Arc<Workload>>> {
         // A move in progress has two replicas. More than that saves a call.
-        if (self.ready_pods)(pod) > 2 {
+        if (self.ready_pods)(pod, &[]) > Some(2) {
             return Ok(None);
         }
         let workload = self.family_of(pod).await?.workload.clone();

@@ -13,6 +13,8 @@ use tokio::sync::Mutex;
 
 /// A node's pods are asked about together, so one reading serves them all.
 const FRESH_FOR: SignedDuration = SignedDuration::from_secs(1);
+/// A reading makes the API server scan a namespace, so a pod that a watch holds back seldom gets one.
+const HELD_FOR: SignedDuration = SignedDuration::from_secs(30);
 const READINGS_KEPT: usize = 256;
 
 /// The latest reading of each workload. Its lock is held while the next is made.
@@ -49,12 +51,23 @@ impl Drainer {
                 Departure { drainer: self, pod: Arc::clone(pod), refused: false }
             })
         };
-        let (ready, now) = ((self.ready_pods)(pod), self.clock.now());
-        if let Some(departure) = begin(&|it| !guarded || it.surely_spares(pod, ready, now)) {
+        let now = self.clock.now();
+        let others = |it: &Departures| (self.ready_pods)(pod, &it.leaving_with(pod, now));
+        if let Some(departure) = begin(&|it| !guarded || others(it) > Some(0)) {
             return Ok(Some(departure));
         }
+        let held = lock(&self.shared.held).get(&pod.meta.uid).copied();
+        if held.is_some_and(|at| now < at + HELD_FOR) && (self.ready_pods)(pod, &[]).is_some() {
+            return Ok(None);
+        }
         let family = self.family_of(pod).await?;
-        Ok(begin(&|departures| departures.spares(pod, &family)))
+        let departure = begin(&|departures| departures.spares(pod, &family));
+        if departure.is_none() {
+            let mut held = lock(&self.shared.held);
+            held.retain(|_, at| now < *at + HELD_FOR);
+            held.insert(pod.meta.uid.clone(), now);
+        }
+        Ok(departure)
     }
 
     pub(super) async fn family_of(&self, pod: &Pod) -> Call<Arc<Family>> {

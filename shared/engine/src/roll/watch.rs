@@ -114,13 +114,10 @@ impl Watches {
                 let broken = watched.stale.get(&Kind::Pod).cloned().flatten();
                 watched.relay.subscribe(cluster, node, broken)
             },
-            move |pod| {
+            move |pod, without| {
                 let watched = lock(&counted);
-                if watched.stale.contains_key(&Kind::Pod) {
-                    0
-                } else {
-                    watched.census.pods.ready_pods(&pod.workload_reference())
-                }
+                let count = || watched.census.pods.ready_without(pod, without);
+                (!watched.stale.contains_key(&Kind::Pod)).then(count)
             },
         )
     }

@@ -89,3 +89,16 @@ async fn pods_that_come_back_to_two_nodes_of_a_wave_do_not_break_their_budget() 
         assert_eq!((account.breaches, ready(&world, "agent")), (vec![], replicas as usize));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_last_ready_pod_waits_on_the_watch_and_not_on_listings() {
+    let lists = async |start| {
+        let world = empty_world(0, None);
+        world.add_group(Group::new(WORKERS, 1));
+        world.add_app(App::stateful_set("db", 2).starts_in(seconds(start)));
+        assert_succeeded(&Rig::to_version(&world, WORKERS, 2).run().await);
+        world.count("list pods")
+    };
+    let (brisk, slow) = (lists(5).await, lists(95).await);
+    assert!(brisk > 0 && slow <= brisk + 4, "{brisk} and {slow}");
+}
