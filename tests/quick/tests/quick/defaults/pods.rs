@@ -167,8 +167,13 @@ async fn an_image_whose_pods_crash_soon_after_they_start_is_rolled_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_crash_loop_that_outlasts_the_bake_is_not_hidden_by_its_youngest_pods() {
-    for after in [20, 40, 60] {
-        let deployed = roll(&crashing(12, after), json!({"BakeSeconds": "0"})).await;
+    for after in [20, 25, 30] {
+        let world = crashing(12, after);
+        world.edit_timings(|timings| {
+            (timings.boot, timings.pod_start, timings.pod_stop) =
+                (seconds(6), seconds(1), seconds(1));
+        });
+        let deployed = roll(&world, json!({"BakeSeconds": "0", "MaxSurge": "2"})).await;
         assert_red(&deployed, "pod-not-ready", &["Pod/default/web-"]);
     }
 }
