@@ -27,6 +27,9 @@ pub struct Webhook {
     pub conditional: bool,
 }
 
+/// The one label that every namespace has.
+pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Namespace {
     pub meta: Meta,

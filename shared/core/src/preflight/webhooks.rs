@@ -7,13 +7,12 @@ use super::{
 use crate::{
     code::Code,
     finding::Finding,
-    kube::{Key, Kind, Labels, Object, Pod, Selector, Text, Webhook, Webhooks},
+    kube::{
+        Key, Kind, Labels, NAMESPACE_NAME_LABEL, Object, Pod, Selector, Text, Webhook, Webhooks,
+    },
     text::some_of,
 };
 use std::collections::{BTreeMap, BTreeSet};
-
-/// The one label that every namespace has.
-const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// A webhook, and the reference of its configuration.
 type Gate<'a> = (String, &'a Webhook);
@@ -129,7 +128,7 @@ fn refused_pod<'a>(scene: &Scene<'a>, hook: &Webhook) -> Option<&'a Pod> {
         Some(labels) => selector.matches(labels),
         None => {
             asks_only_for_names(selector)
-                && selector.matches(&[(NAME_LABEL, namespace.clone())].into())
+                && selector.matches(&[(NAMESPACE_NAME_LABEL, namespace.clone())].into())
         }
     };
     let mut moving = scene.displaced.iter().map(|it| it.pod).filter(|pod| !pod.is_bare());
@@ -139,5 +138,6 @@ fn refused_pod<'a>(scene: &Scene<'a>, hook: &Webhook) -> Option<&'a Pod> {
 
 fn asks_only_for_names(selector: &Selector) -> bool {
     let keys = selector.labels.iter().map(|(key, _)| key);
-    keys.chain(selector.expressions.iter().map(|it| it.key.as_str())).all(|key| key == NAME_LABEL)
+    keys.chain(selector.expressions.iter().map(|it| it.key.as_str()))
+        .all(|key| key == NAMESPACE_NAME_LABEL)
 }

@@ -1,7 +1,7 @@
 //! A node and its load balancers: when it counts in them, and when it may leave them.
 
 use super::{
-    Action, Census, Drain, READ_LAG_SECONDS, Registration, View, after,
+    Action, Census, READ_LAG_SECONDS, Registration, View, after,
     census::KnownNode,
     mark::Ingress,
     planner::Turn,
@@ -131,12 +131,11 @@ impl<'a> Turn<'a> {
 
     fn exclude_once_moved(&mut self, seat: &Seat<'a>) {
         let Some(known) = seat.node else { return };
-        let is_drained = matches!(self.memory.drains.get(known.name()), Some(Drain::Done { .. }));
         let is_unchecked = |other: &Seat| matches!(other.lack, Some(Lack::Target(arn, _)) if self.run.pod_targets.contains_key(arn));
         let is_moving = self.run.is_forward()
             && (self.shortfalls_of(known.name()).any(|it| it.on_new_node)
                 || self.roster.awaited().any(is_unchecked));
-        if is_drained && !is_moving {
+        if self.memory.is_drained(known.name()) && !is_moving {
             let edit = self.marker(known).exclude(self.now).keep();
             self.plan.actions.push(Action::Mark { node: known.name().to_owned(), edit });
         }

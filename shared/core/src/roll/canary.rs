@@ -4,7 +4,7 @@
 //! image then costs no node at all.
 
 use super::{
-    Drain, after,
+    after,
     gate::CANARY_STRIKES,
     planner::{Failure, Turn},
     roster::Seat,
@@ -29,7 +29,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    fn has_new_node(&self) -> bool {
+    pub fn has_new_node(&self) -> bool {
         self.roster.seats.iter().any(|seat| seat.new && seat.serves())
     }
 
@@ -87,8 +87,7 @@ impl<'a> Turn<'a> {
         let emptied = match trial.donor.as_ref().map(|id| roster.get(id)) {
             None => roster.unwanted().next().is_none(),
             Some(None) => true,
-            Some(Some(donor)) => (donor.node_name().and_then(|node| self.memory.drains.get(node)))
-                .is_some_and(|drain| matches!(drain, Drain::Done { .. })),
+            Some(Some(donor)) => donor.node_name().is_some_and(|node| self.memory.is_drained(node)),
         };
         if emptied {
             trial.drained.get_or_insert(now);

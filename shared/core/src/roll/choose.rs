@@ -183,9 +183,8 @@ impl<'a> Turn<'a> {
 
     /// What the new nodes say about the pods of all the outdated ones, if it is bad.
     pub fn look_ahead(&mut self) -> Option<Failure> {
-        let is_judged = self.run.is_forward()
-            && self.roster.unwanted().next().is_some()
-            && self.roster.seats.iter().any(|seat| seat.new && seat.serves());
+        let is_judged =
+            self.run.is_forward() && self.roster.unwanted().next().is_some() && self.has_new_node();
         let Some(health) = self.health().filter(|_| is_judged) else {
             self.memory.outlook = None;
             return None;

@@ -1,8 +1,7 @@
 //! One turn: what holds in every stage, and how a stage ends.
 
 use super::{
-    Action, Drain, Memory, OnFailure, Plan, READ_LAG_SECONDS, Setback, Spec, State, Tenure, View,
-    after,
+    Action, Memory, OnFailure, Plan, READ_LAG_SECONDS, Setback, Spec, State, Tenure, View, after,
     begin::{self, REFUSAL_SECONDS},
     ledger::Size,
     restore::CLOSING_SECONDS,
@@ -238,8 +237,8 @@ impl Turn<'_> {
                     }
                 }
             }
-            let drain = seat.retiring.and(seat.node_name()).and_then(|n| self.memory.drains.get(n));
-            if matches!(drain, Some(Drain::Done { .. }))
+            let retiring = seat.retiring.and(seat.node_name());
+            if retiring.is_some_and(|node| self.memory.is_drained(node))
                 && !self.memory.emptied.contains_key(seat.id())
             {
                 self.memory.emptied.insert(seat.id().into(), self.now);

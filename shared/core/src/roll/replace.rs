@@ -76,10 +76,9 @@ impl<'a> Turn<'a> {
         if let Some((_, cause)) = failed {
             return Err(self.blame_for_blocked_drain(cause));
         }
-        let knows_volumes = self.view.cluster.is_ok_and(|census| !census.pods.lacks_volumes());
         if !proceeding || foreseen.is_some() {
             self.bear_with(foreseen.filter(|_| proceeding))?;
-        } else if self.settled && marked && knows_volumes {
+        } else if self.settled && marked && self.knows_volumes() {
             let mut choice = if hesitates { Choice::default() } else { self.choose() };
             let crowded = self.make_room(&mut choice);
             self.bear_with(crowded)?;
@@ -324,8 +323,7 @@ impl<'a> Turn<'a> {
                 && self.shortfalls.is_empty()
         };
         if !whole {
-            let gravest =
-                self.shortfalls.values().max_by_key(|it| it.why).map(|it| format!("{it}."));
+            let gravest = self.gravest_shortfall().map(|it| format!("{it}."));
             return gravest.into_iter().for_each(|reason| self.plan.blocked(|| reason));
         }
         if !self.view.listed {

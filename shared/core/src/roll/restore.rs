@@ -122,7 +122,7 @@ impl<'a> Turn<'a> {
             (Status::Succeeded | Status::RolledBack, limit) => limit,
             (Status::Failed | Status::Stopped, limit) => limit.min(RECOVERY_SECONDS),
         };
-        let gravest = self.shortfalls.values().max_by_key(|it| it.why);
+        let gravest = self.gravest_shortfall();
         let (reason, why) = gravest.map(|it| (format!("{it}."), it.why)).unzip();
         self.plan.blocked(|| reason.unwrap_or_default());
         // Such a pod is replaced when its node has ended, which a hook can put off for long.
@@ -136,9 +136,7 @@ impl<'a> Turn<'a> {
     /// A success stands only if the workloads are still whole.
     fn last_word(&self, ending: &Ending) -> Outcome {
         let (subject, mut outcome) = (self.spec.subject(), ending.outcome.clone());
-        if let Some(it) =
-            self.shortfalls.values().max_by_key(|it| it.why).filter(|_| outcome.is_success())
-        {
+        if let Some(it) = self.gravest_shortfall().filter(|_| outcome.is_success()) {
             let message =
                 format!("{subject} runs {}, but {it}. Check the pod's events.", self.run.goal);
             outcome = Cause::new(Code::PodNotReady, message)

@@ -1,7 +1,7 @@
 //! Giving the surge back, by draining named instances.
 
 use super::{
-    Drain, READ_LAG_SECONDS, after,
+    READ_LAG_SECONDS, after,
     census::KnownNode,
     ledger::Size,
     planner::Turn,
@@ -80,7 +80,7 @@ impl<'a> Turn<'a> {
         } else {
             self.resume(LAUNCH);
         }
-        if !self.view.cluster.is_ok_and(|census| !census.pods.lacks_volumes()) {
+        if !self.knows_volumes() {
             return true;
         }
         let (surplus, homeless) = self.surplus_seats(ending);
@@ -226,9 +226,8 @@ impl<'a> Turn<'a> {
         let whole = self.roster.available() + self.run.shortfall >= ledger.home.desired
             && self.shortfalls.values().all(|it| it.why == Why::Ending || it.is_sure_to_pass());
         let rank = |seat: &Seat| {
-            let drain = seat.node_name().and_then(|node| self.memory.drains.get(node));
-            let emptied =
-                matches!(drain, Some(Drain::Done { .. })) && whole && !ending.distrust_new;
+            let is_drained = seat.node_name().is_some_and(|node| self.memory.is_drained(node));
+            let emptied = is_drained && whole && !ending.distrust_new;
             match seat.retiring {
                 Some(retirement) if retirement.surplus => Claim::Begun,
                 Some(_) if emptied => Claim::Emptied,

@@ -119,6 +119,10 @@ pub struct Memory {
 }
 
 impl Memory {
+    pub(super) fn is_drained(&self, node: &str) -> bool {
+        matches!(self.drains.get(node), Some(Drain::Done { .. }))
+    }
+
     pub fn resuming(state: &State, baseline: Result<Vec<Entries>, Cause>) -> Self {
         let last = state.run.as_ref().map(|run| run.last_termination).unwrap_or_default();
         Self {

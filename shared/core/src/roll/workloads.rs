@@ -94,9 +94,8 @@ pub(super) fn nodes<'a>(
     }
     roles.extend(roster.seats.iter().filter_map(|seat| {
         let node = seat.node_name()?;
-        let is_empty = || matches!(memory.drains.get(node), Some(Drain::Done { .. }));
         let role = match seat.retiring {
-            Some(_) if is_empty() => Role::Ending,
+            Some(_) if memory.is_drained(node) => Role::Ending,
             Some(_) => Role::Draining,
             None if seat.unwanted => Role::Outdated,
             None if seat.is_interrupted() => Role::Draining,
@@ -248,6 +247,15 @@ impl<'a> Turn<'a> {
             self.plan.by(after(*since, limit), self.now);
         }
         Ok(reason.map(|reason| self.plan.blocked(|| reason)).is_some())
+    }
+
+    pub fn gravest_shortfall(&self) -> Option<&Shortfall> {
+        self.shortfalls.values().max_by_key(|it| it.why)
+    }
+
+    /// Until then, nobody can say where a pod with a claim could run.
+    pub fn knows_volumes(&self) -> bool {
+        self.view.cluster.is_ok_and(|census| !census.pods.lacks_volumes())
     }
 
     pub fn shortfalls_of(&self, node: &str) -> impl Iterator<Item = &Shortfall> {

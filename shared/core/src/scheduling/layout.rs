@@ -1,16 +1,14 @@
 //! A cluster's nodes, and what is bound to each.
 
 use crate::kube::{
-    Claim, HostPort, Key, Kind, Labels, Node, Object, Pod, PodSpec, PodTerm, Resources, Text,
-    Volume,
+    Claim, HostPort, Key, Kind, Labels, NAMESPACE_NAME_LABEL, Node, Object, Pod, PodSpec, PodTerm,
+    Resources, Text, Volume,
 };
 use std::{
     collections::{BTreeMap, HashMap},
     hash::Hash,
     sync::Arc,
 };
-
-const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// What the scheduler sees of a pod, and of the pod that would replace it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -173,7 +173,8 @@ impl Run<'_> {
             biased;
             Some(ended) = running.next() => Some(ended),
             () = bell.rung() => None,
-            () = drainer.sleep_until(wake_at) => None, };
+            () = drainer.sleep_until(wake_at) => None,
+            };
             if running.is_empty()
                 && self
                     .plan

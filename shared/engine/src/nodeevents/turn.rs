@@ -85,11 +85,11 @@ async fn try_turn(
         watches.listed().await?;
         watches.refresh(cluster, clock.now()).await?;
         let turn = || departure.turn(&watches.lock().census, clock.now());
-        if turn() == Turn::Never {
+        match turn() {
             // The watch may not show the mark yet.
-            watches.list_nodes(cluster).await?;
+            Turn::Never => watches.list_nodes(cluster).await.map(|()| turn()),
+            turn => Ok(turn),
         }
-        Call::Ok(turn())
     };
     let turn = look.await;
     if let Ok(Turn::Now(node)) = &turn
