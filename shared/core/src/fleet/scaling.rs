@@ -93,7 +93,7 @@ pub struct Activity {
 }
 
 /// Who changed a group's desired capacity.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resizer {
     Policy,
     Schedule,
@@ -101,22 +101,38 @@ pub enum Resizer {
     Caller,
 }
 
+/// One change of a group's desired capacity.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Resize {
+    pub at: Timestamp,
+    pub by: Resizer,
+    pub from: u32,
+    pub to: u32,
+}
+
 impl Activity {
     pub fn is_launch(&self) -> bool {
         self.description.starts_with("Launching")
     }
 
-    /// If a change of desired capacity to `to` led to the activity: who made it, and from what.
-    pub fn resize_to(&self, to: u32) -> Option<(Resizer, u32)> {
-        let (before, change) = self.cause.rsplit_once("changing the desired capacity from ")?;
-        let from = change.split_once(&format!(" to {to}."))?.0.parse().ok()?;
-        let sentence = before.rsplit("At 20").next()?;
-        let resizer = match () {
-            () if sentence.contains("a scheduled action") => Resizer::Schedule,
-            () if sentence.contains("policy") => Resizer::Policy,
-            () => Resizer::Caller,
-        };
-        Some((resizer, from))
+    /// The changes of desired capacity that led to the activity.
+    pub fn resizes(&self) -> impl Iterator<Item = Resize> {
+        self.cause.split("At ").filter_map(|sentence| {
+            let (at, rest) = sentence.split_once(' ')?;
+            let (who, change) = rest.split_once("changing the desired capacity from ")?;
+            let (from, to) = change.split_once('.')?.0.split_once(" to ")?;
+            let by = match () {
+                () if who.contains("a scheduled action") => Resizer::Schedule,
+                () if who.contains("policy") => Resizer::Policy,
+                () => Resizer::Caller,
+            };
+            Some(Resize {
+                at: at.parse().ok()?,
+                by,
+                from: from.parse().ok()?,
+                to: to.parse().ok()?,
+            })
+        })
     }
 }
 

@@ -1,14 +1,15 @@
 //! Whether a node's pods have somewhere to go now, on the nodes that will stay.
 
 use super::{
-    Health, Reach, Role,
+    Health, PodCache, Reach, Role, SKEW,
     cache::{Control, Resident, Template},
 };
 use crate::{
     kube::{Node, Text},
     scheduling::{Objection, Trial},
 };
-use std::{cmp::Reverse, collections::HashMap, fmt};
+use jiff::Timestamp;
+use std::{cmp::Reverse, collections::HashMap, fmt, ops::Range};
 
 /// A pod that would have no node if its own were drained.
 #[derive(Debug, Clone)]
@@ -46,6 +47,17 @@ pub struct Room<'a> {
     guests: HashMap<&'a str, Vec<&'a Resident>>,
     /// By workload, the pods that it can do without and that were left without a place.
     unplaced: HashMap<&'a str, u32>,
+}
+
+impl PodCache {
+    /// A workload with a pod that was made within that time, has no node, and would fit this one.
+    pub fn waiting_for(&self, node: &Node, made: Range<Timestamp>) -> Option<&Text> {
+        let (trial, made) = (Trial::new(&self.layout), made.start - SKEW..made.end);
+        let mut pods =
+            self.all_waiting().filter(|it| it.node.is_none() && made.contains(&it.created));
+        let pod = pods.find(|it| trial.filter(&it.template.shape).objection(node).is_none())?;
+        Some(&pod.template.workload)
+    }
 }
 
 impl<'a> Health<'a> {

@@ -148,6 +148,7 @@ impl Decoder {
         let trouble = unscheduled.into_iter().chain(waiting).find(|reason| !reason.is_empty());
         let ephemeral = (spec.volumes.iter().filter(|volume| volume.ephemeral.is_some()))
             .map(|volume| Text::from(format!("{}-{}", metadata.name, volume.name)));
+        let ephemeral_claims = ephemeral.clone().count() as u16;
         let mut claims: Vec<Text> = named_claims(&spec).chain(ephemeral).collect();
         claims.shrink_to_fit();
         Pod {
@@ -155,6 +156,7 @@ impl Decoder {
             node: self.unless_empty(spec.node_name.clone()),
             spec: self.pod_spec(spec),
             claims,
+            ephemeral_claims,
             phase: status.phase,
             ready: ready.is_some_and(|ready| ready.status == "True"),
             ready_since: ready.and_then(|ready| ready.last_transition_time),

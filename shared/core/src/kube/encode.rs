@@ -136,8 +136,15 @@ fn pod(it: &Pod) -> Value {
         "restartCount": it.restarts.map(|restarts| restarts.count),
         "lastState": it.restarts.map(|restarts| json!({"terminated": {"finishedAt": restarts.last}})),
     }]);
+    let ephemeral = it.claims[it.lasting_claims().len()..].iter().map(
+        |claim| json!({"name": claim.strip_prefix(&format!("{}-", it.meta.name)), "ephemeral": {}}),
+    );
+    let mut spec = pod_spec(&it.spec, it.node.as_ref(), it.lasting_claims());
+    if let Some(volumes) = spec["volumes"].as_array_mut() {
+        volumes.extend(ephemeral);
+    }
     json!({
-        "spec": pod_spec(&it.spec, it.node.as_ref(), &it.claims),
+        "spec": spec,
         "status": {
             "phase": it.phase,
             "startTime": it.started,

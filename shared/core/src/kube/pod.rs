@@ -16,6 +16,8 @@ pub struct Pod {
     pub spec: Arc<PodSpec>,
     /// Persistent volume claims in the pod's namespace, generic ephemeral ones included.
     pub claims: Vec<Text>,
+    /// So many of `claims`, at the end, are ephemeral: the next pod gets new ones.
+    pub ephemeral_claims: u16,
     pub phase: Phase,
     pub ready: bool,
     /// When `ready` last changed.
@@ -82,6 +84,11 @@ pub struct PodId {
 }
 
 impl Pod {
+    /// The claims that its replacement will mount too.
+    pub fn lasting_claims(&self) -> &[Text] {
+        &self.claims[..self.claims.len().saturating_sub(self.ephemeral_claims.into())]
+    }
+
     pub fn id(&self) -> PodId {
         PodId { name: self.meta.name.clone(), uid: self.meta.uid.clone() }
     }

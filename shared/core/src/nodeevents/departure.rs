@@ -162,6 +162,11 @@ impl Departure {
 }
 
 impl Cause {
+    /// The instance is not going yet, so its node is drained in turn.
+    pub fn leaves_time(&self) -> bool {
+        matches!(self, Self::Rebalance | Self::Scheduled { .. })
+    }
+
     /// The Event's reason, as aws-node-termination-handler spells it, so that alerts carry over.
     pub fn reason(&self) -> &'static str {
         match self {

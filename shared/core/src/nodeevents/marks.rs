@@ -43,6 +43,9 @@ struct Mark {
     /// When its turn came.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     turn: Option<Timestamp>,
+    /// It was closed with time to spare, so it reopens for a pod that finds no other node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    early: bool,
 }
 
 fn read(text: &str) -> Option<Mark> {
@@ -66,11 +69,20 @@ fn mark_of(node: &Node) -> Option<Mark> {
     read(node.meta.annotations.get(LEAVING)?)
 }
 
+/// How pressing it is that a node is emptied.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    TimeToSpare,
+    Now,
+    /// Its instance has stopped.
+    Off,
+}
+
 /// Closes the node. Absent if it already has all that this notice asks for.
 pub fn leave(
     node: &Node,
     notice: &Notice,
-    is_off: bool,
+    urgency: Urgency,
     marking: Marking,
     now: Timestamp,
 ) -> Option<Edit> {
@@ -80,10 +92,11 @@ pub fn leave(
     }
     edit.add_taints.extend(taint(&notice.cause).filter(|_| marking.taint));
     // On a machine that may still be writing, this taint could corrupt a volume.
-    if marking.out_of_service_taint && is_off {
+    if marking.out_of_service_taint && urgency == Urgency::Off {
         edit.add_taints.push(Taint::new(OUT_OF_SERVICE, "nodeshutdown", Effect::NoExecute));
     }
     recorded(node, notice, edit, |mark| {
+        mark.early = urgency == Urgency::TimeToSpare && (mark.waiting || mark.early);
         mark.turn = mark.turn.or(std::mem::take(&mut mark.waiting).then_some(now));
     })
 }
@@ -93,6 +106,21 @@ pub fn warn(node: &Node, notice: &Notice) -> Option<Edit> {
     let add_taints = vec![Taint::new(AT_RISK, "", Effect::PreferNoSchedule)];
     let is_closed = is_closing(node);
     recorded(node, notice, Edit { add_taints, ..Edit::default() }, |mark| mark.waiting = !is_closed)
+}
+
+/// Takes back an early [`leave`], and keeps the warning. Also gives when the node's turn came.
+pub(super) fn reopen(node: &Node) -> Option<(Edit, Timestamp)> {
+    let mut mark = mark_of(node).filter(|mark| mark.early)?;
+    let turn = mark.turn.take()?;
+    let mut edit = Edit {
+        cordon: std::mem::take(&mut mark.cordoned).then_some(false),
+        remove_taints: mark.taints.extract_if(.., |key| key != AT_RISK).collect(),
+        ..Edit::default()
+    };
+    edit.labels.extend(std::mem::take(&mut mark.excluded).then(|| (EXCLUSION.to_owned(), None)));
+    (mark.waiting, mark.early) = (true, false);
+    edit.annotations.insert(LEAVING.to_owned(), serde_json::to_string(&mark).ok());
+    Some((conditional(node, edit)?, turn))
 }
 
 /// Adds the mark that lists what `edit` changes.

@@ -10,4 +10,4 @@ mod turn;
 pub use departure::{Departure, Hook, Response, respond};
 pub use notice::{Cause, Notice, Unreadable, read_message};
 pub use settings::{Reaction, Settings};
-pub use turn::{Turn, Wait};
+pub use turn::{Aftermath, Turn, Wait};

@@ -2,11 +2,12 @@
 
 use super::{
     Cause, Departure,
-    marks::{Marking, is_closing, is_waiting, turn_of},
+    marks::{Marking, Urgency, is_closing, is_waiting, reopen, turn_of},
 };
 use crate::{
+    drain::Edit,
     health::{Baseline, Health, Nodes, Role},
-    kube::Node,
+    kube::{Node, Text},
     roll::Census,
     text::counted,
 };
@@ -19,6 +20,9 @@ const MOST_AT_ONCE: usize = 2;
 const LAST_DAYS: SignedDuration = SignedDuration::from_hours(48);
 /// Between the end of the last drain and the start of the change.
 const MARGIN: SignedDuration = SignedDuration::from_mins(5);
+/// After a drain, for controllers to make their pods again and the watch to show them.
+const PODS_APPEAR: SignedDuration = SignedDuration::from_secs(20);
+const PODS_FIND_NODES: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wait {
@@ -32,6 +36,19 @@ impl Wait {
     pub fn is_over(&self, now: Timestamp) -> bool {
         now >= self.until
     }
+
+    pub fn urgency(&self, now: Timestamp) -> Urgency {
+        if self.is_last && self.is_over(now) { Urgency::Now } else { Urgency::TimeToSpare }
+    }
+}
+
+/// What became of the pods of a node that was drained with time to spare.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Aftermath {
+    Settled,
+    Unsettled,
+    /// A pod of this workload has found no other node, and the edit reopens ours.
+    Stranded(Text, Edit),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,6 +93,26 @@ impl Departure {
         self.starts().is_some_and(|starts| now < starts)
     }
 
+    /// The scheduler need not use the room as we planned, and another worker may have taken it.
+    pub fn aftermath(&self, census: &Census, drained: Timestamp, now: Timestamp) -> Aftermath {
+        let known = census.node_named(&self.job.node);
+        let Some((known, (edit, turn))) = known.and_then(|it| Some((it, reopen(&it.node)?))) else {
+            return Aftermath::Settled;
+        };
+        let mut open = Node { unschedulable: false, ..Node::clone(&known.node) };
+        open.taints.retain(|it| {
+            !edit.remove_taints.iter().any(|key| it.key == *key)
+                && !it.key.ends_with("/unschedulable")
+        });
+        match census.pods.waiting_for(&open, turn..drained + PODS_APPEAR) {
+            Some(workload) if now >= drained + PODS_FIND_NODES => {
+                Aftermath::Stranded(workload.clone(), edit)
+            }
+            None if now >= drained + PODS_APPEAR => Aftermath::Settled,
+            _ => Aftermath::Unsettled,
+        }
+    }
+
     pub fn turn(&self, census: &Census, now: Timestamp) -> Turn {
         let known =
             census.node_named(&self.job.node).filter(|it| it.node.meta.uid == self.node_uid);
@@ -83,7 +120,7 @@ impl Departure {
             return Turn::Never;
         };
         let node = &known.node;
-        if is_closing(node) || self.wait.is_some_and(|wait| wait.is_last && now >= wait.until) {
+        if is_closing(node) || self.wait.is_some_and(|wait| wait.urgency(now) == Urgency::Now) {
             return Turn::Now(Arc::clone(node));
         }
         if known.mark().is_some() {

@@ -126,7 +126,7 @@ fn take_stock(spec: &Spec, census: &Census, launches: &Goal, view: &View) -> Run
         began: view.now,
         stage: if old.is_empty() { Stage::Replacing } else { Stage::Canary(Trial::default()) },
         switch,
-        ledger: Ledger::open(group.sizes),
+        ledger: Ledger::open(group.sizes, view.now),
         window: spec.window(group),
         total: old.len() as u32,
         shortfall: group.sizes.desired.saturating_sub(available),

@@ -5,10 +5,10 @@
 //! that we read are the sizes that we expect.
 
 use super::{READ_LAG_SECONDS, after};
-use crate::fleet::{Activity, Resizer, ScalingGroup, Sizes};
-use jiff::Timestamp;
+use crate::fleet::{Activity, Resize, Resizer, ScalingGroup, Sizes};
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
@@ -37,13 +37,16 @@ pub struct Ledger {
     late_decrements: u32,
     /// When we saw a change that is not ours, and began to look for whose it is.
     noticed: Option<Timestamp>,
+    /// When the last change by a policy or a scheduled action that we have accounted for was made.
+    #[serde(default)]
+    accounted: Timestamp,
     /// Someone else has resized the group.
     #[serde(default)]
     pub is_shared: bool,
 }
 
 impl Ledger {
-    pub fn open(sizes: Sizes) -> Self {
+    pub fn open(sizes: Sizes, now: Timestamp) -> Self {
         Self {
             home: sizes.into(),
             held: sizes.into(),
@@ -53,6 +56,7 @@ impl Ledger {
             late_resize: None,
             late_decrements: 0,
             noticed: None,
+            accounted: now - SignedDuration::from_secs(READ_LAG_SECONDS.into()),
             is_shared: false,
         }
     }
@@ -109,16 +113,17 @@ impl Ledger {
                 return false;
             }
             let (from, to) = (self.held.desired, seen.desired);
-            // Our own requests are listed too.
-            let mut resizes = activities.into_iter().flatten().filter_map(|it| it.resize_to(to));
-            let resize = resizes.find(|(resizer, was)| *resizer != Resizer::Caller || *was == from);
+            let mut resizes = self.explain(to, activities.unwrap_or_default());
             // The activity that names it comes a moment after the change.
             let is_due = now >= after(*self.noticed.get_or_insert(now), READ_LAG_SECONDS)
                 && activities.is_some();
-            if resize.is_none() && from != to && !is_due && !self.is_late_write(seen) {
+            if resizes.is_empty() && from != to && !is_due && !self.is_late_write(seen) {
                 return false;
             }
-            self.adopt(group, resize.unwrap_or((Resizer::Caller, from)));
+            if resizes.is_empty() {
+                resizes.push(Resize { at: now, by: Resizer::Caller, from, to });
+            }
+            self.adopt(group, &resizes);
             self.changed = now;
         }
         self.noticed = None;
@@ -160,12 +165,32 @@ impl Ledger {
         true
     }
 
+    /// The changes that took the desired capacity from what we expect to `seen`, oldest first.
+    fn explain(&self, seen: u32, activities: &[Activity]) -> Vec<Resize> {
+        let all: BTreeSet<Resize> = activities.iter().flat_map(Activity::resizes).collect();
+        let is_news = |it: &&Resize| it.by != Resizer::Caller && it.at > self.accounted;
+        let automatic: Vec<Resize> = all.iter().filter(is_news).copied().collect();
+        // A decrement of ours may have followed them, so only their sum shows in what we read.
+        let adds_up = |resizes: &&[Resize]| {
+            let sum: i64 = resizes.iter().map(|it| i64::from(it.to) - i64::from(it.from)).sum();
+            i64::from(self.held.desired) + sum == i64::from(seen)
+        };
+        if let Some(resizes) = (0..automatic.len()).map(|at| &automatic[at..]).find(adds_up) {
+            return resizes.to_vec();
+        }
+        // Our own requests are listed too.
+        let is_theirs = |it: &&Resize| {
+            is_news(it) || (it.by == Resizer::Caller && it.from == self.held.desired)
+        };
+        all.iter().filter(is_theirs).rfind(|it| it.to == seen).into_iter().copied().collect()
+    }
+
     fn is_late_write(&self, seen: Size) -> bool {
         self.late_resize.is_some_and(|size| size.desired == seen.desired)
             || (1..=self.late_decrements).contains(&self.held.desired.saturating_sub(seen.desired))
     }
 
-    fn adopt(&mut self, group: &ScalingGroup, (resizer, from): (Resizer, u32)) {
+    fn adopt(&mut self, group: &ScalingGroup, resizes: &[Resize]) {
         let (seen, was, late) = (Size::from(group.sizes), self.held, self.late_resize);
         if seen.max != was.max && late.is_none_or(|size| size.max != seen.max) {
             self.home.max = seen.max;
@@ -175,22 +200,25 @@ impl Ledger {
         } else if self.is_late_write(seen) {
             self.late_decrements -= was.desired - seen.desired;
         } else if seen.desired != was.desired {
-            let (home, rise) = (self.home.desired, seen.desired.saturating_sub(from));
             self.is_shared = true;
-            self.home.desired = match resizer {
-                // A policy adds to what it finds. It would also take our surge for spare capacity.
-                Resizer::Policy => home + rise,
-                Resizer::Schedule => seen.desired,
-                Resizer::Caller if !group.is_autoscaled() => seen.desired,
-                // Cluster Autoscaler adds to a size that it read up to a minute ago, so a scale-up
-                // can look like a fall. Every node is annotated, so no fall is a scale-down.
-                Resizer::Caller if group.capacity() > seen.desired && rise == 0 => {
-                    home.max(seen.desired)
-                }
-                Resizer::Caller => home + rise,
-            };
+            resizes.iter().for_each(|resize| self.move_home(group, resize));
         }
         self.held = seen;
+    }
+
+    fn move_home(&mut self, group: &ScalingGroup, &Resize { at, by, from, to }: &Resize) {
+        let (home, rise) = (self.home.desired, to.saturating_sub(from));
+        self.accounted = self.accounted.max(at);
+        self.home.desired = match by {
+            // A policy adds to what it finds. It would also take our surge for spare capacity.
+            Resizer::Policy => home + rise,
+            Resizer::Schedule => to,
+            Resizer::Caller if !group.is_autoscaled() => to,
+            // Cluster Autoscaler adds to a size that it read up to a minute ago, so a scale-up
+            // can look like a fall. Every node is annotated, so no fall is a scale-down.
+            Resizer::Caller if group.capacity() > to && rise == 0 => home.max(to),
+            Resizer::Caller => home + rise,
+        };
     }
 }
 
@@ -224,7 +252,7 @@ mod tests {
 
     /// Home is 3 of at most 10, and we have added 2.
     fn surged() -> Ledger {
-        let mut ledger = Ledger::open(group(3, 10, &[]).sizes);
+        let mut ledger = Ledger::open(group(3, 10, &[]).sizes, at(0));
         ledger.will_resize(Size { desired: 5, max: 10 }, at(0));
         ledger.resized(Some(true), at(0));
         ledger
@@ -299,6 +327,26 @@ mod tests {
         }
         assert!(ledger.reconcile(&group(2, 10, &[]), Some(&[]), at(120)));
         assert_eq!((ledger.held.desired, ledger.home.desired), (2, 3));
+    }
+
+    #[test]
+    fn a_change_just_before_our_decrement_is_not_taken_for_a_new_size() {
+        let ours = "a user request update of AutoScalingGroup constraints changing the desired \
+                    capacity from 4 to 5";
+        let policy =
+            "a monitor alarm triggered policy up changing the desired capacity from 5 to 6";
+        let schedule = "a scheduled action changing the desired capacity from 5 to 3";
+        for (theirs, seen, home) in [(policy, 5, 4), (schedule, 2, 3)] {
+            let mut ledger = surged();
+            ledger.will_decrement("i-a", 1, at(60));
+            ledger.decremented("i-a", Some(true), at(60));
+            let activities = [(0, ours), (58, theirs)].map(|(second, what)| Activity {
+                cause: format!("At {} {what}.", at(second)),
+                ..Activity::default()
+            });
+            assert!(ledger.reconcile(&group(seen, 10, &[]), Some(&activities), at(90)));
+            assert_eq!(ledger.home.desired, home, "{theirs}");
+        }
     }
 
     #[test]

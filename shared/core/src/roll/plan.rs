@@ -78,6 +78,19 @@ pub enum Action {
     },
 }
 
+impl Action {
+    /// Whether it could stop an undrained node if the group has changed since it was read.
+    pub fn can_cost_a_node(&self) -> bool {
+        matches!(
+            self,
+            Self::Protect { on: false, .. }
+                | Self::Resume(_)
+                | Self::Resize { .. }
+                | Self::Terminate { .. }
+        )
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Reply {
     Done,

@@ -160,10 +160,11 @@ impl<'a> Turn<'a> {
         true
     }
 
-    /// It is being given back, or it is an untried new node that keeps a workload down. Others'
-    /// scale-ups can bring more of those than the surge.
+    /// It is being given back, or it is a new node that never passed a trial or keeps a workload
+    /// down. Others' scale-ups can bring more of those than the surge.
     fn must_go(&self, seat: &Seat, ending: &Ending) -> bool {
         let is_reverted = self.run.switch.as_ref().is_some_and(|switch| switch.reverted);
+        let is_untried = self.memory.replaced == 0 && self.joined_meanwhile(seat);
         let mut broken =
             self.short_for(BROKEN_SECONDS).filter(|it| !it.proven && seat.node.is_some());
         seat.retiring.is_some_and(|retirement| retirement.surplus)
@@ -172,7 +173,11 @@ impl<'a> Turn<'a> {
                 && ending.stuck.is_none()
                 && is_reverted
                 && self.has_time_to_drain()
-                && broken.any(|it| it.node() == seat.node_name()))
+                && (is_untried || broken.any(|it| it.node() == seat.node_name())))
+    }
+
+    fn joined_meanwhile(&self, seat: &Seat) -> bool {
+        seat.node.and_then(|known| known.node.meta.created).is_some_and(|at| at > self.run.began)
     }
 
     /// Moves the nodes that AZRebalance would otherwise terminate undrained, by one more surge: it
@@ -236,7 +241,7 @@ impl<'a> Turn<'a> {
                 }
                 _ if seat.new && ending.distrust_new => Claim::Distrusted,
                 _ if seat.node.is_none() => Claim::Nodeless,
-                _ if seat.new => Claim::New,
+                _ if seat.new || self.joined_meanwhile(seat) => Claim::New,
                 _ => Claim::Old,
             }
         };

@@ -146,7 +146,9 @@ impl<'a> Turn<'a> {
             self.note_departures(node, false);
         }
         let Some(health) = self.health() else { return };
-        let shortfalls = health.shortfalls(self.trial().is_some());
+        // Once no old node is left to keep, waiting for a pod that restarts costs only time.
+        let is_last_look = self.run.is_forward() && self.roster.unwanted().next().is_none();
+        let shortfalls = health.shortfalls(self.trial().is_some() || is_last_look);
         let unscheduled =
             shortfalls.values().filter(|it| it.why == Why::Unscheduled).take(MOST_READS);
         self.cures = unscheduled

@@ -23,14 +23,11 @@ pub struct Shape {
 
 impl Shape {
     pub fn of(pod: &Pod) -> Self {
-        // An ephemeral claim is named after its pod, and the next pod gets a new one.
-        let is_ephemeral =
-            |claim: &str| claim.strip_prefix(&*pod.meta.name).is_some_and(|it| it.starts_with('-'));
         Self {
             namespace: pod.meta.namespace.clone(),
             labels: pod.meta.labels.clone(),
             spec: Arc::clone(&pod.spec),
-            claims: pod.claims.iter().filter(|claim| !is_ephemeral(claim)).cloned().collect(),
+            claims: pod.lasting_claims().to_vec(),
             belongs_to_node: pod.is_daemon() || pod.is_mirror(),
         }
     }

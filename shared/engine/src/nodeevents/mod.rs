@@ -10,7 +10,7 @@ mod turn;
 pub use batch::{Context, Message, handle};
 pub use drive::drive;
 pub use host::StackHost;
-pub(crate) use turn::await_turn;
+pub(crate) use turn::{await_turn, reopen_if_needed};
 
 use noderoll_core::{digest::digest, nodeevents::Departure};
 use noderoll_ports::{

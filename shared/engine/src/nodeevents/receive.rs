@@ -110,7 +110,10 @@ async fn act(
     let wanted = |node: &Node| match response {
         Response::Release => marks::release(node, notice, instance),
         Response::DrainInTurn => marks::warn(node, notice),
-        _ => marks::leave(node, notice, is_off, settings.marking, clock.now()),
+        _ => {
+            let urgency = if is_off { marks::Urgency::Off } else { marks::Urgency::Now };
+            marks::leave(node, notice, urgency, settings.marking, clock.now())
+        }
     };
     let changed = edit(cluster, node, wanted).await?;
     if response == Response::Drain {

@@ -8,7 +8,7 @@ use crate::{
 };
 use noderoll_core::{
     code::Code,
-    nodeevents::{Departure, Turn, Wait, marks},
+    nodeevents::{Aftermath, Departure, Turn, Wait, marks},
     outcome::{Cause, Outcome, Status},
     progress::{Directive, Phase, Progress},
 };
@@ -93,8 +93,13 @@ async fn try_turn(
     };
     let turn = look.await;
     if let Ok(Turn::Now(node)) = &turn
-        && let Some(edit) =
-            marks::leave(node, &departure.notice(), false, wait.marking, clock.now())
+        && let Some(edit) = marks::leave(
+            node,
+            &departure.notice(),
+            wait.urgency(clock.now()),
+            wait.marking,
+            clock.now(),
+        )
     {
         let _pinned = journal.pin().await?;
         match cluster.edit(Subject::Node(name), &edit).await {
@@ -103,4 +108,37 @@ async fn try_turn(
         }
     }
     Ok(turn)
+}
+
+/// After a drain in turn, reopens the node if a pod needs it. Gives the outcome if it did.
+pub(crate) async fn reopen_if_needed(
+    clock: &dyn Clock,
+    drainer: &Drainer,
+    lookout: &Lookout,
+    departure: &Departure,
+    journal: &dyn Journal<Departure>,
+) -> Result<Option<Outcome>, LeaseLost> {
+    let (cluster, drained) = (drainer.cluster(), clock.now());
+    let watches = lookout.watch(cluster, &departure.id, &Bell::default());
+    while !matches!(*journal.directive().borrow(), Directive::Stop { .. }) {
+        sleep(LOOK_EVERY).await;
+        if watches.listed().await.and(watches.refresh(cluster, clock.now()).await).is_err() {
+            continue;
+        }
+        let aftermath = departure.aftermath(&watches.lock().census, drained, clock.now());
+        let (workload, edit) = match aftermath {
+            Aftermath::Settled => break,
+            Aftermath::Unsettled => continue,
+            Aftermath::Stranded(workload, edit) => (workload, edit),
+        };
+        let _pinned = journal.pin().await?;
+        if cluster.edit(Subject::Node(&departure.job.node), &edit).await.is_ok() {
+            let message =
+                format!("A pod of {workload} found no other node, so it is back in service.");
+            record(cluster, clock, departure, ("DrainPutOff", true), message.clone()).await;
+            let cause = Cause::new(Code::NoRoom, message).between(&departure.why(), "");
+            return Ok(Some(cause.about([workload]).ends(Status::Failed)));
+        }
+    }
+    Ok(None)
 }

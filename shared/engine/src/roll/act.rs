@@ -3,6 +3,7 @@
 use super::watch::Watches;
 use crate::drain::{Drainer, Fence, Halt, part};
 use futures::{StreamExt, TryStreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
     drain::Edit,
     roll::{Action, Reply, Spec},
@@ -13,12 +14,17 @@ const NODE_EDITS_AT_ONCE: usize = 16;
 /// Auto Scaling and the load balancers throttle early, and for the whole account.
 const AWS_CALLS_AT_ONCE: usize = 4;
 
+/// A process can freeze between its reading and its write, while others resize the group.
+const READING_KEEPS: SignedDuration = SignedDuration::from_secs(30);
+
 pub(super) struct Actor<'a> {
     pub cloud: &'a Cloud,
     pub drainer: &'a Drainer,
     pub fence: &'a dyn Fence,
     pub watches: &'a Watches,
     pub spec: &'a Spec,
+    /// When the reading that the actions rest on began.
+    pub read_at: Timestamp,
 }
 
 fn at_once(action: &Action) -> usize {
@@ -67,6 +73,10 @@ impl Actor<'_> {
         let Cloud { scaling, balancers, compute, .. } = self.cloud;
         let group = &self.spec.group;
         self.fence.check().await?;
+        if action.can_cost_a_node() && self.cloud.clock.now() > self.read_at + READING_KEEPS {
+            let why = "the group was read too long ago";
+            return Err(CallError::new(format!("changing {group}"), Fault::Conflict, why).into());
+        }
         match action {
             Action::SetVersion(version) | Action::RevertVersion(version) => {
                 scaling.set_template_version(group, *version).await?;

@@ -12,6 +12,7 @@ use crate::{
     drain::{Drainer, Fenced},
     mirror::Bell,
 };
+use jiff::Timestamp;
 use noderoll_core::{
     kube::Text,
     outcome::Outcome,
@@ -78,6 +79,7 @@ pub async fn drive(
         saved: state.clone(),
         state,
         members: 0,
+        read_at: Timestamp::UNIX_EPOCH,
         setback: None,
         backoff: Duration::ZERO,
     };
@@ -105,6 +107,7 @@ struct Driver<'a> {
     list_nodes: bool,
     read_replicas: Vec<Text>,
     members: u32,
+    read_at: Timestamp,
     /// With the moment at which it stops being reported.
     setback: Option<(Setback, Instant)>,
     backoff: Duration,
@@ -172,7 +175,7 @@ impl Driver<'_> {
             Some(cluster) => self.read_details(cluster).await.err(),
             None => None,
         };
-        let read_at = self.cloud.clock.now();
+        self.read_at = self.cloud.clock.now();
         let reading = self.observer.read(self.cloud, visible, &self.watches, &self.state).await;
 
         let watched = self.watches.lock();
@@ -190,7 +193,7 @@ impl Driver<'_> {
                 let observer = &self.observer;
                 let view = View {
                     now,
-                    read_at,
+                    read_at: self.read_at,
                     rollout: self.rollout,
                     directive,
                     tenure: &tenure,
@@ -244,6 +247,7 @@ impl Driver<'_> {
             fence: &Fenced(self.journal),
             watches: &self.watches,
             spec: &self.state.spec,
+            read_at: self.read_at,
         };
         let results = actor.carry_out(&plan.actions).await?;
         let now = self.cloud.clock.now();

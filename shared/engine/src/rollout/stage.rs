@@ -53,16 +53,21 @@ pub async fn run(tenure: &Tenure<'_>) -> Result<Outcome, LeaseLost> {
         Work::Departure(departure) => {
             let Link { drainer, lookout, .. } = await_link(tenure, &order).await;
             let (journal, asked) = (tenure.journal(Work::Departure), Departure::clone(&departure));
-            match nodeevents::await_turn(&*cloud.clock, &drainer, &lookout, asked, &journal).await?
-            {
-                Ok(departure) => nodeevents::drive(cloud, &drainer, departure, &journal).await,
-                Err(outcome) => {
-                    if outcome.cause.code == Code::NoRoom {
-                        put_off::keep(tenure.services, &departure).await?;
-                    }
-                    Ok(outcome)
-                }
+            let clock = &*cloud.clock;
+            let mut outcome =
+                match nodeevents::await_turn(clock, &drainer, &lookout, asked, &journal).await? {
+                    Ok(begun) => nodeevents::drive(cloud, &drainer, begun, &journal).await?,
+                    Err(outcome) => outcome,
+                };
+            if departure.cause.leaves_time() && outcome.cause.code != Code::NoRoom {
+                let reopened =
+                    nodeevents::reopen_if_needed(clock, &drainer, &lookout, &departure, &journal);
+                outcome = reopened.await?.unwrap_or(outcome);
             }
+            if outcome.cause.code == Code::NoRoom {
+                put_off::keep(tenure.services, &departure).await?;
+            }
+            Ok(outcome)
         }
     }
 }

@@ -1,7 +1,7 @@
 use super::*;
 use noderoll_core::{
     code::Code,
-    kube::{Budget, Pod, Typed},
+    kube::{Budget, Pod, Text, Typed},
 };
 use serde_json::{Value, json};
 use std::{fs, path::Path, sync::Arc};
@@ -46,6 +46,19 @@ fn every_way_of_saving_the_same_pods_reads_alike() {
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
         assert_eq!(objects(&bytes), expected, "{}", String::from_utf8_lossy(&bytes));
     }
+}
+
+#[test]
+fn only_an_ephemeral_volume_ends_with_its_pod_whatever_a_claim_is_called() {
+    let mut db = pod("db-0");
+    db["spec"] = json!({"volumes": [
+        {"name": "scratch", "ephemeral": {}},
+        {"name": "data", "persistentVolumeClaim": {"claimName": "db-0-data"}},
+    ]});
+    let read = objects(db.to_string());
+    let db = Pod::of(&read[&Kind::Pod][0]).unwrap();
+    assert_eq!(db.claims, ["db-0-data".into(), Text::from("db-0-scratch")]);
+    assert_eq!(noderoll_core::scheduling::Shape::of(&db).claims, db.claims[..1]);
 }
 
 #[test]

@@ -58,6 +58,7 @@ impl Witness {
         let is_ours = |cause: Option<Cause>, at| match cause {
             None | Some(Cause::Spot) => !has_spot_loss,
             Some(Cause::Autoscaler) => false,
+            Some(Cause::ScaleIn) if is_drawn => self.has_surged_by(at),
             Some(Cause::Rebalance) if is_drawn => self.did_unbalance(at),
             _ => true,
         };

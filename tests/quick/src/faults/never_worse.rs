@@ -64,6 +64,13 @@ impl Witness {
         resumed.is_some_and(|call| !self.has_news(call.at - seconds(20)..moment))
     }
 
+    /// Until we have resized the group, Auto Scaling does what it would have done without us.
+    pub fn has_surged_by(&self, moment: Timestamp) -> bool {
+        self.world().writes().iter().any(|call| {
+            call.at < moment && call.subject.as_ref().is_some_and(|it| it.contains("desired Some"))
+        })
+    }
+
     pub fn check_whole(&self, plot: &Plot) {
         if !self.has_news(self.last_look()..) && !plot.has_node_events() {
             for detail in self.short_workloads(false) {
@@ -76,8 +83,13 @@ impl Witness {
     pub fn check_never_worse(&self, plot: &Plot, is_green: bool, reason: Option<&str>) {
         let world = self.world();
         let has_act = |of: fn(&Neighbour) -> bool| self.acts().iter().any(|(_, act)| of(act));
-        let lost_capacity =
-            has_act(|act| matches!(act, Neighbour::SpotLoss(_) | Neighbour::Schedule(..0)));
+        let was_rebalanced = world
+            .account()
+            .terminations
+            .iter()
+            .any(|end| end.cause == Cause::Rebalance && !self.has_surged_by(end.at));
+        let lost_capacity = was_rebalanced
+            || has_act(|act| matches!(act, Neighbour::SpotLoss(_) | Neighbour::Schedule(..0)));
         let has_surge = plot.surge != Some(0);
         // The scheduler gives the room that a drain frees to whichever pod has waited longest.
         let has_grown =
@@ -122,6 +134,10 @@ impl Witness {
                 Neighbour::Policy(change) => {
                     least = least.saturating_add_signed(change.min(0));
                     most = most.saturating_add_signed(change.max(0));
+                    // With no activity to name the policy, it looks like a person who set a size.
+                    let mut causes =
+                        self.world().activities(WORKERS).into_iter().map(|it| it.cause);
+                    slack += u32::from(!causes.any(|cause| cause.contains("triggered policy")));
                 }
                 Neighbour::Schedule(change) => {
                     let size = first.saturating_add_signed(change);

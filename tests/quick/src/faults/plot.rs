@@ -165,6 +165,12 @@ impl Plot {
             _ => false,
         });
         let has_room = match self.surge {
+            // A zone's only node cannot give up two pods under one budget before it has a successor.
+            Some(0)
+                if self.disks as usize > self.zones && (self.nodes as usize) < 2 * self.zones =>
+            {
+                false
+            }
             Some(0) => self.nodes >= 3 && self.percent_full <= 40,
             _ => self.percent_full <= 60 || self.is_uniform,
         };

@@ -41,11 +41,10 @@ pub async fn deploy(
         {
             deployment.open().await?
         }
-        None => {
-            return Err(
-                "The stack no longer waits for this request, so nothing was started.".into()
-            );
-        }
+        // The stack may have moved on because a copy of this request has finished meanwhile.
+        None => retry_for(PATIENCE, || services.store.find(&id))
+            .await?
+            .ok_or("The stack no longer waits for this request, so nothing was started.")?,
     };
     if record.finished.is_none() {
         if !matches!(deployment.waiter, Waiter::Resource(_)) {

@@ -3,7 +3,7 @@
 use super::{Machine, UpdateRecord};
 use crate::world::{World, state::State};
 use noderoll_core::{
-    fleet::{LifecycleAction, NodeGroup, ScalingGroup, TargetHealth},
+    fleet::{Activity, LifecycleAction, NodeGroup, ScalingGroup, TargetHealth},
     target::Minor,
 };
 
@@ -22,6 +22,10 @@ impl World {
 
     pub fn groups(&self) -> Vec<ScalingGroup> {
         self.with(|state| state.aws.groups.values().map(|group| group.describe()).collect())
+    }
+
+    pub fn activities(&self, group: &str) -> Vec<Activity> {
+        self.with(|state| state.group_mut(group).activities.clone())
     }
 
     pub fn node_group(&self, name: &str) -> NodeGroup {

@@ -97,8 +97,6 @@ impl State {
             owner: sample.meta.owner.clone(),
             ..Meta::named(key.0.clone(), key.1.clone())
         };
-        // A claim named after its pod is ephemeral, and the next pod gets a new one.
-        let lasting = sample.claims.iter().filter(|claim| !claim.starts_with(&*sample.meta.name));
         let mut controller = Controller {
             control,
             reference: match &deployment {
@@ -115,7 +113,7 @@ impl State {
                 meta,
                 node: workload.and_then(|workload| workload.template.node.clone()),
                 spec,
-                claims: lasting.cloned().collect(),
+                claims: sample.lasting_claims().to_vec(),
                 ..Pod::default()
             },
             ..Controller::default()

@@ -167,7 +167,7 @@ async fn an_image_whose_pods_crash_soon_after_they_start_is_rolled_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_crash_loop_that_outlasts_the_bake_is_not_hidden_by_its_youngest_pods() {
-    for after in [20, 25, 30] {
+    for after in [20, 25, 30, 40, 50] {
         let world = crashing(12, after);
         world.edit_timings(|timings| {
             (timings.boot, timings.pod_start, timings.pod_stop) =

@@ -146,3 +146,22 @@ fn a_halt_reopens_the_node_that_a_zonal_pod_needs_and_gives_back_the_others() {
     let story = run.story(false);
     assert!(story.contains("[pod-not-ready]") && !story.contains("Left behind"), "{story}");
 }
+
+#[test]
+fn seeds_that_once_broke_a_check_pass() {
+    let seeds = [
+        (79347, "protection comes off only on a fresh reading"),
+        (31349, "a policy's change just before our decrement"),
+        (42141, "a scheduled action just before our decrement"),
+        (43829, "a stop leaves no untried node, though a policy added one"),
+        (61017, "nor one whose pods crash now and then"),
+        (78447, "a node that was drained early reopens for a zonal pod"),
+        (81059, "two workers count on the same room"),
+        (88443, "the surge that came up on the old version is what goes back"),
+        (71240, "a copy of a request froze until the stack had finished"),
+    ];
+    for (seed, what) in seeds {
+        let run = run(&Case::of_seed(seed));
+        assert!(run.violations.is_empty(), "{what}: {}", run.story(false));
+    }
+}
