@@ -15,8 +15,8 @@ use crate::{
 pub(super) const MOST_CLOCKS: usize = 16;
 /// Auto Scaling tries other zones and instance types straight after a failed launch.
 const RELAUNCH_SECONDS: u32 = 30;
-/// EC2's clock and ours.
-const SKEW_SECONDS: u32 = 5;
+/// Between our clock and EC2's, or the API server's.
+pub(super) const SKEW_SECONDS: u32 = 5;
 /// After a launch that was abandoned, as by a hook, the instance has to end first.
 const ABANDONED_SECONDS: u32 = 180;
 /// A launch that AWS refuses fails within this.

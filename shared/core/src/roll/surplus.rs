@@ -3,6 +3,7 @@
 use super::{
     READ_LAG_SECONDS, after,
     census::KnownNode,
+    gate::SKEW_SECONDS,
     ledger::Size,
     planner::Turn,
     restore::{CAUSE_BYTES, CLOSING_SECONDS, LAUNCH},
@@ -38,6 +39,7 @@ enum Claim {
     Begun,
     Emptied,
     NewAndUnready,
+    Untried,
     Distrusted,
     Nodeless,
     New,
@@ -164,7 +166,7 @@ impl<'a> Turn<'a> {
     /// down. Others' scale-ups can bring more of those than the surge.
     fn must_go(&self, seat: &Seat, ending: &Ending) -> bool {
         let is_reverted = self.run.switch.as_ref().is_some_and(|switch| switch.reverted);
-        let is_untried = self.memory.replaced == 0 && self.joined_meanwhile(seat);
+        let is_untried = self.run.ledger.is_shared && self.memory.replaced == 0 && self.joined_meanwhile(seat);
         let mut broken =
             self.short_for(BROKEN_SECONDS).filter(|it| !it.proven && seat.node.is_some());
         seat.retiring.is_some_and(|retirement| retirement.surplus)
@@ -177,7 +179,8 @@ impl<'a> Turn<'a> {
     }
 
     fn joined_meanwhile(&self, seat: &Seat) -> bool {
-        seat.node.and_then(|known| known.node.meta.created).is_some_and(|at| at > self.run.began)
+        let created = seat.node.and_then(|known| known.node.meta.created);
+        created.is_some_and(|at| at > after(self.run.began, SKEW_SECONDS))
     }
 
     /// Moves the nodes that AZRebalance would otherwise terminate undrained, by one more surge: it
@@ -239,6 +242,7 @@ impl<'a> Turn<'a> {
                 _ if (seat.new || ending.evening.is_some()) && seat.lack.is_some() => {
                     Claim::NewAndUnready
                 }
+                _ if seat.new && ending.distrust_new && self.joined_meanwhile(seat) => Claim::Untried,
                 _ if seat.new && ending.distrust_new => Claim::Distrusted,
                 _ if seat.node.is_none() => Claim::Nodeless,
                 _ if seat.new || self.joined_meanwhile(seat) => Claim::New,
