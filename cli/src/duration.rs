@@ -1,7 +1,7 @@
 //! Reads a flag such as `90s` or `1h30m`.
 
 use jiff::SignedDuration;
-use noderoll_core::{drain::LONGEST_SECONDS, text::clip};
+use noderoll_core::{clip, drain::LONGEST_SECONDS};
 
 pub fn seconds(text: &str) -> Result<u32, String> {
     let span = text.parse().map(SignedDuration::from_secs).or_else(|_| text.parse());

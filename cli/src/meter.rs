@@ -3,10 +3,7 @@
 use crate::output::tell;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
-use noderoll_core::{
-    rollout::Record,
-    text::{printable, span},
-};
+use noderoll_core::{printable, rollout::Record, span};
 
 pub struct Meter {
     bar: ProgressBar,

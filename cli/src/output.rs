@@ -1,10 +1,7 @@
 //! What every subcommand prints, and how it ends.
 
 use noderoll_aws::{SdkConfig, load_config, require_profile};
-use noderoll_core::{
-    finding::{Finding, Severity},
-    text::{printable, some_of},
-};
+use noderoll_core::{Finding, Severity, printable, some_of};
 use noderoll_ports::CallError;
 use serde::Serialize;
 use std::{

@@ -4,8 +4,8 @@ mod source;
 
 use crate::output::{Exit, Globals, Problem, finding_lines};
 use noderoll_core::{
+    Finding,
     access::{Change, Mappings, MayLeave, Owner, Principal, Wish},
-    finding::Finding,
 };
 use serde::Serialize;
 use std::{collections::BTreeMap, path::PathBuf};

@@ -4,9 +4,8 @@ use super::PlanArgs;
 use crate::output::{Globals, Problem};
 use noderoll_aws::access::{AccessEntries, ProfileRoles};
 use noderoll_core::{
-    access::{Admins, AuthMap, Facts, Observed, Plan, Principal, RunningNode, Wish, plan},
-    code::Code,
-    finding::Finding,
+    Code, Finding,
+    access::{AccessPlan, Admins, AuthMap, Facts, Observed, Principal, RunningNode, Wish, plan},
     fleet::AuthenticationMode as Mode,
     kube::{Kind, Object},
 };
@@ -24,7 +23,7 @@ pub async fn live(
     globals: &Globals,
     name: &str,
     wish: &Wish<'_>,
-) -> Result<(Observed, Plan), Problem> {
+) -> Result<(Observed, AccessPlan), Problem> {
     let aws = globals.aws().await?;
     let entries = AccessEntries::new(&aws, name);
     let cluster = entries.cluster().await?;
@@ -50,7 +49,7 @@ pub async fn live(
     Ok(survey(&site, wish, &earlier).await?)
 }
 
-pub fn snapshot(folder: &Path, name: &str, wish: &Wish) -> Result<(Observed, Plan), Problem> {
+pub fn snapshot(folder: &Path, name: &str, wish: &Wish) -> Result<(Observed, AccessPlan), Problem> {
     let snapshot = Snapshot::load(folder).map_err(|error| Problem::BadInput(error.to_string()))?;
     let mut findings = snapshot.remarks.clone();
     let mut not_run = |what: &str, fix: &str| findings.push(Finding::note(Code::NotRun, what, fix));

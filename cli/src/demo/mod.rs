@@ -5,7 +5,7 @@ use crate::{
     output::{Exit, Format, Globals, tell},
     virtual_time,
 };
-use noderoll_core::text::{counted, span};
+use noderoll_core::{counted, span};
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::{Deployment, Function, Stack},

@@ -1,8 +1,7 @@
 //! The signals that end a drain, held back while a write that would need undoing is on its way.
 
 use async_trait::async_trait;
-use noderoll_engine::drain::Fence;
-use noderoll_ports::{LeaseLost, Pinned};
+use noderoll_ports::{Fence, LeaseLost, WriteGuard};
 use std::{
     io,
     sync::atomic::{AtomicBool, Ordering},
@@ -11,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Default)]
 pub struct Interrupt {
-    pins: Pinned,
+    write_guards: WriteGuard,
     signalled: AtomicBool,
 }
 
@@ -28,8 +27,8 @@ impl Interrupt {
                 _ = hangup.recv() => {}
             }
             self.signalled.store(true, Ordering::Relaxed);
-            while self.pins.is_shared() {
-                self.pins.let_go().await;
+            while self.write_guards.is_shared() {
+                self.write_guards.let_go().await;
             }
         })
     }
@@ -45,7 +44,7 @@ impl Fence for Interrupt {
         }
     }
 
-    async fn pin(&self) -> Result<Pinned, LeaseLost> {
-        self.check().await.map(|()| self.pins.clone())
+    async fn guard_write(&self) -> Result<WriteGuard, LeaseLost> {
+        self.check().await.map(|()| self.write_guards.clone())
     }
 }

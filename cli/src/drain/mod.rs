@@ -10,16 +10,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use interrupt::Interrupt;
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
+    Properties, Waivers, counted,
     drain::{Edit, Job, Options, Report, Status, Verdict},
     kube::Kind,
-    properties::Properties,
-    text::{counted, some_of},
-    waiver::Waivers,
+    some_of,
 };
-use noderoll_engine::drain::{Drainer, Fence, Unfenced, undone};
+use noderoll_engine::drain::{Drainer, Unfenced, undone};
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::{
-    Call, OrAbsent, SystemClock,
+    Call, Fence, OrAbsent, SystemClock,
     cluster::{Cluster, Query, Subject},
     retry_for,
 };

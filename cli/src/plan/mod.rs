@@ -5,10 +5,10 @@ pub mod target;
 
 use crate::output::{Exit, Globals, finding_lines};
 use noderoll_core::{
-    code::Code,
-    finding::{Finding, Severity},
-    rollout::{LONGEST_WAIT_SECONDS, Plan, Verdict},
-    text::{counted, some_of, span},
+    Code, Finding, Severity, counted,
+    rollout::{Plan, Verdict},
+    some_of, span,
+    stack::LONGEST_WAIT_SECONDS,
 };
 use noderoll_engine::{
     preflight::no_cluster_access,
@@ -36,15 +36,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Exit {
-    let mut order = args.target.order()?;
-    let mut source = args.source.open(&mut order, globals).await?;
+    let mut spec = args.target.spec()?;
+    let mut source = args.source.open(&mut spec, globals).await?;
     if let Some(cluster) = source.cluster.clone().filter(|_| args.source.is_live())
         && let Err(error) = prove_access(&*cluster).await
     {
         (source.cluster, source.unreachable) = (None, Some(error));
     }
-    let mut plan =
-        prepare(&source.cloud, source.cluster.as_ref(), &order).await.map_err(problem)?;
+    let mut plan = prepare(&source.cloud, source.cluster.as_ref(), &spec).await.map_err(problem)?;
     if let Some(error) = &source.unreachable {
         let fix = "Pass --cluster or --kubeconfig, as someone who can read the cluster, or else --no-cluster-access.";
         let refusal = Finding { fix: fix.to_owned(), ..no_cluster_access(error) };
@@ -67,9 +66,9 @@ fn lines(plan: &Plan) -> Vec<String> {
     if !lines.is_empty() {
         lines.push(String::new());
     }
-    for stage in &plan.stages {
-        let (nodes, time) = (counted(stage.nodes as usize, "node"), span(stage.estimate_seconds));
-        lines.push(format!("{}: {nodes} to replace, in about {time}", stage.group));
+    for step in &plan.steps {
+        let (nodes, time) = (counted(step.nodes as usize, "node"), span(step.estimate_seconds));
+        lines.push(format!("{}: {nodes} to replace, in about {time}", step.group));
     }
     if !plan.replace.is_empty() {
         lines.push(format!("Instances: {}", some_of(&plan.replace, INSTANCES_SHOWN)));

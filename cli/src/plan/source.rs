@@ -2,7 +2,7 @@
 
 use crate::output::{Globals, Problem};
 
-use noderoll_core::{finding::Finding, rollout::Order, target::GroupName};
+use noderoll_core::{Finding, GroupName, rollout::RolloutSpec};
 use noderoll_files::{BadFile, Snapshot};
 use noderoll_kubernetes::{
     cluster::cluster,
@@ -42,10 +42,10 @@ pub struct Source {
 
 impl SourceArgs {
     /// A snapshot names the cluster for an order that does not.
-    pub async fn open(&self, order: &mut Order, globals: &Globals) -> Result<Source, Problem> {
-        let Some(snapshot) = self.load(order)? else {
-            require_cluster(order)?;
-            return self.live.open(order.cluster.as_deref(), globals).await;
+    pub async fn open(&self, spec: &mut RolloutSpec, globals: &Globals) -> Result<Source, Problem> {
+        let Some(snapshot) = self.load(spec)? else {
+            require_cluster(spec)?;
+            return self.live.open(spec.cluster.as_deref(), globals).await;
         };
         let remarks = snapshot.remarks.clone();
         Ok(Source {
@@ -61,20 +61,20 @@ impl SourceArgs {
     }
 
     /// The snapshot, if the user gave one.
-    pub fn load(&self, order: &mut Order) -> Result<Option<Arc<Snapshot>>, Problem> {
+    pub fn load(&self, spec: &mut RolloutSpec) -> Result<Option<Arc<Snapshot>>, Problem> {
         let Some(folder) = &self.snapshot else { return Ok(None) };
         let snapshot = Snapshot::load(folder).map_err(bad_file)?;
-        match (order.cluster.as_deref(), snapshot.cluster_name()) {
+        match (spec.cluster.as_deref(), snapshot.cluster_name()) {
             (Some(asked), Some(held)) if asked != held => {
                 let problem = format!("The snapshot is of cluster {held}, not {asked}.");
                 return Err(Problem::BadInput(problem));
             }
-            (None, Some(held)) => order.cluster = Some(held.to_owned()),
-            (None, None) if snapshot.node_groups.is_empty() && names_node_group(order) => {
+            (None, Some(held)) => spec.cluster = Some(held.to_owned()),
+            (None, None) if snapshot.node_groups.is_empty() && names_node_group(spec) => {
                 let problem = "The snapshot holds no output of aws eks describe-nodegroup.";
                 return Err(Problem::BadInput(problem.to_owned()));
             }
-            _ => require_cluster(order)?,
+            _ => require_cluster(spec)?,
         }
         Ok(Some(snapshot))
     }
@@ -115,12 +115,12 @@ fn serves(connection: &Connection, host: Option<&str>) -> bool {
     connection.url().authority().zip(host).is_some_and(|(own, host)| *own == *host)
 }
 
-fn names_node_group(order: &Order) -> bool {
-    order.groups.iter().any(|group| matches!(group, GroupName::Managed(_)))
+fn names_node_group(spec: &RolloutSpec) -> bool {
+    spec.groups.iter().any(|group| matches!(group, GroupName::Managed(_)))
 }
 
-fn require_cluster(order: &Order) -> Result<(), Problem> {
-    match order.cluster.is_none() && names_node_group(order) {
+fn require_cluster(spec: &RolloutSpec) -> Result<(), Problem> {
+    match spec.cluster.is_none() && names_node_group(spec) {
         true => Err(Problem::BadInput("--nodegroup needs --cluster.".to_owned())),
         false => Ok(()),
     }

@@ -3,10 +3,8 @@
 use crate::output::Problem;
 use clap::builder::NonEmptyStringValueParser;
 use noderoll_core::{
-    amount::Amount,
-    properties::{BadProperty, Properties},
-    rollout::{GroupTag, Order},
-    target::{GroupName, Minor, Release, Target, TemplateVersion},
+    Amount, BadProperty, GroupName, Minor, Properties, Release, Target, TemplateVersion,
+    rollout::{GroupTag, RolloutSpec},
 };
 use serde_json::{Map, Value};
 use std::collections::BTreeSet;
@@ -84,12 +82,12 @@ pub struct TargetArgs {
 
 impl TargetArgs {
     /// The cluster is left out if the user named none: a snapshot or a stack may know it.
-    pub fn order(&self) -> Result<Order, Problem> {
+    pub fn spec(&self) -> Result<RolloutSpec, Problem> {
         let settings = self.settings().map_err(|error| Problem::BadInput(error.0))?;
         let managed = self.nodegroup.iter().cloned().map(GroupName::Managed);
         let groups = managed.chain(self.asg.iter().cloned().map(GroupName::SelfManaged));
         let mut seen = BTreeSet::new();
-        let mut order = Order {
+        let mut spec = RolloutSpec {
             cluster: self.cluster.clone(),
             groups: groups.filter(|group| seen.insert(group.clone())).collect(),
             tag: self.tag.clone(),
@@ -101,12 +99,12 @@ impl TargetArgs {
             },
             ..settings
         };
-        order.drain.force |= self.force;
-        Ok(order)
+        spec.drain.force |= self.force;
+        Ok(spec)
     }
 
     /// Read as the stack reads them, so that both accept the same.
-    fn settings(&self) -> Result<Order, BadProperty> {
+    fn settings(&self) -> Result<RolloutSpec, BadProperty> {
         let flags = [
             ("MaxUnavailable", self.max_unavailable.map(|amount| amount.to_string())),
             ("MaxSurge", self.max_surge.map(|amount| amount.to_string())),
@@ -122,7 +120,10 @@ impl TargetArgs {
                 return Err(BadProperty(format!("{name} is given twice: keep one.")));
             }
         }
-        Order::read(&Properties::read(&Value::Object(properties), &Order::properties())?)
+        RolloutSpec::read(&Properties::read(
+            &Value::Object(properties),
+            &RolloutSpec::properties(),
+        )?)
     }
 }
 

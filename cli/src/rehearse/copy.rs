@@ -2,24 +2,24 @@
 
 use super::scenario::Scenario;
 use noderoll_core::{
+    GroupName, TemplateVersion,
     fleet::{LaunchTemplateVersion, ScalingGroup},
-    rollout::{Order, Plan},
-    target::{GroupName, TemplateVersion},
+    rollout::{Plan, RolloutSpec},
 };
 use noderoll_files::Snapshot;
 use noderoll_sim::world::{Inventory, Settings, World};
 
-pub fn copy(snapshot: Snapshot, order: &Order, plan: &Plan, scenario: &Scenario) -> World {
+pub fn copy(snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario) -> World {
     let usual = Settings::seeded(scenario.seed);
-    let name = order.cluster.clone().unwrap_or(usual.cluster.clone());
+    let name = spec.cluster.clone().unwrap_or(usual.cluster.clone());
     let Snapshot { mut clusters, mut templates, mut node_groups, .. } = snapshot;
     node_groups.retain(|(cluster, _), _| *cluster == name);
 
     // The plan has said that it could not check such a version. Here it is taken to exist.
-    for stage in plan.stages.iter().filter(|stage| matches!(stage.group, GroupName::Managed(_))) {
-        let group = node_groups.get(&(name.clone(), stage.group.name().to_owned()));
+    for step in plan.steps.iter().filter(|step| matches!(step.group, GroupName::Managed(_))) {
+        let group = node_groups.get(&(name.clone(), step.group.name().to_owned()));
         if let Some(own) = group.and_then(|group| group.template.as_ref())
-            && let Some(TemplateVersion::Number(number)) = stage.target.template_version
+            && let Some(TemplateVersion::Number(number)) = step.target.template_version
         {
             templates.entry((own.id.clone(), number)).or_insert_with(|| LaunchTemplateVersion {
                 id: own.id.clone(),
@@ -50,21 +50,21 @@ pub fn copy(snapshot: Snapshot, order: &Order, plan: &Plan, scenario: &Scenario)
     let settings =
         Settings { epoch: snapshot.taken, cluster: name, timings: scenario.timings(), ..usual };
     let world = World::from_inventory(settings, inventory);
-    order.roll.alarms.iter().for_each(|alarm| world.set_alarm(alarm, false));
+    spec.roll.alarms.iter().for_each(|alarm| world.set_alarm(alarm, false));
     world
 }
 
 /// The groups that have work, then those that were named and have none, if they exist.
-pub fn groups(snapshot: &Snapshot, order: &Order, plan: &Plan) -> Vec<GroupName> {
-    let mut groups: Vec<GroupName> = plan.stages.iter().map(|stage| stage.group.clone()).collect();
+pub fn groups(snapshot: &Snapshot, spec: &RolloutSpec, plan: &Plan) -> Vec<GroupName> {
+    let mut groups: Vec<GroupName> = plan.steps.iter().map(|step| step.group.clone()).collect();
     let exists = |group: &&GroupName| match group {
         GroupName::SelfManaged(name) => snapshot.scaling_groups.contains_key(name),
         GroupName::Managed(name) => {
-            let key = (order.cluster.clone().unwrap_or_default(), name.clone());
+            let key = (spec.cluster.clone().unwrap_or_default(), name.clone());
             snapshot.node_groups.contains_key(&key)
         }
     };
-    let idle = order.groups.iter().filter(|group| !groups.contains(group)).filter(exists);
+    let idle = spec.groups.iter().filter(|group| !groups.contains(group)).filter(exists);
     groups.extend(idle.cloned().collect::<Vec<_>>());
     groups
 }

@@ -2,11 +2,10 @@
 
 use super::{copy::scaling_group, scenario::Scenario};
 use noderoll_core::{
-    amount::Amount,
+    Amount, GroupName,
     fleet::ScalingGroup,
-    kube::{Budget, Kind, Pod},
-    rollout::{Order, Plan},
-    target::GroupName,
+    kube::{Kind, Pdb, Pod},
+    rollout::{Plan, RolloutSpec},
 };
 use noderoll_ports::cluster::Query;
 use noderoll_sim::{
@@ -22,11 +21,11 @@ use std::{
 const USUAL_SURGE: Amount = Amount::Percent(10);
 const MOST_AT_ONCE_IN_EKS: u32 = 100;
 
-pub fn floor(world: &World, order: &Order, plan: &Plan, scenario: &Scenario) -> Duration {
+pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario) -> Duration {
     let timings = scenario.timings();
     let shortest = |time: Duration| time.mul_f64(1.0 - timings.jitter);
     let replace: BTreeSet<&String> = plan.replace.iter().collect();
-    let budgets = world.objects::<Budget>(&Query::all(Kind::Budget));
+    let budgets = world.objects::<Pdb>(&Query::all(Kind::Pdb));
     let of_group = |name: &GroupName| {
         let group = scaling_group(world, name);
         let mut old = world.running(&group.name);
@@ -40,7 +39,7 @@ pub fn floor(world: &World, order: &Order, plan: &Plan, scenario: &Scenario) -> 
             nodes: old.len() as u32,
             boot: shortest(timings.boot),
             drain: shortest(timings.pod_stop).min(Duration::from_secs(least_grace.into())),
-            budget: match order.drain.force {
+            budget: match spec.drain.force {
                 true => Duration::ZERO,
                 false => tightest(&budgets, &pods.concat(), shortest(timings.pod_start)),
             },
@@ -49,32 +48,32 @@ pub fn floor(world: &World, order: &Order, plan: &Plan, scenario: &Scenario) -> 
         match name {
             GroupName::Managed(name) => {
                 let own = world.node_group(name).update_config.max_unavailable;
-                let at_once = order.max_unavailable.unwrap_or(own).of(floor.nodes);
+                let at_once = spec.max_unavailable.unwrap_or(own).of(floor.nodes);
                 Floor { unavailable: at_once.min(MOST_AT_ONCE_IN_EKS), ..floor }
                     .managed(timings.eks_settle)
             }
             GroupName::SelfManaged(_) => {
                 let mut nodes = old.iter().filter_map(|machine| world.node(&machine.node_name));
                 let (surge, unavailable) =
-                    limits(order, &group, nodes.any(|n| n.is_control_plane()));
+                    limits(spec, &group, nodes.any(|n| n.is_control_plane()));
                 let balancer = match group.target_groups.is_empty() {
                     true => Duration::ZERO,
                     false => scenario.deregistration_delay,
                 };
-                let bake = Duration::from_secs(order.roll.bake_seconds.into());
+                let bake = Duration::from_secs(spec.roll.bake_seconds.into());
                 Floor { surge, unavailable, balancer, bake, ..floor }.self_managed()
             }
         }
     };
-    plan.stages.iter().map(|stage| of_group(&stage.group)).sum()
+    plan.steps.iter().map(|step| of_group(&step.group)).sum()
 }
 
 /// The surge and the unavailable nodes, by the documented defaults.
-fn limits(order: &Order, group: &ScalingGroup, control_plane: bool) -> (u32, u32) {
+fn limits(spec: &RolloutSpec, group: &ScalingGroup, control_plane: bool) -> (u32, u32) {
     let usual = USUAL_SURGE.of(group.sizes.desired).max(group.zones.len() as u32);
-    let asked = order.roll.max_surge.map(|amount| amount.of(group.sizes.desired));
+    let asked = spec.roll.max_surge.map(|amount| amount.of(group.sizes.desired));
     let surge = asked.unwrap_or(if control_plane { 0 } else { usual });
-    let unavailable = order.max_unavailable.map(|amount| amount.of(group.sizes.desired));
+    let unavailable = spec.max_unavailable.map(|amount| amount.of(group.sizes.desired));
     match (control_plane, surge) {
         (true, 0) => (0, 1),
         (true, _) => (1, 0),
@@ -89,14 +88,14 @@ fn movable_pods(world: &World, machine: &Machine) -> Vec<Arc<Pod>> {
 }
 
 /// The longest that any one budget holds `pods` back. One pod stands for its controller's others.
-fn tightest(budgets: &[Arc<Budget>], pods: &[Arc<Pod>], pod_start: Duration) -> Duration {
+fn tightest(budgets: &[Arc<Pdb>], pods: &[Arc<Pod>], pod_start: Duration) -> Duration {
     let mut families = BTreeMap::<&str, BTreeMap<&str, (&Pod, u32)>>::new();
     for pod in pods.iter().filter(|pod| pod.ready) {
         let Some(owner) = &pod.meta.owner else { continue };
         let namespace = families.entry(&pod.meta.namespace).or_default();
         namespace.entry(&owner.name).or_insert((pod, 0)).1 += 1;
     }
-    let held = |budget: &Arc<Budget>| {
+    let held = |budget: &Arc<Pdb>| {
         let status = &budget.status;
         let covered = (families.get(budget.meta.namespace.as_str())?.values())
             .filter_map(|(pod, count)| budget.covers(pod).then_some(count));

@@ -17,7 +17,7 @@ use crate::{
     snapshot::capture::capture,
     virtual_time,
 };
-use noderoll_core::{rollout::Order, target::GroupName};
+use noderoll_core::{GroupName, rollout::RolloutSpec};
 use noderoll_engine::rollout::prepare;
 use noderoll_files::Snapshot;
 use scenario::Scenario;
@@ -48,13 +48,13 @@ pub struct Args {
 pub async fn run(args: Args, globals: &Globals) -> Exit {
     let Args { report, target, source, scenario } = args;
     scenario.check().map_err(Problem::BadInput)?;
-    let mut order = target.order()?;
-    let snapshot = snapshot(&source, &mut order, globals).await?;
+    let mut spec = target.spec()?;
+    let snapshot = snapshot(&source, &mut spec, globals).await?;
     // The model answers every call, so only the snapshot can say which checks had no input.
     let mut plan =
-        prepare(&snapshot.cloud(), snapshot.cluster().as_ref(), &order).await.map_err(problem)?;
+        prepare(&snapshot.cloud(), snapshot.cluster().as_ref(), &spec).await.map_err(problem)?;
     plan.findings.extend(snapshot.remarks.iter().cloned());
-    let played = virtual_time::run(move || play::play(snapshot, order, plan, scenario));
+    let played = virtual_time::run(move || play::play(snapshot, spec, plan, scenario));
     let rehearsal = played.await??;
     if let Some(path) = &report {
         report::write(path, &show::page(&rehearsal))?;
@@ -65,18 +65,18 @@ pub async fn run(args: Args, globals: &Globals) -> Exit {
 
 async fn snapshot(
     source: &SourceArgs,
-    order: &mut Order,
+    spec: &mut RolloutSpec,
     globals: &Globals,
 ) -> Result<Arc<Snapshot>, Problem> {
-    if let Some(snapshot) = source.load(order)? {
+    if let Some(snapshot) = source.load(spec)? {
         return Ok(snapshot);
     }
-    let live = source.open(order, globals).await?;
-    let named = order.groups.iter().filter(|group| matches!(group, GroupName::SelfManaged(_)));
+    let live = source.open(spec, globals).await?;
+    let named = spec.groups.iter().filter(|group| matches!(group, GroupName::SelfManaged(_)));
     let mut groups: Vec<String> = named.map(|group| group.name().to_owned()).collect();
-    if let Some(tag) = &order.tag {
+    if let Some(tag) = &spec.tag {
         let tagged = live.cloud.scaling.groups_tagged(&tag.key, tag.value.as_deref()).await?;
         groups.extend(tagged.into_iter().map(|group| group.name));
     }
-    Ok(Arc::new(capture(live, order.cluster.as_deref(), &groups).await?))
+    Ok(Arc::new(capture(live, spec.cluster.as_deref(), &groups).await?))
 }

@@ -1,4 +1,4 @@
-//! Runs one rollout through the stack's own handlers, and watches the model meanwhile.
+//! Runs one rollout through the engine, and watches the model meanwhile.
 
 use super::{
     copy::{self, copy, scaling_group},
@@ -8,16 +8,15 @@ use super::{
 };
 use crate::{
     output::Problem,
-    report::{course::Course, describe_order},
+    report::{course::Course, describe_spec},
 };
 use noderoll_core::{
-    code::Code,
-    finding::{Finding, Severity},
-    outcome::{Cause, Outcome, Status},
-    progress::{NodeEvent, NodeStep},
-    rollout::{Happening, LONGEST_WAIT_SECONDS, Order, Plan, Record, Waiter},
-    text::span,
+    Cause, Code, Finding, NodeEvent, NodeStep, Outcome, Severity, Status,
+    rollout::{HistoryEvent, Plan, Record, RolloutSpec, Waiter},
+    span,
+    stack::LONGEST_WAIT_SECONDS,
 };
+use noderoll_engine::rollout::{Unwatched, attend, store::OPEN};
 use noderoll_files::Snapshot;
 use noderoll_ports::Clock;
 use noderoll_sim::{
@@ -36,17 +35,17 @@ const AFTERMATH: Duration = Duration::from_secs(3600);
 
 pub async fn play(
     snapshot: Arc<Snapshot>,
-    order: Order,
+    spec: RolloutSpec,
     mut plan: Plan,
     scenario: Scenario,
 ) -> Result<Rehearsal, Problem> {
-    let groups = copy::groups(&snapshot, &order, &plan);
-    let world = copy(Arc::unwrap_or_clone(snapshot), &order, &plan, &scenario);
+    let groups = copy::groups(&snapshot, &spec, &plan);
+    let world = copy(Arc::unwrap_or_clone(snapshot), &spec, &plan, &scenario);
     let before = world.account();
-    let floor_seconds = floor(&world, &order, &plan, &scenario).as_secs();
+    let floor_seconds = floor(&world, &spec, &plan, &scenario).as_secs();
     let (ending, outcome, replaced, course) = match plan.refusal() {
         Some(refusal) => (Ending::Refused, refusal.ends(Status::Failed), 0, Course::default()),
-        None if plan.stages.is_empty() => {
+        None if plan.steps.is_empty() => {
             let cause = Cause::new(
                 Code::NothingToDo,
                 "Already at the target: there is nothing to replace.",
@@ -54,18 +53,18 @@ pub async fn play(
             (Ending::Succeeded, cause.ends(Status::Succeeded), 0, Course::default())
         }
         None => {
-            let rolled: BTreeMap<String, String> = (plan.stages.iter())
-                .map(|stage| (scaling_group(&world, &stage.group).name, stage.group.to_string()))
+            let rolled: BTreeMap<String, String> = (plan.steps.iter())
+                .map(|step| (scaling_group(&world, &step.group).name, step.group.to_string()))
                 .collect();
             let names: Vec<&str> = rolled.keys().map(String::as_str).collect();
             scenario.what_ifs().for_each(|what_if| world.what_if(what_if, &names));
-            let (record, outcome, mut happenings) = roll(&world, &order, &plan).await?;
+            let (record, outcome, mut history) = roll(&world, &spec, &plan).await?;
             settle(&world, &scenario).await;
             // The model knows more of each node than the record does, above all in a managed group.
-            happenings.retain(|happening| matches!(happening, Happening::Progress { .. }));
-            happenings.extend(node_events(&world, &rolled));
+            history.retain(|entry| matches!(entry, HistoryEvent::Progress { .. }));
+            history.extend(node_events(&world, &rolled));
             let course =
-                Course::of(record.created, record.finished.unwrap_or(world.now()), &happenings);
+                Course::of(record.created, record.finished.unwrap_or(world.now()), &history);
             (Ending::of(outcome.status), outcome, record.nodes().0, course)
         }
     };
@@ -85,7 +84,7 @@ pub async fn play(
         objects: outcome.cause.objects,
         left_behind: outcome.left_behind,
         replaced,
-        total: plan.stages.iter().map(|stage| stage.nodes).sum(),
+        total: plan.steps.iter().map(|step| step.nodes).sum(),
         seconds,
         floor_seconds,
         estimate_seconds: plan.estimate_seconds,
@@ -96,12 +95,12 @@ pub async fn play(
         groups_after: groups.iter().map(|group| GroupAfter::of(&world, group)).collect(),
         stall: course.stall().filter(|_| ending != Ending::Succeeded).cloned(),
         waits: course.longest_waits().into_iter().cloned().collect(),
-        order: course.departures(),
+        order: course.replacements(),
         workloads,
         findings,
         scenario,
         ignored: IGNORED,
-        subject: describe_order(&order, &plan.stages),
+        subject: describe_spec(&spec, &plan.steps),
         started: world.started(),
         capacity: after.capacity,
         course,
@@ -111,24 +110,22 @@ pub async fn play(
 /// No stack waits for it, so a rollout of any length runs to its end.
 async fn roll(
     world: &World,
-    order: &Order,
+    spec: &RolloutSpec,
     plan: &Plan,
-) -> Result<(Record, Outcome, Vec<Happening>), Problem> {
-    let stack = Stack::new(world);
-    let services = stack.services(ID);
-    let nobody = (Waiter::Nobody, None);
-    let record = Record::new(ID.into(), ID.into(), world.now(), order.clone(), plan, nobody);
-    services.remote().admit(&record).await?;
-    services.remote().wake().await;
-    while world.elapsed() < OVERDUE {
-        sleep(LOOK_EVERY).await;
-        if let Some(record) = services.store.closed(ID).await?
-            && let Some(outcome) = record.outcome.clone()
-        {
-            return Ok((record, outcome, services.store.history(ID).await?));
-        }
-    }
-    Err(Problem::Failed("The rehearsal ran past the rollout's own deadline.".to_owned()))
+) -> Result<(Record, Outcome, Vec<HistoryEvent>), Problem> {
+    // The model's stack lends only its table.
+    let engine = Stack::new(world).host(ID).engine;
+    let record =
+        Record::new(ID.into(), ID.into(), world.now(), spec.clone(), plan, (Waiter::Nobody, None));
+    engine.store.write((OPEN, ID), &record, None).await?;
+    attend(&engine, &Unwatched, ID, world.now() + OVERDUE, |_| false).await?;
+    let closed = engine.store.closed(ID).await?.and_then(|it| Some((it.outcome.clone()?, it)));
+    let Some((outcome, record)) = closed else {
+        return Err(Problem::Failed(
+            "The rehearsal ran past the rollout's own deadline.".to_owned(),
+        ));
+    };
+    Ok((record, outcome, engine.store.history(ID).await?))
 }
 
 /// Instances can power off, and the last pods start, after the verdict.
@@ -147,15 +144,15 @@ async fn settle(world: &World, scenario: &Scenario) {
 }
 
 /// `groups` gives the record's name for each Auto Scaling group.
-fn node_events(world: &World, groups: &BTreeMap<String, String>) -> Vec<Happening> {
+fn node_events(world: &World, groups: &BTreeMap<String, String>) -> Vec<HistoryEvent> {
     let event = |entry: world::Entry| {
         let (instance, step) = match entry.what {
-            world::Happening::Launched { instance } => (instance, NodeStep::Launched),
-            world::Happening::Joined { instance } => (instance, NodeStep::Ready),
-            world::Happening::Cordoned { instance } => (instance, NodeStep::Draining),
-            world::Happening::Emptied { instance } => (instance, NodeStep::Drained),
-            world::Happening::Uncordoned { instance } => (instance, NodeStep::Released),
-            world::Happening::Stopped { instance } => (instance, NodeStep::Terminated),
+            world::WorldEvent::Launched { instance } => (instance, NodeStep::Launched),
+            world::WorldEvent::Joined { instance } => (instance, NodeStep::Ready),
+            world::WorldEvent::Cordoned { instance } => (instance, NodeStep::Draining),
+            world::WorldEvent::Emptied { instance } => (instance, NodeStep::Drained),
+            world::WorldEvent::Uncordoned { instance } => (instance, NodeStep::Released),
+            world::WorldEvent::Stopped { instance } => (instance, NodeStep::Terminated),
             _ => return None,
         };
         let machine = world.machine(&instance)?;
@@ -164,7 +161,7 @@ fn node_events(world: &World, groups: &BTreeMap<String, String>) -> Vec<Happenin
         }
         let node = machine.joined.map(|_| machine.node_name);
         let group = groups.get(&machine.group)?.clone();
-        Some(Happening::Node { group, event: NodeEvent { at: entry.at, instance, node, step } })
+        Some(HistoryEvent::Node { group, event: NodeEvent { at: entry.at, instance, node, step } })
     };
     world.timeline().into_iter().filter_map(event).collect()
 }

@@ -3,16 +3,13 @@
 use super::{copy::scaling_group, scenario::Scenario};
 use crate::report::{
     Workload,
-    course::{Course, Departure, Wait},
+    course::{Course, Replacement, Wait},
 };
 use jiff::Timestamp;
 use noderoll_core::{
-    code::Code,
-    finding::Finding,
+    Code, Finding, GroupName, LeftBehind, Status, counted,
     fleet::{ScalingGroup, Sizes},
-    outcome::{LeftBehind, Status},
-    target::GroupName,
-    text::{counted, some_of},
+    some_of,
 };
 use noderoll_sim::world::{Account, Capacity, Cause, World};
 use serde::Serialize;
@@ -41,7 +38,7 @@ pub struct Rehearsal {
     pub stall: Option<Wait>,
     pub waits: Vec<Wait>,
     pub findings: Vec<Finding>,
-    pub order: Vec<Departure>,
+    pub order: Vec<Replacement>,
     pub workloads: Vec<Workload>,
     pub scenario: Scenario,
     pub ignored: &'static [&'static str],
@@ -152,7 +149,7 @@ pub fn harms(account: &Account, workloads: &[Workload]) -> Vec<Finding> {
 fn in_words(cause: Cause) -> &'static str {
     match cause {
         Cause::Requested | Cause::ManagedUpdate => "ended by the rollout",
-        Cause::ScaleIn | Cause::Autoscaler => "a scale-in",
+        Cause::ScaleIn | Cause::ClusterAutoscaler => "a scale-in",
         Cause::Rebalance => "AZRebalance",
         Cause::Unhealthy => "a failed health check",
         Cause::Refresh => "an instance refresh",

@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 use jiff::SignedDuration;
-use noderoll_core::text::span;
+use noderoll_core::span;
 use noderoll_sim::world::{Flaw, Timings, WhatIf};
 use serde::{Serialize, Serializer};
 use std::time::Duration;

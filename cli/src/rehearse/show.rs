@@ -5,7 +5,7 @@ use crate::{
     output::finding_lines,
     report::{Figure, Page, Sample, Tone, course::offset, moment},
 };
-use noderoll_core::text::{counted, some_of, span};
+use noderoll_core::{counted, some_of, span};
 use std::path::Path;
 
 const FINDINGS_SHOWN: usize = 20;

@@ -8,7 +8,7 @@ use super::{
     moment,
 };
 use maud::{Markup, html};
-use noderoll_core::text::{printable, span};
+use noderoll_core::{printable, span};
 use std::fmt::Write;
 
 /// With more lanes than this, each is a hairline and the named ones are folded away.

@@ -1,10 +1,7 @@
-//! Turns a rollout's happenings into stretches of time. Times are seconds since its start.
+//! Turns a rollout's events into stretches of time. Times are seconds since its start.
 
 use jiff::Timestamp;
-use noderoll_core::{
-    progress::{NodeStep, Phase, Progress},
-    rollout::Happening,
-};
+use noderoll_core::{NodeStep, Phase, Progress, rollout::HistoryEvent};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -61,7 +58,7 @@ pub struct Wait {
 }
 
 #[derive(Serialize)]
-pub struct Departure {
+pub struct Replacement {
     pub instance: String,
     pub node: Option<String>,
     pub group: String,
@@ -79,16 +76,16 @@ fn tenths(seconds: f64) -> f64 {
 }
 
 impl Course {
-    /// `happenings` may be in any order, and may repeat.
-    pub fn of(started: Timestamp, ended: Timestamp, happenings: &[Happening]) -> Self {
+    /// `history` may be in any order, and may repeat.
+    pub fn of(started: Timestamp, ended: Timestamp, history: &[HistoryEvent]) -> Self {
         let mut course = Self { seconds: offset(started, ended), ..Self::default() };
         let (mut reports, mut events) = (Vec::new(), Vec::new());
-        for happening in happenings {
-            match happening {
-                Happening::Progress { at, group, progress, .. } => {
+        for entry in history {
+            match entry {
+                HistoryEvent::Progress { at, group, progress, .. } => {
                     reports.push((offset(started, *at), group.as_str(), progress));
                 }
-                Happening::Node { group, event } => events.push((group, event)),
+                HistoryEvent::Node { group, event } => events.push((group, event)),
             }
         }
         reports.sort_by(|one, other| one.0.total_cmp(&other.0));
@@ -173,9 +170,9 @@ impl Course {
     }
 
     /// The old nodes that were terminated, in order.
-    pub fn departures(&self) -> Vec<Departure> {
-        let departure = |lane: &Lane| {
-            Some(Departure {
+    pub fn replacements(&self) -> Vec<Replacement> {
+        let replacement = |lane: &Lane| {
+            Some(Replacement {
                 instance: lane.instance.clone(),
                 node: lane.node.clone(),
                 group: lane.group.clone(),
@@ -183,7 +180,7 @@ impl Course {
                 terminated_at_seconds: lane.terminated?,
             })
         };
-        self.old.iter().filter_map(departure).collect()
+        self.old.iter().filter_map(replacement).collect()
     }
 }
 

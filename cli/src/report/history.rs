@@ -3,16 +3,14 @@
 use super::{
     Figure, Page, Sample, Tone,
     course::{Course, State},
-    describe_order, moment, write,
+    describe_spec, moment, write,
 };
 use crate::output::Problem;
 use jiff::Timestamp;
 use noderoll_core::{
-    outcome::Status,
-    progress::NodeStep,
-    rollout::{Happening, Record},
-    target::GroupName,
-    text::span,
+    GroupName, NodeStep, Status,
+    rollout::{HistoryEvent, Record},
+    span,
 };
 use std::path::Path;
 
@@ -27,23 +25,23 @@ const MANAGED: &str = "EKS replaces a managed group's nodes itself, so the recor
 pub fn write_history(
     path: &Path,
     record: &Record,
-    happenings: &[Happening],
+    history: &[HistoryEvent],
     now: Timestamp,
 ) -> Result<(), Problem> {
-    let managed: Vec<String> = (record.stages.iter())
-        .filter(|stage| matches!(stage.group, GroupName::Managed(_)))
-        .map(|stage| stage.group.to_string())
+    let managed: Vec<String> = (record.steps.iter())
+        .filter(|step| matches!(step.group, GroupName::Managed(_)))
+        .map(|step| step.group.to_string())
         .collect();
-    let mut happenings = happenings.to_vec();
-    for happening in &mut happenings {
-        if let Happening::Node { group, event } = happening
+    let mut history = history.to_vec();
+    for entry in &mut history {
+        if let HistoryEvent::Node { group, event } = entry
             && event.step == NodeStep::Launched
             && managed.contains(group)
         {
             event.step = NodeStep::Ready;
         }
     }
-    let course = Course::of(record.created, record.finished.unwrap_or(now), &happenings);
+    let course = Course::of(record.created, record.finished.unwrap_or(now), &history);
     let time = moment(course.seconds);
     let status = record.outcome.as_ref().map(|outcome| outcome.status);
     let (tone, headline) = match status {
@@ -54,14 +52,14 @@ pub fn write_history(
         None => (Tone::Open, format!("Still open after {time}: {}", record.progress.phase)),
     };
     let (replaced, total) = record.nodes();
-    let estimate = record.stages.iter().map(|stage| stage.estimate_seconds).sum();
+    let estimate = record.steps.iter().map(|step| step.estimate_seconds).sum();
     let figure = |name, value: String, remark: String| Figure { name, value, remark };
     let mut limits = vec![COUNTED, ABRIDGED];
     limits.extend((!managed.is_empty()).then_some(MANAGED));
     let reason = record.reason();
     let page = Page {
         kind: "Rollout",
-        subject: &describe_order(&record.order, &record.stages),
+        subject: &describe_spec(&record.spec, &record.steps),
         tags: Vec::new(),
         tone,
         headline,

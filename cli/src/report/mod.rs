@@ -12,10 +12,9 @@ pub use history::write_history;
 use crate::output::Problem;
 use course::{Course, Wait};
 use noderoll_core::{
-    finding::Finding,
-    rollout::{Order, Stage},
-    target::{Release, Target},
-    text::{some_of, span},
+    Finding, Release, Target,
+    rollout::{RolloutSpec, Step},
+    some_of, span,
 };
 use serde::Serialize;
 use std::path::Path;
@@ -93,16 +92,16 @@ pub fn write(path: &Path, page: &Page) -> Result<(), Problem> {
 }
 
 /// Such as "workers in shop, to launch template version 7".
-pub fn describe_order(order: &Order, stages: &[Stage]) -> String {
-    let mut groups: Vec<&str> = order.groups.iter().map(|group| group.name()).collect();
-    let found = stages.iter().filter(|stage| !order.groups.contains(&stage.group));
-    groups.extend(found.map(|stage| stage.group.name()));
-    let mut text = match &order.tag {
+pub fn describe_spec(spec: &RolloutSpec, steps: &[Step]) -> String {
+    let mut groups: Vec<&str> = spec.groups.iter().map(|group| group.name()).collect();
+    let found = steps.iter().filter(|step| !spec.groups.contains(&step.group));
+    groups.extend(found.map(|step| step.group.name()));
+    let mut text = match &spec.tag {
         Some(tag) if groups.is_empty() => format!("groups tagged {tag}"),
         _ => some_of(groups, GROUPS_NAMED),
     };
-    text.extend(order.cluster.as_ref().map(|cluster| format!(" in {cluster}")));
-    let Target { template_version, kubernetes_version, release, .. } = &order.target;
+    text.extend(spec.cluster.as_ref().map(|cluster| format!(" in {cluster}")));
+    let Target { template_version, kubernetes_version, release, .. } = &spec.target;
     let goals = [
         template_version.map(|version| format!("launch template version {version}")),
         kubernetes_version.map(|version| format!("Kubernetes {version}")),

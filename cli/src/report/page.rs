@@ -2,10 +2,7 @@
 
 use super::{Page, Tone, Workload, charts, course::Wait, moment};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use noderoll_core::{
-    finding::{Finding, Severity},
-    text::{counted, printable, some_of},
-};
+use noderoll_core::{Finding, Severity, counted, printable, some_of};
 
 const STYLE: &str = include_str!("style.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; \

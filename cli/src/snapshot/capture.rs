@@ -3,11 +3,9 @@
 use crate::plan::source::Source;
 use futures::{StreamExt, stream};
 use noderoll_core::{
-    code::Code,
-    finding::Finding,
+    Code, Finding, TemplateVersion,
     fleet::{LaunchSource, TemplateRef},
     kube::{Kind, Node, Typed},
-    target::TemplateVersion,
 };
 use noderoll_files::Snapshot;
 use noderoll_ports::{

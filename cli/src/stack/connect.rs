@@ -3,10 +3,10 @@
 use crate::output::{Globals, Problem, tell};
 use clap::builder::NonEmptyStringValueParser;
 use noderoll_aws::stack::{CloudFormation, DynamoTable, EventBridge};
-use noderoll_core::{rollout::Record, text::some_of};
-use noderoll_engine::rollout::{
-    Remote,
-    store::{OPEN, Store, Unreadable},
+use noderoll_core::{rollout::Record, some_of};
+use noderoll_engine::{
+    rollout::store::{OPEN, Store, Unreadable},
+    stack::Remote,
 };
 use noderoll_ports::{Clock, SystemClock};
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub struct WhichRollout {
 
 pub struct Deployed {
     pub remote: Remote,
-    pub formation: CloudFormation,
+    pub cloudformation: CloudFormation,
     pub cluster: Option<String>,
     pub kubeconfig_secret: Option<String>,
 }
@@ -37,8 +37,8 @@ pub struct Deployed {
 impl StackArgs {
     pub async fn connect(&self, globals: &Globals) -> Result<Deployed, Problem> {
         let config = globals.aws().await?;
-        let formation = CloudFormation::new(&config);
-        let Some(stack) = formation.installation(&self.stack).await? else {
+        let cloudformation = CloudFormation::new(&config);
+        let Some(stack) = cloudformation.installation(&self.stack).await? else {
             let problem = format!(
                 "Stack {} has no noderoll table. Name the stack made from noderoll's template.",
                 self.stack
@@ -53,7 +53,7 @@ impl StackArgs {
         let events = Arc::new(EventBridge::new(&config, stack.name, stack.rule));
         Ok(Deployed {
             remote: Remote { store, events, clock },
-            formation,
+            cloudformation,
             cluster: stack.cluster,
             kubeconfig_secret: stack.kubeconfig_secret,
         })

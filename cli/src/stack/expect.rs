@@ -18,14 +18,14 @@ const JUST_NOW: SignedDuration = SignedDuration::from_secs(30);
 
 pub async fn expected_rollout(
     which: &WhichRollout,
-    Deployed { remote, formation, .. }: &Deployed,
+    Deployed { remote, cloudformation, .. }: &Deployed,
     patience: Duration,
 ) -> Result<Record, Problem> {
     let (arrived, give_up) = (remote.clock.now(), Instant::now() + patience);
     let (mut deploy, mut first_seen, mut earlier) = (None, None, None);
     loop {
         // The stack is read first, so that a deploy that has ended has left its record.
-        let (began, is_deploying) = formation.latest_deploy(&which.stack.stack).await?;
+        let (began, is_deploying) = cloudformation.latest_deploy(&which.stack.stack).await?;
         if is_deploying || *first_seen.get_or_insert(began) != began {
             deploy.get_or_insert(began);
         }

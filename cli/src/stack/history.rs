@@ -5,7 +5,7 @@ use crate::{
     output::{Exit, Globals, tell},
     report::write_history,
 };
-use noderoll_core::rollout::{Control, Happening};
+use noderoll_core::rollout::{Control, HistoryEvent};
 use serde_json::json;
 use std::path::Path;
 
@@ -22,24 +22,24 @@ pub async fn run(which: &WhichRollout, report: Option<&Path>, globals: &Globals)
         return Ok(unreadable.is_empty());
     }
     let record = which.select_one(&remote).await?;
-    let happenings = remote.store.history(&record.id).await?;
+    let history = remote.store.history(&record.id).await?;
     if let Some(path) = report {
-        write_history(path, &record, &happenings, remote.clock.now())?;
+        write_history(path, &record, &history, remote.clock.now())?;
         tell(&format!("Wrote {}.", path.display()));
     }
     let summary = summarise(&record);
-    let lines = summary.lines().into_iter().chain(happenings.iter().map(line));
-    globals.print(&json!({ "rollouts": [summary], "happenings": happenings }), lines);
+    let lines = summary.lines().into_iter().chain(history.iter().map(line));
+    globals.print(&json!({ "rollouts": [summary], "happenings": history }), lines);
     Ok(true)
 }
 
-fn line(happening: &Happening) -> String {
-    match happening {
-        Happening::Node { event, .. } => {
+fn line(entry: &HistoryEvent) -> String {
+    match entry {
+        HistoryEvent::Node { event, .. } => {
             let node = event.node.as_deref().unwrap_or_default();
             format!("{:.0}  {} {} {node}", event.at, event.step, event.instance)
         }
-        Happening::Progress { at, group, progress, .. } => {
+        HistoryEvent::Progress { at, group, progress, .. } => {
             let blocker = progress.blocker.as_deref().unwrap_or_default();
             format!(
                 "{at:.0}  {group} {} {}/{} {blocker}",

@@ -9,8 +9,8 @@ use crate::{
     plan::target::TargetArgs,
 };
 use noderoll_core::{
-    digest::digest,
-    rollout::{Order, Record},
+    digest,
+    rollout::{Record, RolloutSpec},
 };
 use std::time::Duration;
 
@@ -19,9 +19,9 @@ pub const OWNER: &str = "command";
 const PLAN_WAIT: Duration = Duration::from_secs(420);
 
 pub async fn run(stack: &StackArgs, target: &TargetArgs, watch: bool, globals: &Globals) -> Exit {
-    let order = target.order()?;
+    let spec = target.spec()?;
     let Deployed { remote, cluster, kubeconfig_secret, .. } = stack.connect(globals).await?;
-    if let Some(asked) = order.cluster.as_ref().filter(|_| order.cluster != cluster) {
+    if let Some(asked) = spec.cluster.as_ref().filter(|_| spec.cluster != cluster) {
         let problem = format!("Stack {} was not deployed for cluster {asked}.", stack.stack);
         return Err(Problem::BadInput(problem));
     }
@@ -30,7 +30,7 @@ pub async fn run(stack: &StackArgs, target: &TargetArgs, watch: bool, globals: &
         id,
         OWNER,
         remote.clock.now(),
-        Order { cluster, kubeconfig_secret, ..order },
+        RolloutSpec { cluster, kubeconfig_secret, ..spec },
     );
     remote.admit(&record).await?;
     remote.wake().await;

@@ -3,10 +3,8 @@
 use super::{connect::WhichRollout, summary::Summary};
 use crate::output::{Exit, Globals, Problem};
 use noderoll_core::{
-    code::Code,
-    outcome::Cause,
+    Cause, Code, GroupName,
     rollout::{Record, Waiter},
-    target::GroupName,
 };
 use serde_json::json;
 
@@ -48,7 +46,7 @@ pub async fn run(which: &WhichRollout, steer: Steer, globals: &Globals) -> Exit 
 }
 
 fn notes(record: &Record, steer: Steer) -> Vec<String> {
-    let managed = record.stage().is_some_and(|stage| matches!(stage.group, GroupName::Managed(_)));
+    let managed = record.step().is_some_and(|step| matches!(step.group, GroupName::Managed(_)));
     let effect = match (steer, managed) {
         (Steer::Resume, _) => "It goes on within seconds.",
         (Steer::Pause, true) => {

@@ -3,12 +3,9 @@
 use crate::output::finding_lines;
 use jiff::Timestamp;
 use noderoll_core::{
-    code::Code,
-    finding::Finding,
-    outcome::LeftBehind,
-    progress::Phase,
+    Code, Finding, LeftBehind, Phase,
     rollout::{Control, Record, Waiter},
-    text::{some_of, span},
+    some_of, span,
 };
 use serde::Serialize;
 
@@ -43,9 +40,9 @@ impl Summary {
         let (replaced, total) = record.nodes();
         let outcome = record.outcome.as_ref();
         let running = outcome.is_none();
-        let groups = match record.stages.as_slice() {
-            [] => record.order.groups.iter().map(ToString::to_string).collect(),
-            stages => stages.iter().map(|stage| stage.group.to_string()).collect(),
+        let groups = match record.steps.as_slice() {
+            [] => record.spec.groups.iter().map(ToString::to_string).collect(),
+            steps => steps.iter().map(|step| step.group.to_string()).collect(),
         };
         Self {
             id: record.id.clone(),
@@ -58,7 +55,7 @@ impl Summary {
             },
             phase: if running { record.progress.phase } else { Phase::Finished },
             groups,
-            current_group: record.stage().filter(|_| running).map(|stage| stage.group.to_string()),
+            current_group: record.step().filter(|_| running).map(|step| step.group.to_string()),
             replaced,
             total,
             blocker: record.progress.blocker.clone().filter(|_| running),

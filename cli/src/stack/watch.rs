@@ -6,7 +6,7 @@ use crate::{
     output::{Exit, Globals, Problem, tell},
 };
 use noderoll_core::rollout::{Control, Record};
-use noderoll_engine::rollout::Remote;
+use noderoll_engine::stack::Remote;
 use serde_json::json;
 use std::time::Duration;
 use tokio::time::sleep;

@@ -7,12 +7,11 @@ use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
 use noderoll_aws::stack::HttpCourier;
 use noderoll_cfn::{Answer, Failure, Kind, Reply, Request, serve};
 use noderoll_core::{
-    finding::Finding,
+    Finding, Parsed, Properties,
     nodeevents::{Settings, queue},
-    properties::{Parsed, Properties},
 };
-use noderoll_engine::nodeevents::{Context, Message, StackHost, handle};
-use noderoll_lambda::{aws_config, run, setting, wiring::services};
+use noderoll_engine::stack::nodeevents::{Message, handle};
+use noderoll_lambda::{aws_config, run, setting, wiring::host};
 use noderoll_ports::{Clock, SystemClock, retry_for, stack::Invocation};
 use serde_json::Value;
 use std::{error::Error, process::ExitCode, time::Duration};
@@ -42,16 +41,14 @@ async fn messages(
     event: SqsEvent,
     invocation: Invocation,
 ) -> Result<Value, Box<dyn Error + Send + Sync>> {
-    let (settings, services) = (&settings()?, &services(invocation).await?);
-    let time_left = SystemClock.until(services.invocation.deadline);
+    let (settings, host) = (&settings()?, &host(invocation).await?);
+    let time_left = SystemClock.until(host.deadline);
     let messages = event.records.into_iter().map(|record| Message {
         id: record.message_id.unwrap_or_default(),
         body: record.body.unwrap_or_default(),
     });
-    let context =
-        Context { cloud: &services.cloud, host: &StackHost { services, settings }, settings };
     let mut response = SqsBatchResponse::default();
-    for id in handle(&context, &messages.collect::<Vec<_>>(), time_left).await {
+    for id in handle(host, settings, &messages.collect::<Vec<_>>(), time_left).await {
         response.add_failure(id);
     }
     Ok(serde_json::to_value(response)?)

@@ -2,7 +2,7 @@
 
 use crate::{During, SdkConfig};
 use aws_sdk_sqs::{Client, types::QueueAttributeName as Attribute};
-use noderoll_core::{nodeevents::queue::Queue, text::clip};
+use noderoll_core::{clip, nodeevents::queue::Queue};
 use noderoll_ports::{Call, CallError, Fault};
 
 pub async fn queue(config: &SdkConfig, arn: &str) -> Call<Queue> {

@@ -1,7 +1,7 @@
 //! The JSON that CloudFormation reads.
 
 use crate::ReturnAddress;
-use noderoll_core::text::clip;
+use noderoll_core::clip;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 

@@ -1,7 +1,7 @@
 //! Delivery to the signed S3 URLs that CloudFormation hands out.
 
 use async_trait::async_trait;
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
 use noderoll_ports::{Call, retry_for};
 use std::time::Duration;
 

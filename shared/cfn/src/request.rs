@@ -1,15 +1,8 @@
 //! A custom resource request, read so that anything with a return address can be answered.
 
-pub use noderoll_core::rollout::ReturnAddress;
-use noderoll_core::{digest::digest, secret::Secret};
+use noderoll_core::{Secret, digest};
+pub use noderoll_core::{rollout::ReturnAddress, stack::RequestType as Kind};
 use serde_json::Value;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Create,
-    Update,
-    Delete,
-}
 
 /// No `Debug`: the properties can hold a signed URL.
 #[derive(Clone)]

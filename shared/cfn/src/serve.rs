@@ -2,7 +2,7 @@
 
 use crate::{Courier, Reply, Request, deliver, request::return_address};
 use futures::FutureExt;
-use noderoll_core::code::Code;
+use noderoll_core::Code;
 use noderoll_ports::Call;
 use serde_json::Value;
 use std::{any::Any, fmt::Display, panic::AssertUnwindSafe, time::Duration};

@@ -1,6 +1,6 @@
 //! What a check found, and how to fix it.
 
-use crate::{code::Code, text::sentences, waiver::waiver};
+use crate::{Code, sentences, waiver};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 

@@ -1,27 +1,50 @@
 //! Every decision, with no clock, I/O or SDK type.
 
 pub mod access;
-pub mod amount;
-pub mod code;
-pub mod digest;
+pub mod alarms;
+mod amount;
+pub mod cache;
+mod code;
+pub mod cordon;
+mod digest;
 pub mod drain;
-pub mod finding;
+mod finding;
 pub mod fleet;
 pub mod health;
 pub mod kube;
 pub mod managed;
+pub mod mark;
 pub mod nodeevents;
-pub mod outcome;
+mod outcome;
 pub mod ownership;
+#[cfg(test)]
+mod planner_tests;
 pub mod preflight;
-pub mod progress;
-pub mod properties;
+mod progress;
+mod properties;
 pub mod registry;
 pub mod roll;
 pub mod rollout;
 pub mod scheduling;
-pub mod secret;
-pub mod target;
-pub mod text;
-pub mod waiver;
+mod secret;
+pub mod stack;
+pub mod step;
+mod target;
+mod text;
+mod time;
+mod waiver;
 pub mod yaml;
+
+// The vocabulary that every kind of step shares.
+pub use amount::*;
+pub use code::*;
+pub use digest::*;
+pub use finding::*;
+pub use outcome::*;
+pub use progress::*;
+pub use properties::*;
+pub use secret::*;
+pub use target::*;
+pub use text::*;
+pub use time::*;
+pub use waiver::*;

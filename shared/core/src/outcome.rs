@@ -1,12 +1,6 @@
 //! How work ended, as data. Programs branch on the status and the code, never on the words.
 
-use crate::{
-    amount::Amount,
-    code::Code,
-    finding::Finding,
-    target::TemplateVersion,
-    text::{counted, sentences, some_of},
-};
+use crate::{Amount, Code, Finding, TemplateVersion, counted, sentences, some_of};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 

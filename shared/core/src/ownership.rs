@@ -1,4 +1,4 @@
-//! Which cluster a group or an instance belongs to.
+//! Whose a group or an instance is. Nothing else reads ownership tags.
 
 use crate::{fleet::ScalingGroup, kube::Node};
 use std::{
@@ -17,6 +17,11 @@ pub fn clusters_named(tags: &BTreeMap<String, String>) -> impl Iterator<Item = &
 /// Absent if the tags name no cluster at all.
 pub fn is_tagged_for(tags: &BTreeMap<String, String>, cluster: &str) -> Option<bool> {
     clusters_named(tags).map(|named| named == cluster).max()
+}
+
+/// The managed node group that owns a group or an instance, if EKS made it.
+pub fn managing_node_group(tags: &BTreeMap<String, String>) -> Option<&str> {
+    tags.get("eks:nodegroup-name").map(String::as_str)
 }
 
 /// The instances that are nodes of the cluster: the only proof, since anyone can write a tag.

@@ -17,6 +17,12 @@ pub enum Directive {
     },
 }
 
+impl Directive {
+    pub fn stop_by(self) -> Option<Timestamp> {
+        if let Self::Stop { by } = self { Some(by) } else { None }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {

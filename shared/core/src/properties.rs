@@ -2,7 +2,7 @@
 //!
 //! An empty string counts as absent, because that is how a stack passes an unset parameter.
 
-use crate::text::clip;
+use crate::clip;
 use serde_json::{Map, Value};
 use std::{fmt::Display, ops::RangeInclusive, str::FromStr};
 

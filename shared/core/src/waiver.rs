@@ -1,10 +1,9 @@
 //! A user's acceptance of a finding, for one object or for all.
 
 use crate::{
-    code::Code,
+    Code, Parsed, Properties, clip,
     kube::{Meta, Object, Pod},
-    properties::{Parsed, Properties, nearest},
-    text::clip,
+    nearest,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;

@@ -1,11 +1,15 @@
-//! The loop that observes, decides, saves and acts.
+//! Observes, asks `core` to decide, saves and acts.
+//!
+//! [`rollout`] runs a record's steps for any host. [`stack`] is the host on Lambda and CloudFormation.
 
 pub mod access;
 pub mod drain;
-pub mod managed;
-pub mod mirror;
-pub mod nodeevents;
+pub mod informer;
+mod managed;
+mod nodeevents;
 pub mod preflight;
 pub mod registry;
 pub mod roll;
 pub mod rollout;
+pub mod stack;
+mod step;

@@ -6,7 +6,10 @@ use noderoll_aws::{
     access::ProfileRoles,
     stack::{DynamoTable, EventBridge, HttpCourier},
 };
-use noderoll_engine::rollout::{NodeRoles, Services, store::Store};
+use noderoll_engine::{
+    rollout::{Engine, NodeRoles, store::Store},
+    stack::StackHost,
+};
 use noderoll_ports::{
     Call,
     cloud::Eks,
@@ -15,19 +18,17 @@ use noderoll_ports::{
 };
 use std::sync::Arc;
 
-pub async fn services(invocation: Invocation) -> Result<Services, String> {
+pub async fn host(invocation: Invocation) -> Result<StackHost, String> {
     let (table, stack, rule) =
         (setting("TABLE_NAME")?, setting("STACK_NAME")?, setting("SCHEDULE_RULE")?);
     let config = aws_config().await;
     let cloud = noderoll_aws::cloud::cloud(config);
-    Ok(Services {
-        invocation,
+    let engine = Engine {
+        worker_id: invocation.request_id,
         store: Store::for_this_process(
             Arc::new(DynamoTable::new(config, table)),
             cloud.clock.clone(),
         ),
-        events: Arc::new(EventBridge::new(config, stack, rule)),
-        courier: Arc::new(HttpCourier::default()),
         connector: Arc::new(ClusterConnector(cloud.eks.clone())),
         may_roll_blind: setting("CLUSTER_ACCESS").is_ok_and(|value| value == "none"),
         node_roles: std::env::var("NODE_ROLE_SCOPE")
@@ -35,6 +36,13 @@ pub async fn services(invocation: Invocation) -> Result<Services, String> {
             .map(|scope| NodeRoles { scope, roles: Arc::new(ProfileRoles::new(config)) }),
         links: Default::default(),
         cloud,
+    };
+    let events = Arc::new(EventBridge::new(config, stack, rule));
+    Ok(StackHost {
+        engine,
+        deadline: invocation.deadline,
+        events,
+        courier: Arc::new(HttpCourier::default()),
     })
 }
 

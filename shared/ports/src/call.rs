@@ -1,11 +1,14 @@
 //! How a call to AWS or Kubernetes fails, and whether trying again helps.
 
-use noderoll_core::{code::Code, outcome::Cause};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use noderoll_core::{Cause, Code, clip, step::CallFailure};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Jitter adds up to as much again.
+const FIRST_PAUSE: Duration = Duration::from_millis(150);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const FAILURE_BYTES: usize = 400;
 
 pub type Call<T> = Result<T, CallError>;
 
@@ -44,6 +47,16 @@ impl CallError {
 
     pub fn is_temporary(&self) -> bool {
         matches!(self.fault, Fault::Throttled | Fault::Unavailable)
+    }
+
+    /// Temporary, or a race that the next attempt may win.
+    pub fn may_pass(&self) -> bool {
+        self.is_temporary() || self.fault == Fault::Conflict
+    }
+
+    pub fn failure(&self) -> CallFailure {
+        let text = clip(self.to_string().trim_end_matches('.'), FAILURE_BYTES) + ".";
+        CallFailure { text, lasting: !self.may_pass() }
     }
 
     pub fn cause(&self) -> Cause {
@@ -91,25 +104,31 @@ fn none_on<T>(fault: Fault, answer: Call<T>) -> Call<Option<T>> {
     }
 }
 
+/// The pauses of every retry loop. The jitter is drawn from the thread's generator, which the model
+/// seeds, so that its runs replay.
+pub fn backoff() -> ExponentialBackoff {
+    let doubling =
+        ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE);
+    doubling.without_max_times().with_jitter().with_jitter_seed(fastrand::u64(..)).build()
+}
+
 /// Repeats a call that is safe to repeat while it fails temporarily, for up to `patience`.
 pub async fn retry_for<T, F: Future<Output = Call<T>>>(
     patience: Duration,
     mut call: impl FnMut() -> F,
 ) -> Call<T> {
-    let started = Instant::now();
-    let mut pause = FIRST_PAUSE;
-    // A process that was frozen wakes with no patience left, and one throttle must not end it.
-    let is_early =
-        |error: &CallError, pause| error.fault == Fault::Throttled && pause < FIRST_PAUSE * 8;
+    let (started, mut pauses) = (Instant::now(), backoff().enumerate());
     loop {
-        match call().await {
+        let (result, (attempt, pause)) = (call().await, pauses.next().unwrap_or_default());
+        // A process that was frozen wakes with no patience left, and one throttle must not end it.
+        let is_early = |error: &CallError| error.fault == Fault::Throttled && attempt < 3;
+        match result {
             Err(error)
                 if error.is_temporary()
-                    && (started.elapsed() + pause < patience || is_early(&error, pause)) =>
+                    && (started.elapsed() + pause < patience || is_early(&error)) =>
             {
                 tracing::warn!(%error, "trying again");
                 sleep(pause).await;
-                pause = (pause * 2).min(LONGEST_PAUSE);
             }
             result => return result,
         }

@@ -4,12 +4,12 @@ use crate::{Call, Clock};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use noderoll_core::{
+    Minor, TemplateVersion,
     fleet::{
         Activity, EksCluster, Insight, Instance, LaunchTemplateVersion, LifecycleAction,
         LifecycleHook, Member, NodeGroup, ScalingGroup, Subnet, TargetHealth, Update, UpdateConfig,
         VersionChange,
     },
-    target::{Minor, TemplateVersion},
 };
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ pub struct Cloud {
     pub eks: Arc<dyn Eks>,
     pub scaling: Arc<dyn Scaling>,
     pub compute: Arc<dyn Compute>,
-    pub balancers: Arc<dyn Balancers>,
+    pub balancers: Arc<dyn TargetGroups>,
     pub alarms: Arc<dyn Alarms>,
 }
 
@@ -104,7 +104,7 @@ pub trait Compute: Send + Sync {
 }
 
 #[async_trait]
-pub trait Balancers: Send + Sync {
+pub trait TargetGroups: Send + Sync {
     async fn targets(&self, target_group: &str) -> Call<Vec<TargetHealth>>;
     async fn deregistration_delay_seconds(&self, target_group: &str) -> Call<u32>;
     async fn deregister(&self, target_group: &str, instance: &str, port: Option<u16>) -> Call<()>;

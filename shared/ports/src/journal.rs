@@ -1,11 +1,8 @@
 //! A driver's view of the record that it works under.
 
+use crate::{Call, CallError};
 use async_trait::async_trait;
-use noderoll_core::{
-    health::Entries,
-    outcome::Cause,
-    progress::{Directive, NodeEvent, Progress},
-};
+use noderoll_core::{Cause, Directive, NodeEvent, Progress, health::Entries};
 use std::sync::Arc;
 use tokio::sync::{Notify, watch};
 
@@ -14,12 +11,30 @@ use tokio::sync::{Notify, watch};
 #[error("the lease was lost")]
 pub struct LeaseLost;
 
+/// Why work with fenced writes stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    #[error(transparent)]
+    Lease(#[from] LeaseLost),
+    #[error(transparent)]
+    Call(#[from] CallError),
+}
+
+/// A lost lease ends everything, while a failed call is reported or tried again.
+pub fn unless_lease_lost<T>(result: Result<T, StepError>) -> Result<Call<T>, LeaseLost> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(StepError::Call(error)) => Ok(Err(error)),
+        Err(StepError::Lease(lost)) => Err(lost),
+    }
+}
+
 /// While a clone of this lives, the lease is slow to pass to another worker.
 #[derive(Clone, Default)]
 #[must_use = "hold it until the write has been answered"]
-pub struct Pinned(Arc<Notify>);
+pub struct WriteGuard(Arc<Notify>);
 
-impl Pinned {
+impl WriteGuard {
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }
@@ -30,15 +45,28 @@ impl Pinned {
     }
 }
 
-impl Drop for Pinned {
+impl Drop for WriteGuard {
     fn drop(&mut self) {
         self.0.notify_one();
     }
 }
 
+#[async_trait]
+pub trait Fence: Send + Sync {
+    /// Call just before each outside write: the lease then outlasts the call's timeout.
+    async fn check(&self) -> Result<(), LeaseLost> {
+        Ok(())
+    }
+
+    /// As [`Self::check`], for writes that would do harm if they arrived after another worker's.
+    async fn guard_write(&self) -> Result<WriteGuard, LeaseLost> {
+        self.check().await.map(|()| WriteGuard::default())
+    }
+}
+
 /// A driver can be dropped at any await and started again from the last saved state.
 #[async_trait]
-pub trait Journal<State>: Send + Sync {
+pub trait Journal<State>: Fence {
     /// Stores intent. When it returns, the state survives a crash.
     async fn save(&self, state: &State) -> Result<(), LeaseLost>;
 
@@ -48,17 +76,8 @@ pub trait Journal<State>: Send + Sync {
     /// Every change so far, or why one of them cannot be read.
     async fn baseline(&self) -> Result<Result<Vec<Entries>, Cause>, LeaseLost>;
 
-    /// Call just before each outside write: the lease then outlasts the call's timeout.
-    async fn fence(&self) -> Result<(), LeaseLost>;
-
-    /// As [`Self::fence`], for writes that would do harm if they arrived after another worker's.
-    async fn pin(&self) -> Result<Pinned, LeaseLost>;
-
     fn directive(&self) -> watch::Receiver<Directive>;
 
-    /// Stored with the next save or renewal.
-    fn report(&self, progress: Progress);
-
-    /// Goes to the history, which is kept apart from the record.
-    fn note(&self, event: NodeEvent);
+    /// `progress` is stored with the next save or renewal, and `events` in the history.
+    fn report(&self, progress: Progress, events: Vec<NodeEvent>);
 }

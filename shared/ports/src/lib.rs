@@ -6,10 +6,10 @@ mod clock;
 pub mod cloud;
 pub mod cluster;
 mod journal;
-pub mod nodeevents;
 pub mod registry;
 pub mod stack;
 
-pub use call::{Call, CallError, Fault, OrAbsent, retry_for};
+pub use backon::ExponentialBackoff;
+pub use call::{Call, CallError, Fault, OrAbsent, backoff, retry_for};
 pub use clock::{Clock, SystemClock};
-pub use journal::{Journal, LeaseLost, Pinned};
+pub use journal::{Fence, Journal, LeaseLost, StepError, WriteGuard, unless_lease_lost};

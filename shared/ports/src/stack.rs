@@ -3,7 +3,7 @@
 use crate::{Call, cluster::Cluster};
 use async_trait::async_trait;
 use jiff::Timestamp;
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
 use serde_json::Value;
 use std::sync::Arc;
 

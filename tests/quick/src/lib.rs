@@ -2,6 +2,6 @@
 
 pub mod events;
 pub mod faults;
+pub mod harness;
 pub mod kops;
 pub mod registry;
-pub mod rig;

@@ -1,7 +1,7 @@
 //! A kubeconfig in Secrets Manager.
 
 use crate::{During, SdkConfig};
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
 use noderoll_ports::{Call, CallError, Fault};
 
 /// The current version, whether it was stored as text or with `--secret-binary`.

@@ -7,8 +7,8 @@ use super::{
 use async_trait::async_trait;
 use jiff::Timestamp;
 use noderoll_core::{
+    TemplateVersion,
     fleet::{Instance, LaunchTemplateVersion, Subnet},
-    target::TemplateVersion,
 };
 use noderoll_ports::{Call, CallError, Fault, cloud::Compute};
 use serde::{Deserialize, de::IgnoredAny};

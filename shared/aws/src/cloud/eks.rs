@@ -5,12 +5,11 @@ use crate::During;
 use async_trait::async_trait;
 use aws_sdk_eks::{Client, types as sdk};
 use noderoll_core::{
-    amount::Amount,
+    Amount, Minor, TemplateVersion,
     fleet::{
         AuthenticationMode, EksCluster, EksProblem, Insight, NodeGroup, Sizes, TemplateRef, Update,
         UpdateConfig, UpdateStatus, VersionChange,
     },
-    target::{Minor, TemplateVersion},
 };
 use noderoll_ports::{Call, cloud::Eks};
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! The newest EKS AMI releases, from SSM's public parameters.
 
 use super::{endpoint::Service, signed::SignedClient};
-use noderoll_core::target::Minor;
+use noderoll_core::Minor;
 use noderoll_ports::{Call, OrAbsent};
 use serde_json::{Value, json};
 

@@ -11,11 +11,11 @@ use aws_sdk_autoscaling::{
 };
 use jiff::Timestamp;
 use noderoll_core::{
+    TemplateVersion,
     fleet::{
         Activity, LaunchSource, LifecycleAction, LifecycleHook, Member, Override, ScalingGroup,
         Sizes, TemplateRef,
     },
-    target::TemplateVersion,
 };
 use noderoll_ports::{Call, CallError, Fault, cloud::Scaling};
 use std::sync::Arc;

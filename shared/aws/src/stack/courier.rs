@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use noderoll_cfn::Courier;
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
 use noderoll_ports::{Call, CallError, Fault};
 use reqwest::{Client, StatusCode, header::CONTENT_TYPE, redirect::Policy};
 use std::{error::Error, sync::OnceLock, time::Duration};

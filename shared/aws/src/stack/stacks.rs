@@ -4,7 +4,7 @@ use crate::{During, SdkConfig};
 use async_trait::async_trait;
 use aws_sdk_cloudformation::{Client, types::Stack};
 use jiff::Timestamp;
-use noderoll_core::rollout::StackMood;
+use noderoll_core::stack::StackPhase;
 use noderoll_ports::{Call, CallError, Fault, stack::Stacks};
 use std::collections::BTreeMap;
 
@@ -62,7 +62,7 @@ impl CloudFormation {
         let stack = self.describe(stack).await?;
         let is_running = stack
             .stack_status()
-            .is_some_and(|status| StackMood::of(status.as_str()) == StackMood::Deploying);
+            .is_some_and(|status| StackPhase::of(status.as_str()) == StackPhase::Deploying);
         let began = stack
             .last_updated_time
             .or(stack.creation_time)

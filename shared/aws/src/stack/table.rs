@@ -7,7 +7,7 @@ use aws_sdk_dynamodb::{
     types::AttributeValue::{self, N, S},
 };
 use jiff::Timestamp;
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
 use noderoll_ports::{
     Call,
     stack::{Item, Revision, Table},

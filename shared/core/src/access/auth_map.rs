@@ -3,9 +3,9 @@
 use super::{
     Grant, Kind, Mapping,
     listing::{self, Edited, Item},
-    mark::{self, Mark},
+    mark::{self, OwnershipMark},
 };
-use crate::{code::Code, digest::digest, finding::Finding};
+use crate::{Code, Finding, digest};
 use std::collections::BTreeMap;
 
 pub const OWNERS_ANNOTATION: &str = "noderoll.io/owners";
@@ -43,7 +43,7 @@ pub(super) struct Parsed<'a> {
     lists: BTreeMap<Kind, Vec<Item>>,
     pub mapped: BTreeMap<String, Mapped>,
     /// By `short` key.
-    marks: BTreeMap<String, Mark>,
+    marks: BTreeMap<String, OwnershipMark>,
 }
 
 impl<'a> Parsed<'a> {
@@ -78,7 +78,7 @@ impl<'a> Parsed<'a> {
         self.mapped.get(key).map(|mapped| &mapped.grant)
     }
 
-    pub fn mark(&self, key: &str) -> Mark {
+    pub fn mark(&self, key: &str) -> OwnershipMark {
         let mut mark = self.marks.get(&short(key)).cloned().unwrap_or_default();
         mark.observe(self.grant(key));
         mark
@@ -88,7 +88,7 @@ impl<'a> Parsed<'a> {
     pub fn with(
         &self,
         owner: &super::Owner,
-        marks: BTreeMap<String, Mark>,
+        marks: BTreeMap<String, OwnershipMark>,
         wanted: &BTreeMap<String, Mapping>,
     ) -> Result<AuthMap, Finding> {
         let blank =
@@ -140,7 +140,7 @@ impl<'a> Parsed<'a> {
     }
 
     /// A claimed principal has one entry. Its shadowed ones return when the last claim ends.
-    fn edit(&self, mapped: &Mapped, mark: &mut Mark, edited: &mut Edited) {
+    fn edit(&self, mapped: &Mapped, mark: &mut OwnershipMark, edited: &mut Edited) {
         let items = &self.lists[&mapped.kind];
         let Some((&last, earlier)) = mapped.places.split_last() else { return };
         let merged = mark.merged();

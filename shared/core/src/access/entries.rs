@@ -3,7 +3,7 @@
 use super::{
     Grant, Kind, NodeType, Owner, Principal, Right,
     grant::MASTERS,
-    mark::{self, Mark},
+    mark::{self, OwnershipMark},
 };
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -47,10 +47,10 @@ impl Entry {
     }
 
     /// The error completes "The record of who owns what ...".
-    pub(super) fn mark(&self) -> Result<Mark, String> {
+    pub(super) fn mark(&self) -> Result<OwnershipMark, String> {
         let parts = (0..).map_while(|n| self.tags.get(&format!("{MARK_TAG}{n}")));
         let joined: String = parts.map(String::as_str).collect();
-        let mut mark = Mark::default();
+        let mut mark = OwnershipMark::default();
         if !joined.is_empty() {
             let bytes = joined.split_once(END).and_then(|(digits, _)| hex::decode(digits).ok());
             mark = mark::load(&bytes.ok_or("is damaged (a tag is missing or was edited)")?)?;
@@ -87,7 +87,7 @@ impl Entry {
 }
 
 /// Tag values allow few characters, so the JSON goes in hexadecimal.
-pub(super) fn tags_of(mark: &Mark) -> BTreeMap<String, String> {
+pub(super) fn tags_of(mark: &OwnershipMark) -> BTreeMap<String, String> {
     if mark.claims.is_empty() {
         return BTreeMap::new();
     }

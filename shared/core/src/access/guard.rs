@@ -5,12 +5,7 @@ use super::{
     entries::CLUSTER_ADMIN,
     grant::{MASTERS, NODES, WINDOWS_PROXY},
 };
-use crate::{
-    code::Code,
-    finding::{Finding, Severity},
-    kube::Node,
-    text::some_of,
-};
+use crate::{Code, Finding, Severity, kube::Node, some_of};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// The group that `rbac.yaml` lets edit aws-auth.

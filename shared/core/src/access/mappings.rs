@@ -1,10 +1,7 @@
 //! The properties of `Custom::EKSAuthMap`.
 
 use super::{Grant, Kind, NodeType, Principal, Right, entries::policy_arn};
-use crate::{
-    properties::{BadProperty, Parsed, Properties},
-    text::clip,
-};
+use crate::{BadProperty, Parsed, Properties, clip};
 use serde_json::Value;
 use std::collections::{BTreeMap, btree_map::Entry};
 

@@ -1,7 +1,7 @@
 //! Who asked for what in one principal's mapping, and what was there before anyone did.
 
 use super::Grant;
-use crate::digest::digest;
+use crate::digest;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, fmt};
@@ -37,7 +37,7 @@ impl fmt::Display for Owner {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct OwnershipMark {
     #[serde(rename = "by")]
     pub claims: BTreeMap<Owner, Grant>,
     /// The part that is not ours. `None` if the mapping exists only because of the claims.
@@ -51,7 +51,7 @@ pub struct Mark {
     pub unfinished: bool,
 }
 
-impl Mark {
+impl OwnershipMark {
     /// What the mapping should hold. `None` if it should not exist.
     pub fn merged(&self) -> Option<Grant> {
         self.found.iter().chain(self.claims.values()).fold(None, |merged, grant| {

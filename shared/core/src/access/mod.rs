@@ -18,5 +18,5 @@ pub use grant::{Grant, NodeType, Right};
 pub use guard::{Admins, Facts, RunningNode};
 pub use mappings::{MOST_MAPPINGS, Mapping, Mappings};
 pub use mark::Owner;
-pub use plan::{Change, MayLeave, Observed, Plan, Wish, plan};
+pub use plan::{AccessPlan, Change, MayLeave, Observed, Wish, plan};
 pub use principal::{Kind, Principal};

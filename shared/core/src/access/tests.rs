@@ -1,5 +1,5 @@
 use super::*;
-use crate::{code::Code, finding::Finding, fleet::AuthenticationMode as Mode, yaml};
+use crate::{Code, Finding, fleet::AuthenticationMode as Mode, yaml};
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -47,7 +47,7 @@ impl Cluster {
         Self(Observed { mode, map, facts: Some(facts), ..Observed::default() })
     }
 
-    fn run(&mut self, stack: &str, properties: Value, undoing: bool) -> Plan {
+    fn run(&mut self, stack: &str, properties: Value, undoing: bool) -> AccessPlan {
         let (owner, own_role) = (Owner::new(stack, "Map"), role("authmap"));
         let wanted = &read(properties).unwrap().wanted;
         let planned = plan(

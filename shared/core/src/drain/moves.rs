@@ -5,9 +5,8 @@
 
 use super::{Edit, Why, report::findings};
 use crate::{
-    digest::digest,
-    finding::{Finding, Severity},
-    kube::{Claim, Pod, Strategy, Workload, WorkloadKind},
+    Finding, Severity, digest,
+    kube::{Pod, Pvc, Strategy, Workload, WorkloadKind},
 };
 use std::sync::Arc;
 
@@ -27,7 +26,7 @@ pub fn may_move(pod: &Pod) -> bool {
 }
 
 /// Why two of its pods must not, or cannot usefully, run at once. `claims` are its template's.
-pub fn obstacle(deployment: &Workload, claims: &[Arc<Claim>]) -> Option<String> {
+pub fn obstacle(deployment: &Workload, claims: &[Arc<Pvc>]) -> Option<String> {
     let (name, template) = (deployment.reference(), &deployment.template);
     if deployment.strategy == Strategy::Recreate {
         Some(format!("{name} has the Recreate strategy, which forbids two pods at once"))
@@ -45,7 +44,7 @@ pub fn obstacle(deployment: &Workload, claims: &[Arc<Claim>]) -> Option<String> 
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
+pub enum MoveStatus {
     NotSingle,
     Start,
     /// Its own rolling update has to end first.
@@ -57,17 +56,19 @@ pub enum Stage {
     Overruled,
 }
 
-pub fn stage(deployment: &Workload, node: &str) -> Stage {
+pub fn move_status(deployment: &Workload, node: &str) -> MoveStatus {
     let status = &deployment.status;
     let is_current = status.observed_generation >= deployment.meta.generation;
     match deployment.meta.labels.get(LABEL) {
-        None if deployment.replicas != 1 => Stage::NotSingle,
-        None if is_current && status.replicas <= 1 => Stage::Start,
-        None => Stage::Rolling,
-        Some(held) if !held.starts_with(FORMAT) => Stage::NotSingle,
-        Some(_) if deployment.replicas != 2 => Stage::Overruled,
-        Some(held) if held == mark(node) && is_current && status.available >= 2 => Stage::Finish,
-        Some(_) => Stage::Wait,
+        None if deployment.replicas != 1 => MoveStatus::NotSingle,
+        None if is_current && status.replicas <= 1 => MoveStatus::Start,
+        None => MoveStatus::Rolling,
+        Some(held) if !held.starts_with(FORMAT) => MoveStatus::NotSingle,
+        Some(_) if deployment.replicas != 2 => MoveStatus::Overruled,
+        Some(held) if held == mark(node) && is_current && status.available >= 2 => {
+            MoveStatus::Finish
+        }
+        Some(_) => MoveStatus::Wait,
     }
 }
 

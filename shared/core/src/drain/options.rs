@@ -1,11 +1,6 @@
 //! What a user can choose about a drain.
 
-use crate::{
-    code::Code,
-    kube::Pod,
-    properties::{Parsed, Properties},
-    waiver::Waivers,
-};
+use crate::{Code, Parsed, Properties, Waivers, kube::Pod};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -1,12 +1,9 @@
 //! What a drain says while it runs, and when it ends.
 
 use crate::{
-    code::Code,
-    finding::{Finding, Severity},
-    kube::{Budget, Pod},
-    outcome::Cause,
-    text::{clip, counted, sentences, some_of},
-    waiver::waiver,
+    Cause, Code, Finding, Severity, clip, counted,
+    kube::{Pdb, Pod},
+    sentences, some_of, waiver,
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -101,12 +98,12 @@ pub enum Why {
     SeveralBudgets(Vec<String>),
     /// The server will not take the request as it stands.
     Denied(String),
-    Budget(Arc<Budget>),
+    Pdb(Arc<Pdb>),
     /// By a budget that we do not see as closed, in the server's words.
     Blocked(String),
     Refused(String),
     /// It came back, and stopping the node would break this budget.
-    Returns(Arc<Budget>),
+    Returns(Arc<Pdb>),
     DoNotDisrupt(String),
     KeptBare,
     KeptEmptyDir,
@@ -155,7 +152,7 @@ impl Why {
                 quoted(error),
                 "Apply rbac.yaml, or mend what the server names.",
             ),
-            Self::Budget(budget) => (Code::BudgetClosed, closed(budget), MAKE_ROOM),
+            Self::Pdb(budget) => (Code::BudgetClosed, closed(budget), MAKE_ROOM),
             Self::Blocked(words) => (Code::BudgetClosed, quoted(words), MAKE_ROOM),
             Self::Refused(words) => (
                 Code::EvictionRefused,
@@ -243,7 +240,7 @@ impl Why {
 
     fn other_objects(&self) -> Vec<String> {
         match self {
-            Self::Budget(budget) | Self::Returns(budget) => vec![budget.reference()],
+            Self::Pdb(budget) | Self::Returns(budget) => vec![budget.reference()],
             Self::SeveralBudgets(budgets) => budgets.clone(),
             Self::Moving(workload) | Self::LastReady(workload) => vec![workload.clone()],
             _ => Vec::new(),
@@ -266,7 +263,7 @@ impl Why {
     }
 }
 
-fn closed(budget: &Budget) -> String {
+fn closed(budget: &Pdb) -> String {
     let (name, status) = (budget.reference(), &budget.status);
     match &status.sync_failure {
         Some(failure) => format!("{name} cannot count its pods: {}", clip(failure, QUOTED_BYTES)),

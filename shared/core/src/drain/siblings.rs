@@ -3,7 +3,7 @@
 //! Without a budget, the API server would let every replica go at once.
 
 use crate::{
-    code::Code,
+    Code,
     kube::{Pod, PodId, Text, Workload},
 };
 use jiff::{SignedDuration, Timestamp};
@@ -15,7 +15,7 @@ const IN_FLIGHT: SignedDuration = SignedDuration::from_secs(10);
 const WATCH_LAG: SignedDuration = SignedDuration::from_secs(120);
 
 /// One reading of a workload and its pods.
-pub struct Family {
+pub struct Siblings {
     /// Absent for a kind of controller that we do not read.
     pub workload: Option<Arc<Workload>>,
     /// Not read for a single replica.
@@ -27,20 +27,20 @@ pub struct Family {
 /// The evictions that a reading may not show yet: by workload, each pod and when its
 /// eviction ended.
 #[derive(Default)]
-pub struct Departures(BTreeMap<String, BTreeMap<PodId, Option<Timestamp>>>);
+pub struct InFlightPods(BTreeMap<String, BTreeMap<PodId, Option<Timestamp>>>);
 
-impl Departures {
+impl InFlightPods {
     /// The pod, and those of its siblings that a watch may still show although they were evicted.
     pub fn leaving_with(&self, pod: &Pod, now: Timestamp) -> Vec<PodId> {
         self.since(pod, now - WATCH_LAG).cloned().chain([pod.id()]).collect()
     }
 
-    pub fn spares(&self, pod: &Pod, family: &Family) -> bool {
+    pub fn spares(&self, pod: &Pod, siblings: &Siblings) -> bool {
         let leaving: Vec<&Text> =
-            self.since(pod, family.read_at - IN_FLIGHT).map(|it| &it.uid).collect();
+            self.since(pod, siblings.read_at - IN_FLIGHT).map(|it| &it.uid).collect();
         let mut others =
-            family.pods.iter().filter(|it| it.meta.uid != pod.meta.uid && !it.is_finished());
-        let is_exempt = match &family.workload {
+            siblings.pods.iter().filter(|it| it.meta.uid != pod.meta.uid && !it.is_finished());
+        let is_exempt = match &siblings.workload {
             Some(workload) => workload.replicas <= 1 || workload.meta.waives(Code::LastReadyPod),
             None => leaving.is_empty() && others.clone().next().is_none(),
         };
@@ -81,29 +81,32 @@ mod tests {
         Arc::new(Pod { meta, ready, ..Pod::default() })
     }
 
-    fn family(pods: &[&Arc<Pod>]) -> Family {
-        Family { workload: None, pods: pods.iter().copied().cloned().collect(), read_at: NOW }
+    fn siblings(pods: &[&Arc<Pod>]) -> Siblings {
+        Siblings { workload: None, pods: pods.iter().copied().cloned().collect(), read_at: NOW }
     }
 
     #[test]
     fn two_pods_cannot_each_count_on_the_other() {
-        let (a, b, mut departures) = (pod("a", true), pod("b", true), Departures::default());
-        let both = family(&[&a, &b]);
-        assert!(departures.spares(&a, &both) && departures.leaving_with(&a, NOW) == [a.id()]);
-        departures.begin(&a);
+        let (a, b, mut in_flight_pods) = (pod("a", true), pod("b", true), InFlightPods::default());
+        let both = siblings(&[&a, &b]);
         assert!(
-            !departures.spares(&b, &both) && departures.leaving_with(&b, NOW) == [a.id(), b.id()]
+            in_flight_pods.spares(&a, &both) && in_flight_pods.leaving_with(&a, NOW) == [a.id()]
         );
-        departures.end(&a, false, NOW);
-        assert!(!departures.spares(&b, &both) && !departures.spares(&b, &family(&[&b])));
-        departures.end(&a, true, NOW);
-        assert!(departures.spares(&b, &both));
+        in_flight_pods.begin(&a);
+        assert!(
+            !in_flight_pods.spares(&b, &both)
+                && in_flight_pods.leaving_with(&b, NOW) == [a.id(), b.id()]
+        );
+        in_flight_pods.end(&a, false, NOW);
+        assert!(!in_flight_pods.spares(&b, &both) && !in_flight_pods.spares(&b, &siblings(&[&b])));
+        in_flight_pods.end(&a, true, NOW);
+        assert!(in_flight_pods.spares(&b, &both));
     }
 
     #[test]
     fn an_operators_only_pod_goes_but_not_its_only_ready_one() {
-        let (a, departures) = (pod("a", true), Departures::default());
-        assert!(departures.spares(&a, &family(&[&a])));
-        assert!(!departures.spares(&a, &family(&[&a, &pod("b", false)])));
+        let (a, in_flight_pods) = (pod("a", true), InFlightPods::default());
+        assert!(in_flight_pods.spares(&a, &siblings(&[&a])));
+        assert!(!in_flight_pods.spares(&a, &siblings(&[&a, &pod("b", false)])));
     }
 }

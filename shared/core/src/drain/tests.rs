@@ -1,5 +1,5 @@
-use super::{moves::Stage, *};
-use crate::kube::{Budget, Labels, Meta, Owner, Phase, Pod, Selector, Toleration, Workload};
+use super::{moves::MoveStatus, *};
+use crate::kube::{Labels, Meta, Owner, Pdb, Phase, Pod, Selector, Toleration, Workload};
 use jiff::{SignedDuration, Timestamp};
 use std::sync::Arc;
 
@@ -15,39 +15,39 @@ fn pod(name: &str, change: impl FnOnce(&mut Pod)) -> Arc<Pod> {
     Arc::new(pod)
 }
 
-fn budget(allowed: i32) -> Vec<Arc<Budget>> {
+fn budget(allowed: i32) -> Vec<Arc<Pdb>> {
     let (meta, selector) = (Meta::named("shop", "web"), Some(Selector::default()));
-    let mut budget = Budget { meta, selector, ..Budget::default() };
+    let mut budget = Pdb { meta, selector, ..Pdb::default() };
     budget.status.disruptions_allowed = allowed;
     vec![Arc::new(budget)]
 }
 
 struct Bench {
-    ledger: Ledger,
-    turns: Turns,
-    budgets: Vec<Arc<Budget>>,
+    tracker: EvictionTracker,
+    permits: PdbPermits,
+    budgets: Vec<Arc<Pdb>>,
 }
 
 impl Bench {
-    fn new(budgets: Vec<Arc<Budget>>, change: impl FnOnce(&mut Job)) -> Self {
+    fn new(budgets: Vec<Arc<Pdb>>, change: impl FnOnce(&mut Job)) -> Self {
         let mut job = Job { node: "old".into(), deadline: at(120), ..Job::default() };
         job.options.move_single_replicas = false;
         change(&mut job);
-        Self { ledger: Ledger::new(&job, at(0)), turns: Turns::default(), budgets }
+        Self { tracker: EvictionTracker::new(&job, at(0)), permits: PdbPermits::default(), budgets }
     }
 
-    fn plan(&mut self, pods: &[Arc<Pod>], now: i64) -> Plan {
-        self.ledger.plan(pods, |_| self.budgets.clone(), &mut self.turns, 16, at(now))
+    fn plan(&mut self, pods: &[Arc<Pod>], now: i64) -> NextEvictions {
+        self.tracker.plan(pods, |_| self.budgets.clone(), &mut self.permits, 16, at(now))
     }
 
     /// Gives the same answer to every action, and says how many there were.
     fn answer(&mut self, pods: &[Arc<Pod>], now: i64, eviction: Eviction) -> usize {
         let actions = self.plan(pods, now).actions;
         for (pod, action) in &actions {
-            if let Action::Evict { turn: Some(budget), .. } = action {
-                self.turns.give_back(budget, Some(eviction == Eviction::Accepted));
+            if let Action::Evict { permit: Some(budget), .. } = action {
+                self.permits.give_back(budget, Some(eviction == Eviction::Accepted));
             }
-            self.ledger.answered(pod, Answer::Eviction(eviction.clone()), &self.budgets, at(now));
+            self.tracker.answered(pod, Answer::Eviction(eviction.clone()), &self.budgets, at(now));
         }
         actions.len()
     }
@@ -117,7 +117,9 @@ fn overlapping_budgets_end_the_drain_early_but_a_closed_one_does_not() {
     {
         let mut bench = Bench::new(vec![], |_| {});
         for now in [0, 5, 10, 15] {
-            assert!(!bench.ledger.plan(&pods, |_| vec![], &mut bench.turns, 0, at(now)).hopeless);
+            assert!(
+                !bench.tracker.plan(&pods, |_| vec![], &mut bench.permits, 0, at(now)).hopeless
+            );
             bench.answer(&pods, now, answer.clone());
         }
         assert_eq!(bench.plan(&pods, 15).hopeless, hopeless);
@@ -154,6 +156,6 @@ fn a_move_keeps_replicas_that_someone_else_set_and_marks_that_it_cannot_read() {
     let ours = moves::mark("old");
     assert_eq!(moves::scale_back(&marked(&ours, 2)).unwrap().replicas, Some(1));
     assert_eq!(moves::scale_back(&marked(&ours, 5)).unwrap().replicas, None);
-    assert_eq!(moves::stage(&marked(&ours, 5), "old"), Stage::Overruled);
+    assert_eq!(moves::move_status(&marked(&ours, 5), "old"), MoveStatus::Overruled);
     assert_eq!(moves::scale_back(&marked("2.newer", 2)), None);
 }

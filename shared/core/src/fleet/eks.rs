@@ -1,7 +1,7 @@
 //! EKS clusters, managed node groups and their updates.
 
 use super::{Sizes, TemplateRef};
-use crate::{amount::Amount, target::Minor};
+use crate::{Amount, Minor};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,6 @@
 //! Auto Scaling groups and their members.
 
-use crate::{kube::Text, target::TemplateVersion};
+use crate::{TemplateVersion, kube::Text};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::{
@@ -31,6 +31,12 @@ pub enum LaunchSource {
     Mixed { template: TemplateRef, overrides: Vec<Override> },
 }
 
+impl Default for LaunchSource {
+    fn default() -> Self {
+        Self::Configuration(String::new())
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Override {
     pub instance_type: Option<String>,
@@ -39,7 +45,7 @@ pub struct Override {
     pub weight: Option<u32>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ScalingGroup {
     pub name: String,
     pub source: LaunchSource,
@@ -74,7 +80,39 @@ pub struct Member {
     pub configuration: Option<String>,
 }
 
+impl ScalingGroup {
+    pub fn capacity(&self) -> u32 {
+        self.members.iter().filter(|member| member.holds_capacity()).map(Member::units).sum()
+    }
+
+    pub fn is_below_desired(&self) -> bool {
+        self.capacity() < self.sizes.desired
+    }
+
+    /// It has one of Cluster Autoscaler's discovery tags.
+    pub fn is_autoscaled(&self) -> bool {
+        self.tags.keys().any(|key| key.starts_with("k8s.io/cluster-autoscaler/"))
+    }
+}
+
 impl Member {
+    /// Counts towards the group's desired capacity.
+    pub fn holds_capacity(&self) -> bool {
+        !self.is_leaving() && !self.is_on_standby() && !self.is_warm()
+    }
+
+    pub fn is_warm(&self) -> bool {
+        self.state.starts_with("Warmed")
+    }
+
+    pub fn is_on_standby(&self) -> bool {
+        self.state.ends_with("Standby")
+    }
+
+    pub fn units(&self) -> u32 {
+        if self.is_warm() { 0 } else { self.weight.unwrap_or(1).max(1) }
+    }
+
     pub fn is_leaving(&self) -> bool {
         self.state.contains("Terminat") || self.state.starts_with("Detach")
     }

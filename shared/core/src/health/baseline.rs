@@ -2,7 +2,7 @@
 
 use super::{
     Health, Role, SKEW,
-    cache::{Ailing, Control},
+    cache::{Control, UnsteadyPod},
 };
 use crate::kube::Text;
 use jiff::{SignedDuration, Timestamp};
@@ -22,7 +22,7 @@ pub struct Entry {
     /// It wanted more room than the cluster had, so it is not owed what a surge lends it.
     pub(super) capped: bool,
     /// Its pods were restarting before they came to a new node.
-    pub(super) restless: bool,
+    pub(super) was_restarting: bool,
     /// An operator decides its size, which we cannot read.
     pub(super) operated: bool,
     /// Of two stored entries, the one with the higher serial counts.
@@ -89,13 +89,17 @@ impl Health<'_> {
     /// The first entries: of the workloads that are not whole as the rollout begins.
     ///
     /// `counted` holds the earlier ready counts of workloads that have been moved already.
-    pub fn take_stock(&self, began: Timestamp, counted: &BTreeMap<Text, u32>) -> Entries {
-        let has_drained = self.nodes.roles.values().any(|role| *role >= Role::Draining);
+    pub fn first_entries(
+        &self,
+        began: Timestamp,
+        has_drained: bool,
+        counted: &BTreeMap<Text, u32>,
+    ) -> Entries {
         let mut entries = Entries::new();
         for pod in self.pods.all_waiting() {
             let workload = &pod.template.workload;
             // Where drains came before the baseline, a pod made since stands for one that was ready.
-            let is_ours = has_drained && pod.created > began && !self.stayed_put(pod);
+            let is_ours = has_drained && pod.created > began && !self.is_on_old_node(pod);
             if is_ours || (pod.node.is_none() && pod.trouble.is_some()) {
                 let entry = entries.entry(workload.clone()).or_insert_with(|| Entry {
                     ready: self.pods.ready_pods(workload),
@@ -121,23 +125,28 @@ impl Health<'_> {
 
     /// The entries that change because this node is about to give up its pods.
     pub fn before_drain(&self, node: &str) -> Entries {
-        let restarted = self.pods.unsettled(self.now - LATELY).filter(|pod| self.stayed_put(pod));
-        let restless: BTreeSet<&Text> = restarted.map(|pod| &pod.template.workload).collect();
+        let restarted =
+            self.pods.unsettled(self.now - LATELY).filter(|pod| self.is_on_old_node(pod));
+        let was_restarting: BTreeSet<&Text> = restarted.map(|pod| &pod.template.workload).collect();
         let changes = self.pods.serving_on(node).filter_map(|template| {
             let workload = &template.workload;
             let held = self.baseline.get(workload);
             let old = held.unwrap_or_default();
             // Between two crashes such a pod is ready, so it is counted and later excused.
-            let is_flapping = |pod: &Ailing| pod.restarts.is_some() && self.stayed_put(pod);
+            let is_flapping =
+                |pod: &UnsteadyPod| pod.restarts.is_some() && self.is_on_old_node(pod);
             let flapping = self.pods.waiting(workload).filter(|pod| is_flapping(pod)).count();
-            let sick = (self.pods.waiting(workload))
-                .filter(|pod| held.is_some() && !is_flapping(pod) && self.fell_sick(pod, &old));
+            let sick = (self.pods.waiting(workload)).filter(|pod| {
+                held.is_some() && !is_flapping(pod) && self.failed_in_place(pod, &old)
+            });
             let owed = old.ready.saturating_sub(sick.count() as u32);
             let running = self.pods.ready_pods(workload) + flapping as u32;
             let entry = Entry {
                 ready: if old.capped { owed } else { owed.max(running) },
                 moved: true,
-                restless: old.restless || flapping > 0 || restless.contains(workload),
+                was_restarting: old.was_restarting
+                    || flapping > 0
+                    || was_restarting.contains(workload),
                 operated: template.control == Control::Operated,
                 ..old
             };
@@ -149,12 +158,12 @@ impl Health<'_> {
     }
 
     /// It is on a node that the rollout did not bring in.
-    pub(super) fn stayed_put(&self, pod: &Ailing) -> bool {
+    pub(super) fn is_on_old_node(&self, pod: &UnsteadyPod) -> bool {
         pod.node.as_ref().is_some_and(|node| self.role(node) != Role::New)
     }
 
     /// It was ready when it was counted, and has failed since where it was.
-    pub(super) fn fell_sick(&self, pod: &Ailing, entry: &Entry) -> bool {
-        self.stayed_put(pod) && pod.created < entry.at - SKEW && pod.ready_changed > entry.at
+    pub(super) fn failed_in_place(&self, pod: &UnsteadyPod, entry: &Entry) -> bool {
+        self.is_on_old_node(pod) && pod.created < entry.at - SKEW && pod.ready_changed > entry.at
     }
 }

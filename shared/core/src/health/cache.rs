@@ -1,7 +1,7 @@
 //! A cluster's pods, reduced to a few words each and indexed so that no check walks them all.
 
 use crate::{
-    code::Code,
+    Code,
     kube::{
         Kind, Object, Pod, PodId, PodSpec, Restarts, Service, TEMPLATE_HASH_LABEL, Text, Typed,
         WorkloadKind, pool::Pool,
@@ -77,7 +77,7 @@ impl Template {
 }
 
 #[derive(Debug)]
-pub(super) struct Resident {
+pub(super) struct CachedPod {
     pub template: Arc<Template>,
     pub node: Option<Text>,
     pub ready: bool,
@@ -91,7 +91,7 @@ pub(super) struct Resident {
 
 /// A workload's pod that is not ready, or has restarted.
 #[derive(Debug, Clone)]
-pub(super) struct Ailing {
+pub(super) struct UnsteadyPod {
     pub pod: String,
     pub template: Arc<Template>,
     pub node: Option<Text>,
@@ -101,7 +101,7 @@ pub(super) struct Ailing {
     pub ready_changed: Timestamp,
     pub restarts: Option<Restarts>,
     /// It has restarted or lost its readiness, so it is not merely starting.
-    pub faltered: bool,
+    pub has_failed: bool,
 }
 
 /// One workload's ready pods.
@@ -124,16 +124,16 @@ pub enum Change {
 #[derive(Debug, Default)]
 pub struct PodCache {
     pub layout: Layout,
-    templates: Pool<Template>,
-    pods: HashMap<u64, Resident>,
+    templates: Pool<Arc<Template>>,
+    pods: HashMap<u64, CachedPod>,
     by_node: HashMap<Text, Vec<u64>>,
     unscheduled: BTreeSet<u64>,
     /// Terminating pods whose successors are made only when they are gone.
-    departing: BTreeMap<u64, Resident>,
+    departing: BTreeMap<u64, CachedPod>,
     ready: HashMap<Text, Ready>,
-    waiting: BTreeMap<(Text, u64), Ailing>,
+    waiting: BTreeMap<(Text, u64), UnsteadyPod>,
     /// Pods that have restarted, by when they count as steady again.
-    restarted: BTreeMap<(Timestamp, u64), Ailing>,
+    restarted: BTreeMap<(Timestamp, u64), UnsteadyPod>,
     local_services: Vec<Arc<Service>>,
     lacks_volumes: bool,
 }
@@ -174,7 +174,7 @@ impl PodCache {
         }
         let template = self.templates.share(Arc::new(Template::of(pod)));
         if pod.is_terminating() {
-            let successor = Resident {
+            let successor = CachedPod {
                 template,
                 node: None,
                 ready: false,
@@ -201,7 +201,7 @@ impl PodCache {
             last.checked_add(SignedDuration::from_secs(seconds.into())).ok()
         });
         let is_troubled = pod.trouble.as_deref().is_some_and(|it| !ROUTINE_WAITS.contains(&it));
-        let resident = Resident {
+        let cached = CachedPod {
             failing: !ready && (is_troubled || pod.restarts.is_some()),
             uid: hash(&pod.meta.uid),
             has_been_ready: ready || held.as_ref().is_some_and(|held| held.has_been_ready),
@@ -210,17 +210,17 @@ impl PodCache {
             ready,
             settles_at,
         };
-        self.count(&resident, true);
-        if resident.template.is_kept_running() {
-            let ailing = || Ailing::of(pod, &resident);
-            let workload = &resident.template.workload;
-            self.waiting.extend((!ready).then(|| ((workload.clone(), key), ailing())));
-            self.restarted.extend(settles_at.map(|at| ((at, key), ailing())));
+        self.count(&cached, true);
+        if cached.template.is_kept_running() {
+            let unsteady = || UnsteadyPod::of(pod, &cached);
+            let workload = &cached.template.workload;
+            self.waiting.extend((!ready).then(|| ((workload.clone(), key), unsteady())));
+            self.restarted.extend(settles_at.map(|at| ((at, key), unsteady())));
         }
-        let standing = |it: &Resident| (it.ready, it.failing, it.settles_at);
-        let is_same = held.map_or(!ready, |held| standing(&held) == standing(&resident));
-        let is_daemon = resident.template.control == Control::Daemon;
-        self.pods.insert(key, resident);
+        let standing = |it: &CachedPod| (it.ready, it.failing, it.settles_at);
+        let is_same = held.map_or(!ready, |held| standing(&held) == standing(&cached));
+        let is_daemon = cached.template.control == Control::Daemon;
+        self.pods.insert(key, cached);
         match (is_same, is_daemon) {
             (false, true) if ready => Change::Node,
             (false, _) => Change::Workload,
@@ -232,7 +232,7 @@ impl PodCache {
         self.forget(pod_key(pod));
     }
 
-    fn forget(&mut self, key: u64) -> Option<Resident> {
+    fn forget(&mut self, key: u64) -> Option<CachedPod> {
         self.departing.remove(&key);
         let held = self.pods.remove(&key)?;
         self.count(&held, false);
@@ -252,7 +252,7 @@ impl PodCache {
     }
 
     /// Adds a ready pod to its workload's counts, or takes it off.
-    fn count(&mut self, pod: &Resident, comes: bool) {
+    fn count(&mut self, pod: &CachedPod, comes: bool) {
         let template = &pod.template;
         let counts =
             pod.ready && (template.is_kept_running() || template.control == Control::Daemon);
@@ -266,13 +266,13 @@ impl PodCache {
         }
     }
 
-    fn residents(&self, node: &str) -> impl Iterator<Item = &Resident> + use<'_> {
+    fn pods_on(&self, node: &str) -> impl Iterator<Item = &CachedPod> + use<'_> {
         self.by_node.get(node).into_iter().flatten().filter_map(|key| self.pods.get(key))
     }
 
     /// The pods that a drain would move.
-    pub(super) fn movable_on(&self, node: &str) -> impl Iterator<Item = &Resident> + use<'_> {
-        self.residents(node).filter(|pod| !pod.template.shape.belongs_to_node)
+    pub(super) fn movable_on(&self, node: &str) -> impl Iterator<Item = &CachedPod> + use<'_> {
+        self.pods_on(node).filter(|pod| !pod.template.shape.belongs_to_node)
     }
 
     pub(super) fn occupied_nodes(&self) -> impl Iterator<Item = &Text> {
@@ -280,7 +280,7 @@ impl PodCache {
     }
 
     /// The pods that need a node, or will when their controllers make them.
-    pub(super) fn unscheduled(&self) -> impl Iterator<Item = &Resident> {
+    pub(super) fn unscheduled(&self) -> impl Iterator<Item = &CachedPod> {
         self.unscheduled.iter().filter_map(|key| self.pods.get(key)).chain(self.departing.values())
     }
 
@@ -305,7 +305,7 @@ impl PodCache {
     }
 
     /// As [`Self::workloads_on`], with the pods that are still starting.
-    pub fn hopefuls_on(&self, node: &str) -> impl Iterator<Item = &Text> + use<'_> {
+    pub fn live_workloads_on(&self, node: &str) -> impl Iterator<Item = &Text> + use<'_> {
         let pods =
             self.movable_on(node).filter(|pod| !pod.failing && pod.template.is_kept_running());
         pods.map(|pod| &pod.template.workload)
@@ -324,7 +324,7 @@ impl PodCache {
     }
 
     pub fn daemon_sets_on(&self, node: &str) -> impl Iterator<Item = &Text> + use<'_> {
-        let daemons = self.residents(node).filter(|pod| pod.template.control == Control::Daemon);
+        let daemons = self.pods_on(node).filter(|pod| pod.template.control == Control::Daemon);
         daemons.map(|pod| &pod.template.workload)
     }
 
@@ -360,33 +360,33 @@ impl PodCache {
         self.ready.keys().any(|workload| named(workload))
     }
 
-    pub(super) fn all_waiting(&self) -> impl Iterator<Item = &Ailing> {
+    pub(super) fn all_waiting(&self) -> impl Iterator<Item = &UnsteadyPod> {
         self.waiting.values()
     }
 
-    pub(super) fn waiting(&self, workload: &Text) -> impl Iterator<Item = &Ailing> + use<'_> {
+    pub(super) fn waiting(&self, workload: &Text) -> impl Iterator<Item = &UnsteadyPod> + use<'_> {
         let range = (workload.clone(), 0)..=(workload.clone(), u64::MAX);
         self.waiting.range(range).map(|(_, pod)| pod)
     }
 
     /// The pods that restarted too lately to be steady at `moment`, ready or not.
-    pub(super) fn unsettled(&self, moment: Timestamp) -> impl Iterator<Item = &Ailing> {
+    pub(super) fn unsettled(&self, moment: Timestamp) -> impl Iterator<Item = &UnsteadyPod> {
         self.restarted.range((moment, u64::MAX)..).map(|(_, pod)| pod)
     }
 }
 
-impl Ailing {
-    fn of(pod: &Pod, resident: &Resident) -> Self {
+impl UnsteadyPod {
+    fn of(pod: &Pod, cached: &CachedPod) -> Self {
         Self {
             pod: pod.reference(),
-            template: Arc::clone(&resident.template),
-            node: resident.node.clone(),
+            template: Arc::clone(&cached.template),
+            node: cached.node.clone(),
             trouble: pod.trouble.clone(),
-            ready: resident.ready,
+            ready: cached.ready,
             created: pod.meta.created.unwrap_or_default(),
             ready_changed: pod.ready_since.unwrap_or_default(),
             restarts: pod.restarts,
-            faltered: resident.has_been_ready || pod.restarts.is_some(),
+            has_failed: cached.has_been_ready || pod.restarts.is_some(),
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use super::{Health, Role, Shortfall, cache::Template};
 use crate::{
-    code::Code,
+    Code,
     kube::{HOSTNAME_LABEL, Kind, Node, Resources},
-    scheduling::{Objection, Trial},
+    scheduling::{Objection, Simulation},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -31,7 +31,7 @@ pub enum Reach {
 
 /// What would give a pod without a node its place.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Cure {
+pub enum Remedy {
     /// The drained nodes still count in its topology spread.
     Removal,
     NewNode(Reach),
@@ -40,7 +40,7 @@ pub enum Cure {
 impl<'a> Health<'a> {
     /// A copy of each kind of new node for each zone. Until there is one, outdated nodes stand in.
     pub(super) fn new_nodes(&self) -> &'a [NewNode] {
-        self.nodes.forecast.get_or_init(|| {
+        self.nodes.new_nodes.get_or_init(|| {
             let new = self.nodes_that(|role| role == Role::New);
             let mut samples: Vec<&Node> = new.filter(|it| it.ready && !it.unschedulable).collect();
             let types: BTreeSet<_> = samples.iter().map(|node| instance_type(node)).collect();
@@ -56,16 +56,16 @@ impl<'a> Health<'a> {
             });
             let by_zone: BTreeMap<&str, &Node> =
                 self.nodes_that(|_| true).filter_map(|node| Some((node.zone()?, node))).collect();
-            let mut forecast = Vec::new();
+            let mut new_nodes = Vec::new();
             for sample in samples {
                 let zones = self.nodes.zones.iter().map(String::as_str);
                 let own = self.nodes.zones.is_empty().then(|| sample.zone().unwrap_or_default());
                 for zone in zones.chain(own) {
                     let node = Arc::new(successor(sample, zone, by_zone.get(zone).copied()));
-                    forecast.push(NewNode { node, room: self.room_when_empty(sample) });
+                    new_nodes.push(NewNode { node, room: self.room_when_empty(sample) });
                 }
             }
-            forecast
+            new_nodes
         })
     }
 
@@ -76,8 +76,8 @@ impl<'a> Health<'a> {
 
     /// Why no new node would take the pod, even an empty one. The nearest miss is given.
     pub(super) fn objection_of_new_nodes(&self, pod: &Template) -> Option<Objection> {
-        let trial = Trial::new(&self.pods.layout);
-        let filter = trial.filter(&pod.shape);
+        let simulation = Simulation::new(&self.pods.layout);
+        let filter = simulation.filter(&pod.shape);
         let objections =
             self.new_nodes().iter().map(|it| filter.lasting_objection(&it.node, it.room));
         objections.collect::<Option<Vec<_>>>()?.into_iter().max()
@@ -87,7 +87,7 @@ impl<'a> Health<'a> {
     pub(super) fn accepts_loss_of(&self, pod: &Template) -> bool {
         let is_waived = pod.may_be_stranded || self.waivers.covers(Code::PodPinned, &pod.workload);
         let gives_up_data = pod.shape.claims.iter().any(|claim| {
-            let claim = format!("{}/{}/{claim}", Kind::Claim, pod.shape.namespace);
+            let claim = format!("{}/{}/{claim}", Kind::Pvc, pod.shape.namespace);
             self.waivers.covers(Code::LocalVolume, &claim)
         });
         (is_waived || gives_up_data)
@@ -96,21 +96,21 @@ impl<'a> Health<'a> {
     }
 
     /// The cluster as it will be when the drained nodes are gone.
-    pub(super) fn without_drained_nodes(&self) -> Trial<'a> {
-        let mut trial = Trial::preempting(&self.pods.layout);
+    pub(super) fn without_drained_nodes(&self) -> Simulation<'a> {
+        let mut simulation = Simulation::preempting(&self.pods.layout);
         let drained = self.nodes.roles.iter().filter(|(_, role)| **role >= Role::Draining);
-        drained.for_each(|(name, _)| trial.remove_node(name));
-        trial
+        drained.for_each(|(name, _)| simulation.remove_node(name));
+        simulation
     }
 
     /// Where one more node would take the pod, once `vacated` is gone too.
     pub(super) fn reach_of(&self, pod: &Template, vacated: Option<&'a str>) -> Option<Reach> {
         let mut zones = BTreeMap::new();
         for NewNode { node, room } in self.new_nodes() {
-            let mut trial = self.without_drained_nodes();
-            vacated.into_iter().for_each(|name| trial.remove_node(name));
-            trial.add_node(node);
-            let filter = trial.filter(&pod.shape);
+            let mut simulation = self.without_drained_nodes();
+            vacated.into_iter().for_each(|name| simulation.remove_node(name));
+            simulation.add_node(node);
+            let filter = simulation.filter(&pod.shape);
             let fits = filter.lasting_objection(node, *room).is_none()
                 && filter.objection_of_neighbours(node).is_none();
             *zones.entry(node.zone()).or_default() |= fits;
@@ -123,19 +123,19 @@ impl<'a> Health<'a> {
     }
 
     /// Absent too if the pod seems to have a place already: then we do not know what it lacks.
-    pub fn cure_for(&self, shortfall: &Shortfall) -> Option<Cure> {
+    pub fn remedy_for(&self, shortfall: &Shortfall) -> Option<Remedy> {
         let pod = shortfall.pod.as_ref().filter(|it| it.node.is_none() && it.trouble.is_some())?;
-        let has_place = |trial: Trial| {
-            let filter = trial.filter(&pod.template.shape);
+        let has_place = |simulation: Simulation| {
+            let filter = simulation.filter(&pod.template.shape);
             let mut nodes = self.nodes_that(|role| role <= Role::Outdated);
             nodes.any(|node| node.ready && filter.objection(node).is_none())
         };
-        if has_place(Trial::new(&self.pods.layout)) {
+        if has_place(Simulation::new(&self.pods.layout)) {
             None
         } else if has_place(self.without_drained_nodes()) {
-            Some(Cure::Removal)
+            Some(Remedy::Removal)
         } else {
-            self.reach_of(&pod.template, None).map(Cure::NewNode)
+            self.reach_of(&pod.template, None).map(Remedy::NewNode)
         }
     }
 

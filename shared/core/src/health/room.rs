@@ -2,18 +2,18 @@
 
 use super::{
     Health, PodCache, Reach, Role, SKEW,
-    cache::{Control, Resident, Template},
+    cache::{CachedPod, Control, Template},
 };
 use crate::{
     kube::{Node, Text},
-    scheduling::{Objection, Trial},
+    scheduling::{Objection, Simulation},
 };
 use jiff::Timestamp;
 use std::{cmp::Reverse, collections::HashMap, fmt, ops::Range};
 
 /// A pod that would have no node if its own were drained.
 #[derive(Debug, Clone)]
-pub struct Homeless {
+pub struct Unplaceable {
     pub workload: Text,
     pub node: Text,
     /// Where one more new node would take it.
@@ -23,7 +23,7 @@ pub struct Homeless {
 }
 
 /// A sentence without its full stop.
-impl fmt::Display for Homeless {
+impl fmt::Display for Unplaceable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "A pod of {} on Node/{} has nowhere to go: ", self.workload, self.node)?;
         match (&self.objection, &self.reach) {
@@ -39,12 +39,12 @@ impl fmt::Display for Homeless {
 /// The nodes that stay, with room set aside for every pod that is on its way.
 pub struct Room<'a> {
     health: Health<'a>,
-    pub(super) trial: Trial<'a>,
+    pub(super) simulation: Simulation<'a>,
     pub(super) hosts: Vec<&'a Node>,
     /// Hosts are tried in turn, since the scheduler spreads pods too.
     next_host: usize,
     /// By host, the pods that were given its room.
-    guests: HashMap<&'a str, Vec<&'a Resident>>,
+    guests: HashMap<&'a str, Vec<&'a CachedPod>>,
     /// By workload, the pods that it can do without and that were left without a place.
     unplaced: HashMap<&'a str, u32>,
 }
@@ -52,10 +52,11 @@ pub struct Room<'a> {
 impl PodCache {
     /// A workload with a pod that was made within that time, has no node, and would fit this one.
     pub fn waiting_for(&self, node: &Node, made: Range<Timestamp>) -> Option<&Text> {
-        let (trial, made) = (Trial::new(&self.layout), made.start - SKEW..made.end);
+        let (simulation, made) = (Simulation::new(&self.layout), made.start - SKEW..made.end);
         let mut pods =
             self.all_waiting().filter(|it| it.node.is_none() && made.contains(&it.created));
-        let pod = pods.find(|it| trial.filter(&it.template.shape).objection(node).is_none())?;
+        let pod =
+            pods.find(|it| simulation.filter(&it.template.shape).objection(node).is_none())?;
         Some(&pod.template.workload)
     }
 }
@@ -63,7 +64,7 @@ impl PodCache {
 impl<'a> Health<'a> {
     pub fn room(self) -> Room<'a> {
         let mut room = Room::new(self);
-        let is_owed = |pod: &Resident| {
+        let is_owed = |pod: &CachedPod| {
             let workload = &pod.template.workload;
             (self.baseline.get(workload))
                 .is_some_and(|it| it.ready > self.pods.ready_pods(workload))
@@ -79,12 +80,12 @@ impl<'a> Health<'a> {
     }
 
     /// The pods that come back elsewhere when the node is drained.
-    pub(super) fn replaced_on(self, node: &str) -> impl Iterator<Item = &'a Resident> + use<'a> {
+    pub(super) fn replaced_on(self, node: &str) -> impl Iterator<Item = &'a CachedPod> + use<'a> {
         self.pods.movable_on(node).filter(|pod| pod.template.control != Control::Nothing)
     }
 
-    pub(super) fn homeless(&self, pod: &Template, node: &'a Text) -> Homeless {
-        Homeless {
+    pub(super) fn unplaceable(&self, pod: &Template, node: &'a Text) -> Unplaceable {
+        Unplaceable {
             workload: pod.workload.clone(),
             node: node.clone(),
             reach: self.reach_of(pod, Some(node)),
@@ -98,7 +99,7 @@ impl<'a> Room<'a> {
         let staying = health.nodes_that(|role| role <= Role::Other);
         Self {
             health,
-            trial: health.without_drained_nodes(),
+            simulation: health.without_drained_nodes(),
             hosts: staying.filter(|node| node.ready && !node.unschedulable).collect(),
             next_host: 0,
             guests: HashMap::new(),
@@ -109,57 +110,61 @@ impl<'a> Room<'a> {
     /// For a drain that leaves its node in the cluster, where it still counts for topology spread.
     #[must_use]
     pub fn beside_drained_nodes(mut self) -> Self {
-        self.trial.keep_removed_nodes();
+        self.simulation.keep_removed_nodes();
         self
     }
 
     /// Sets room aside for the node's pods, or for none of them. A pod may go without if `can_wait`
     /// accepts where the next new node would take it.
-    pub fn vacate(&mut self, node: &'a Text, can_wait: fn(&Reach) -> bool) -> Result<(), Homeless> {
+    pub fn vacate(
+        &mut self,
+        node: &'a Text,
+        can_wait: fn(&Reach) -> bool,
+    ) -> Result<(), Unplaceable> {
         let guests = self.guests.get(node.as_str()).into_iter().flatten().copied();
-        let mut pods: Vec<&Resident> = self.health.replaced_on(node).chain(guests).collect();
+        let mut pods: Vec<&CachedPod> = self.health.replaced_on(node).chain(guests).collect();
         // A pod with an affinity follows the pod that it wants to be near.
-        pods.sort_by_key(|Resident { template, .. }| {
+        pods.sort_by_key(|CachedPod { template, .. }| {
             let (spec, claims) = (&template.shape.spec, &template.shape.claims);
             (!spec.placement.affinity.is_empty(), claims.is_empty(), Reverse(spec.requests))
         });
-        self.trial.remove_node(node);
+        self.simulation.remove_node(node);
         let (mut placed, unplaced) = (Vec::new(), self.unplaced.clone());
         for pod in pods {
             if let Some(host) = self.place(pod) {
                 placed.push((pod, host));
             } else if !self.can_do_without(pod) {
-                let homeless = self.health.homeless(&pod.template, node);
-                if homeless.reach.as_ref().is_some_and(can_wait) {
+                let unplaceable = self.health.unplaceable(&pod.template, node);
+                if unplaceable.reach.as_ref().is_some_and(can_wait) {
                     continue;
                 }
                 for (pod, host) in placed {
-                    self.trial.unbind(&pod.template.shape, &host.meta.name);
+                    self.simulation.unbind(&pod.template.shape, &host.meta.name);
                     self.guests.entry(&host.meta.name).or_default().pop();
                 }
-                self.trial.restore_node(node);
+                self.simulation.restore_node(node);
                 self.unplaced = unplaced;
-                return Err(homeless);
+                return Err(unplaceable);
             }
         }
         Ok(())
     }
 
-    pub(super) fn place(&mut self, pod: &'a Resident) -> Option<&'a Node> {
-        let filter = self.trial.filter(&pod.template.shape);
+    pub(super) fn place(&mut self, pod: &'a CachedPod) -> Option<&'a Node> {
+        let filter = self.simulation.filter(&pod.template.shape);
         let at = (self.next_host..self.hosts.len()).chain(0..self.next_host).find(|at| {
             let host = self.hosts[*at];
-            filter.objection(host).is_none() && !self.trial.is_removed(&host.meta.name)
+            filter.objection(host).is_none() && !self.simulation.is_removed(&host.meta.name)
         })?;
         let host = self.hosts[at];
         self.next_host = at + 1;
-        self.trial.bind(&pod.template.shape, &host.meta.name);
+        self.simulation.bind(&pod.template.shape, &host.meta.name);
         self.guests.entry(&host.meta.name).or_default().push(pod);
         Some(host)
     }
 
     /// It is down already, or waived, or runs only on the room that a surge lent its workload.
-    pub(super) fn can_do_without(&mut self, pod: &'a Resident) -> bool {
+    pub(super) fn can_do_without(&mut self, pod: &'a CachedPod) -> bool {
         let workload = &pod.template.workload;
         if (pod.failing && pod.node.is_some()) || self.health.accepts_loss_of(&pod.template) {
             return true;

@@ -1,7 +1,7 @@
 //! Which of the workloads that we moved have fewer ready pods than they are owed.
 
-use super::{Health, Role, SKEW, baseline::Entry, cache::Ailing};
-use crate::{code::Code, kube::Text, text::counted};
+use super::{Health, Role, SKEW, baseline::Entry, cache::UnsteadyPod};
+use crate::{Code, counted, kube::Text};
 use jiff::Timestamp;
 use std::{
     cmp::Reverse,
@@ -19,7 +19,7 @@ pub enum Why {
     Starting,
     Unscheduled,
     /// A pod has restarted, or lost its readiness.
-    Faltering,
+    Failing,
 }
 
 #[derive(Debug, Clone)]
@@ -34,7 +34,7 @@ pub struct Shortfall {
     pub on_new_node: bool,
     /// An operator decides its size, which cannot be read.
     pub operated: bool,
-    pub(super) pod: Option<Ailing>,
+    pub(super) pod: Option<UnsteadyPod>,
 }
 
 impl Shortfall {
@@ -67,7 +67,7 @@ impl Shortfall {
 /// A sentence without its full stop.
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(Ailing { pod, node, ready, restarts, trouble, .. }) = &self.pod else {
+        let Some(UnsteadyPod { pod, node, ready, restarts, trouble, .. }) = &self.pod else {
             let wanted = counted(self.wanted as usize, "ready pod");
             return write!(f, "{} has {} of its {wanted}", self.workload, self.ready);
         };
@@ -88,7 +88,7 @@ impl fmt::Display for Shortfall {
 struct Count<'a> {
     /// Ready pods on nodes that are about to end.
     ending: u32,
-    restarted: &'a [&'a Ailing],
+    restarted: &'a [&'a UnsteadyPod],
     /// Steady siblings do not make up for a pod that restarts on a new node.
     strict: bool,
 }
@@ -100,7 +100,7 @@ impl Health<'_> {
         for node in self.pods.occupied_nodes().filter(|node| self.role(node) == Role::Ending) {
             self.pods.workloads_on(node).for_each(|it| *ending.entry(it).or_default() += 1);
         }
-        let mut restarted = HashMap::<&Text, Vec<&Ailing>>::new();
+        let mut restarted = HashMap::<&Text, Vec<&UnsteadyPod>>::new();
         for pod in self.pods.unsettled(self.now) {
             restarted.entry(&pod.template.workload).or_default().push(pod);
         }
@@ -127,9 +127,10 @@ impl Health<'_> {
             return None;
         }
 
-        let is_habit = entry.restless || count.restarted.iter().any(|pod| self.stayed_put(pod));
+        let is_habit =
+            entry.was_restarting || count.restarted.iter().any(|pod| self.is_on_old_node(pod));
         let mut shaky = count.restarted.to_vec();
-        shaky.retain(|pod| pod.ready && !self.stayed_put(pod));
+        shaky.retain(|pod| pod.ready && !self.is_on_old_node(pod));
         let ready_on_new = ready_on(Role::New);
         // Some pods of a crash loop are always too young to have crashed, so it takes a majority.
         let proven = ready_on_new > 2 * shaky.len() as u32 || (is_habit && ready_on_new > 0);
@@ -138,7 +139,7 @@ impl Health<'_> {
         }
         let steady = ready.saturating_sub(shaky.len() as u32 + u32::from(is_moving));
 
-        let (excused, mut waiting): (Vec<&Ailing>, Vec<&Ailing>) =
+        let (excused, mut waiting): (Vec<&UnsteadyPod>, Vec<&UnsteadyPod>) =
             self.pods.waiting(workload).partition(|pod| {
                 let is_flapping = is_habit && pod.restarts.is_some();
                 let is_bad_deploy = || proven && !self.pods.has_ready_revision(&pod.template);
@@ -147,8 +148,8 @@ impl Health<'_> {
                     Some(node) if self.role(node) == Role::Ending => {
                         self.waivers.covers(Code::PodReturns, workload)
                     }
-                    Some(_) if is_flapping => proven || self.stayed_put(pod),
-                    Some(_) => self.fell_sick(pod, entry) || is_bad_deploy(),
+                    Some(_) if is_flapping => proven || self.is_on_old_node(pod),
+                    Some(_) => self.failed_in_place(pod, entry) || is_bad_deploy(),
                 }
             });
         let lacking = entry.ready.saturating_sub(steady) as usize;
@@ -161,7 +162,7 @@ impl Health<'_> {
         // Older pods were waiting before we came.
         waiting.sort_by_key(|pod| Reverse(pod.created));
         waiting.truncate(lacking.saturating_sub(shaky.len() + count.ending as usize));
-        let why_of = |pod: &Ailing| match &pod.node {
+        let why_of = |pod: &UnsteadyPod| match &pod.node {
             None => Why::Unscheduled,
             Some(node)
                 if self.nodes.roles.get(node.as_str()) == Some(&Role::Ending)
@@ -169,7 +170,7 @@ impl Health<'_> {
             {
                 Why::Ending
             }
-            Some(_) if pod.faltered && !is_habit => Why::Faltering,
+            Some(_) if pod.has_failed && !is_habit => Why::Failing,
             Some(_) => Why::Starting,
         };
         let shown = waiting.len() + shaky.len() + excused.len() + count.ending as usize;
@@ -182,7 +183,7 @@ impl Health<'_> {
             wanted: entry.ready,
             why: pod.map_or(unshown, why_of),
             proven,
-            on_new_node: pod.is_some_and(|pod| pod.node.is_some() && !self.stayed_put(pod)),
+            on_new_node: pod.is_some_and(|pod| pod.node.is_some() && !self.is_on_old_node(pod)),
             operated: entry.operated,
             pod: pod.cloned(),
         })

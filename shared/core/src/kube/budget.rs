@@ -1,10 +1,10 @@
 //! A PodDisruptionBudget.
 
 use super::{Meta, Pod, Selector};
-use crate::amount::Amount;
+use crate::Amount;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Budget {
+pub struct Pdb {
     pub meta: Meta,
     /// Absent: no pod. Empty: every pod of the namespace.
     pub selector: Option<Selector>,
@@ -12,11 +12,11 @@ pub struct Budget {
     pub max_unavailable: Option<Amount>,
     /// `unhealthyPodEvictionPolicy` is `AlwaysAllow`.
     pub always_evict_unhealthy: bool,
-    pub status: BudgetStatus,
+    pub status: PdbStatus,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct BudgetStatus {
+pub struct PdbStatus {
     pub observed_generation: i64,
     pub disruptions_allowed: i32,
     pub current_healthy: i32,
@@ -26,7 +26,7 @@ pub struct BudgetStatus {
     pub sync_failure: Option<String>,
 }
 
-impl Budget {
+impl Pdb {
     pub fn reference(&self) -> String {
         self.meta.reference("PodDisruptionBudget")
     }

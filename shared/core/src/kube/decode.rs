@@ -19,11 +19,11 @@ pub struct Page {
 /// Use one decoder for a whole listing or watch: only the objects of one decoder share memory.
 #[derive(Default)]
 pub struct Decoder {
-    texts: Pool<str>,
-    labels: Pool<[(Text, Text)]>,
-    owners: Pool<Owner>,
-    tolerations: Pool<[Toleration]>,
-    specs: Pool<PodSpec>,
+    texts: Pool<Text>,
+    labels: Pool<Arc<[(Text, Text)]>>,
+    owners: Pool<Arc<Owner>>,
+    tolerations: Pool<Arc<[Toleration]>>,
+    specs: Pool<Arc<PodSpec>>,
 }
 
 impl Decoder {
@@ -36,13 +36,13 @@ impl Decoder {
         let mut object: Object = match kind {
             Kind::Node => self.node(from_slice(json)?).into(),
             Kind::Pod => self.pod(from_slice(json)?).into(),
-            Kind::Budget => self.budget(from_slice(json)?).into(),
+            Kind::Pdb => self.budget(from_slice(json)?).into(),
             Kind::Deployment => self.workload(WorkloadKind::Deployment, from_slice(json)?).into(),
             Kind::ReplicaSet => self.workload(WorkloadKind::ReplicaSet, from_slice(json)?).into(),
             Kind::StatefulSet => self.workload(WorkloadKind::StatefulSet, from_slice(json)?).into(),
             Kind::DaemonSet => self.workload(WorkloadKind::DaemonSet, from_slice(json)?).into(),
-            Kind::Autoscaler => self.autoscaler(from_slice(json)?).into(),
-            Kind::Claim => self.claim(from_slice(json)?).into(),
+            Kind::Hpa => self.autoscaler(from_slice(json)?).into(),
+            Kind::Pvc => self.claim(from_slice(json)?).into(),
             Kind::Volume => self.volume(from_slice(json)?).into(),
             Kind::VolumeAttachment => self.attachment(from_slice(json)?).into(),
             Kind::ValidatingWebhooks => self.webhooks(false, from_slice(json)?).into(),
@@ -83,7 +83,7 @@ impl Decoder {
     }
 
     fn text(&mut self, text: Text) -> Text {
-        Text(self.texts.share(text.0))
+        self.texts.share(text)
     }
 
     fn unless_empty(&mut self, text: Text) -> Option<Text> {
@@ -200,15 +200,15 @@ impl Decoder {
         self.specs.share(Arc::new(spec))
     }
 
-    fn budget(&mut self, wire::Budget { metadata, spec, status }: wire::Budget) -> Budget {
+    fn budget(&mut self, wire::Pdb { metadata, spec, status }: wire::Pdb) -> Pdb {
         let failure = status.conditions.into_iter().find(|c| c.reason == "SyncFailed");
-        Budget {
+        Pdb {
             meta: self.meta(metadata),
             selector: spec.selector,
             min_available: spec.min_available.map(|share| share.0),
             max_unavailable: spec.max_unavailable.map(|share| share.0),
             always_evict_unhealthy: spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
-            status: BudgetStatus {
+            status: PdbStatus {
                 observed_generation: status.observed_generation,
                 disruptions_allowed: status.disruptions_allowed,
                 current_healthy: status.current_healthy,
@@ -221,7 +221,7 @@ impl Decoder {
 
     fn workload(&mut self, kind: WorkloadKind, raw: wire::Workload) -> Workload {
         let wire::Workload { metadata, spec, status } = raw;
-        let quarter = crate::amount::Amount::Percent(25);
+        let quarter = crate::Amount::Percent(25);
         let rolling = spec.strategy.rolling_update;
         let wire::Template { metadata: template, spec: pod } = spec.template;
         Workload {
@@ -257,8 +257,8 @@ impl Decoder {
         }
     }
 
-    fn autoscaler(&mut self, wire::Autoscaler { metadata, spec }: wire::Autoscaler) -> Autoscaler {
-        Autoscaler {
+    fn autoscaler(&mut self, wire::Hpa { metadata, spec }: wire::Hpa) -> Hpa {
+        Hpa {
             meta: self.meta(metadata),
             target_kind: self.text(spec.scale_target_ref.kind),
             target_name: spec.scale_target_ref.name,
@@ -267,8 +267,8 @@ impl Decoder {
         }
     }
 
-    fn claim(&mut self, wire::Claim { metadata, spec }: wire::Claim) -> Claim {
-        Claim {
+    fn claim(&mut self, wire::Pvc { metadata, spec }: wire::Pvc) -> Pvc {
+        Pvc {
             meta: self.meta(metadata),
             volume: self.unless_empty(spec.volume_name),
             access_modes: spec.access_modes.into_iter().map(|mode| self.text(mode)).collect(),

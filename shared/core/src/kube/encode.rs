@@ -1,7 +1,7 @@
 //! Writes compact objects back as the API's JSON, for snapshots.
 
 use super::*;
-use crate::amount::Amount;
+use crate::Amount;
 use serde_json::{Value, json};
 
 impl Object {
@@ -11,14 +11,14 @@ impl Object {
         let mut json = match self {
             Self::Node(it) => node(it),
             Self::Pod(it) => pod(it),
-            Self::Budget(it) => budget(it),
+            Self::Pdb(it) => budget(it),
             Self::Workload(it) => workload(it),
-            Self::Autoscaler(it) => json!({"spec": {
+            Self::Hpa(it) => json!({"spec": {
                 "scaleTargetRef": {"kind": it.target_kind, "name": it.target_name},
                 "minReplicas": it.min_replicas,
                 "maxReplicas": it.max_replicas,
             }}),
-            Self::Claim(it) => {
+            Self::Pvc(it) => {
                 json!({"spec": {"volumeName": it.volume, "accessModes": it.access_modes}})
             }
             Self::Volume(it) => json!({"spec": {
@@ -217,7 +217,7 @@ fn pod_spec(it: &PodSpec, node: Option<&Text>, claims: &[Text]) -> Value {
     })
 }
 
-fn budget(it: &Budget) -> Value {
+fn budget(it: &Pdb) -> Value {
     let failure = it.status.sync_failure.as_ref().map(|message| {
         json!([{"type": "DisruptionAllowed", "status": "False", "reason": "SyncFailed", "message": message}])
     });

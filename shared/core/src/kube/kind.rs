@@ -1,8 +1,8 @@
 //! The kinds that we read, and an object of any of them.
 
 use super::{
-    Autoscaler, Budget, Claim, EndpointSlice, Meta, Namespace, Node, Pod, Service, Volume,
-    VolumeAttachment, Webhooks, Workload,
+    EndpointSlice, Hpa, Meta, Namespace, Node, Pdb, Pod, Pvc, Service, Volume, VolumeAttachment,
+    Webhooks, Workload,
 };
 use std::{fmt, sync::Arc};
 
@@ -10,13 +10,13 @@ use std::{fmt, sync::Arc};
 pub enum Kind {
     Node,
     Pod,
-    Budget,
+    Pdb,
     Deployment,
     ReplicaSet,
     StatefulSet,
     DaemonSet,
-    Autoscaler,
-    Claim,
+    Hpa,
+    Pvc,
     Volume,
     VolumeAttachment,
     ValidatingWebhooks,
@@ -30,13 +30,13 @@ impl Kind {
     pub const ALL: [Self; 16] = [
         Self::Node,
         Self::Pod,
-        Self::Budget,
+        Self::Pdb,
         Self::Deployment,
         Self::ReplicaSet,
         Self::StatefulSet,
         Self::DaemonSet,
-        Self::Autoscaler,
-        Self::Claim,
+        Self::Hpa,
+        Self::Pvc,
         Self::Volume,
         Self::VolumeAttachment,
         Self::ValidatingWebhooks,
@@ -51,13 +51,13 @@ impl Kind {
         match self {
             Self::Node => "Node",
             Self::Pod => "Pod",
-            Self::Budget => "PodDisruptionBudget",
+            Self::Pdb => "PodDisruptionBudget",
             Self::Deployment => "Deployment",
             Self::ReplicaSet => "ReplicaSet",
             Self::StatefulSet => "StatefulSet",
             Self::DaemonSet => "DaemonSet",
-            Self::Autoscaler => "HorizontalPodAutoscaler",
-            Self::Claim => "PersistentVolumeClaim",
+            Self::Hpa => "HorizontalPodAutoscaler",
+            Self::Pvc => "PersistentVolumeClaim",
             Self::Volume => "PersistentVolume",
             Self::VolumeAttachment => "VolumeAttachment",
             Self::ValidatingWebhooks => "ValidatingWebhookConfiguration",
@@ -70,15 +70,12 @@ impl Kind {
 
     pub fn api_version(self) -> &'static str {
         match self {
-            Self::Node
-            | Self::Pod
-            | Self::Claim
-            | Self::Volume
-            | Self::Namespace
-            | Self::Service => "v1",
-            Self::Budget => "policy/v1",
+            Self::Node | Self::Pod | Self::Pvc | Self::Volume | Self::Namespace | Self::Service => {
+                "v1"
+            }
+            Self::Pdb => "policy/v1",
             Self::Deployment | Self::ReplicaSet | Self::StatefulSet | Self::DaemonSet => "apps/v1",
-            Self::Autoscaler => "autoscaling/v2",
+            Self::Hpa => "autoscaling/v2",
             Self::VolumeAttachment => "storage.k8s.io/v1",
             Self::ValidatingWebhooks | Self::MutatingWebhooks => "admissionregistration.k8s.io/v1",
             Self::EndpointSlice => "discovery.k8s.io/v1",
@@ -179,10 +176,10 @@ macro_rules! objects {
 objects!(
     Node,
     Pod,
-    Budget,
+    Pdb,
     Workload,
-    Autoscaler,
-    Claim,
+    Hpa,
+    Pvc,
     Volume,
     VolumeAttachment,
     Webhooks,
@@ -196,10 +193,10 @@ impl Object {
         match self {
             Self::Node(_) => Kind::Node,
             Self::Pod(_) => Kind::Pod,
-            Self::Budget(_) => Kind::Budget,
+            Self::Pdb(_) => Kind::Pdb,
             Self::Workload(workload) => workload.kind.kind(),
-            Self::Autoscaler(_) => Kind::Autoscaler,
-            Self::Claim(_) => Kind::Claim,
+            Self::Hpa(_) => Kind::Hpa,
+            Self::Pvc(_) => Kind::Pvc,
             Self::Volume(_) => Kind::Volume,
             Self::VolumeAttachment(_) => Kind::VolumeAttachment,
             Self::Webhooks(webhooks) if webhooks.mutating => Kind::MutatingWebhooks,

@@ -12,11 +12,12 @@ mod pod;
 pub(crate) mod pool;
 mod resources;
 mod storage;
-mod text;
 mod webhook;
 mod wire;
 mod workload;
 
+/// A string that many objects share.
+pub use arcstr::ArcStr as Text;
 pub use budget::*;
 pub use decode::*;
 pub use encode::*;
@@ -28,6 +29,5 @@ pub use placement::*;
 pub use pod::*;
 pub use resources::*;
 pub use storage::*;
-pub use text::*;
 pub use webhook::*;
 pub use workload::*;

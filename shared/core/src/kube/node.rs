@@ -1,7 +1,7 @@
 //! A node, and the instance behind it.
 
 use super::{Meta, Resources, Taint, Text};
-use crate::target::Minor;
+use crate::Minor;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -7,14 +7,14 @@ const ZONE_LABELS: [&str; 2] = [ZONE_LABEL, "failure-domain.beta.kubernetes.io/z
 
 /// A PersistentVolumeClaim.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Claim {
+pub struct Pvc {
     pub meta: Meta,
     /// Absent until bound.
     pub volume: Option<Text>,
     pub access_modes: Vec<Text>,
 }
 
-impl Claim {
+impl Pvc {
     /// Only one node can mount it at a time.
     pub fn is_exclusive(&self) -> bool {
         !self.access_modes.iter().any(|mode| mode.ends_with("Many"))

@@ -4,7 +4,7 @@ use super::{
     Address, Effect, Labels, NodeTerm, Phase, PodTerm, Resources, Selector, Taint, Text,
     quantity_millis,
 };
-use crate::amount::Amount;
+use crate::Amount;
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::Value;
@@ -137,14 +137,14 @@ lenient! {
     Terminated { finished_at: Option<Timestamp> }
     Waiting { reason: String }
 
-    Budget { metadata: Metadata, spec: BudgetSpec, status: BudgetStatus }
+    Pdb { metadata: Metadata, spec: BudgetSpec, status: PdbStatus }
     BudgetSpec {
         selector: Option<Selector>,
         min_available: Option<Share>,
         max_unavailable: Option<Share>,
         unhealthy_pod_eviction_policy: String,
     }
-    BudgetStatus {
+    PdbStatus {
         observed_generation: i64,
         disruptions_allowed: i32,
         current_healthy: i32,
@@ -182,10 +182,10 @@ lenient! {
         updated_replicas: u32,
     }
 
-    Autoscaler { metadata: Metadata, spec: AutoscalerSpec }
+    Hpa { metadata: Metadata, spec: AutoscalerSpec }
     AutoscalerSpec { scale_target_ref: OwnerReference, min_replicas: Option<u32>, max_replicas: u32 }
 
-    Claim { metadata: Metadata, spec: ClaimSpec }
+    Pvc { metadata: Metadata, spec: ClaimSpec }
     ClaimSpec { volume_name: Text, access_modes: Vec<Text> }
     Volume { metadata: Metadata, spec: VolumeSpec }
     VolumeSpec { node_affinity: VolumeAffinity, local: Option<Present>, host_path: Option<Present> }

@@ -1,7 +1,7 @@
 //! The controllers that replace an evicted pod, and the autoscalers that resize them.
 
 use super::{Kind, Labels, Meta, Owner, PodSpec, Selector, Text};
-use crate::amount::Amount;
+use crate::Amount;
 use std::sync::Arc;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -96,7 +96,7 @@ impl Workload {
 
 /// A HorizontalPodAutoscaler.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Autoscaler {
+pub struct Hpa {
     pub meta: Meta,
     pub target_kind: Text,
     pub target_name: Text,
@@ -104,7 +104,7 @@ pub struct Autoscaler {
     pub max_replicas: u32,
 }
 
-impl Autoscaler {
+impl Hpa {
     pub fn scales(&self, workload: &Workload) -> bool {
         self.meta.namespace == workload.meta.namespace
             && self.target_name == workload.meta.name

@@ -1,11 +1,8 @@
 //! What to ask of EKS, and what it would refuse.
 
 use crate::{
-    amount::Amount,
-    code::Code,
-    finding::Finding,
+    Amount, Code, Finding, GroupName, Minor, Release, Target, TemplateVersion,
     fleet::{EksCluster, LaunchTemplateVersion, NodeGroup, VersionChange},
-    target::{GroupName, Minor, Release, Target, TemplateVersion},
 };
 
 const MOST_UNAVAILABLE: u32 = 100;

@@ -1,77 +1,194 @@
-//! The next move for a managed group, from its state and one fresh reading.
+//! The next move for a managed group, from its state and one fresh observation.
 
-use super::{Restore, Sighting, State, Step, change_for, configuration, has_applied, leads_to};
+use super::{
+    change::change_for,
+    explain::{configuration, failure},
+    progress::Tracker,
+    proof::{GroupReading, has_applied, leads_to},
+    state::{PutBack, Restore, State, UpdateStage},
+};
 use crate::{
-    code::Code,
-    fleet::{NodeGroup, UpdateConfig},
-    outcome::{Outcome, Status},
-    progress::Directive,
-    text::{counted, some_of},
+    Code, Directive, Finding, Leftover, Outcome, Phase, Status, counted, digest,
+    fleet::{NodeGroup, Update, UpdateConfig, UpdateStatus, VersionChange},
+    some_of,
+    step::{Context, Decision, StepAction},
 };
 use jiff::{SignedDuration, Timestamp};
+use std::time::Duration;
 
 /// How long reads may lag EKS's report of success.
-pub const VERIFY_LIMIT: SignedDuration = SignedDuration::from_mins(5);
-pub const RESTORE_LIMIT: SignedDuration = SignedDuration::from_mins(5);
-/// A denial or a "not found" must last this long to count: new permissions and updates spread slowly.
-pub const REFUSAL_PATIENCE: SignedDuration = SignedDuration::from_secs(45);
-/// Until then, a group that shows its earlier setting may not have taken ours yet.
-const WRITE_LAG: SignedDuration = SignedDuration::from_secs(30);
+const VERIFY_LIMIT: SignedDuration = SignedDuration::from_mins(5);
+const RESTORE_LIMIT: SignedDuration = SignedDuration::from_mins(5);
+const POLL: Duration = Duration::from_secs(2);
+/// After EKS has said that the group is busy.
+const SLOW_POLL: Duration = Duration::from_secs(5);
 
+/// What each stage needs to see.
+#[derive(Debug, Clone)]
+pub enum Observation {
+    Nothing,
+    Group(Box<GroupReading>),
+    /// For one that failed, with the pod that was in its way.
+    Update(Box<Update>, Option<Finding>),
+    /// The group unless it is gone, and whether an update is replacing its nodes.
+    Setting(Option<Box<NodeGroup>>, bool),
+}
+
+/// Each has the token that makes it safe to repeat.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Move {
-    /// Look again shortly. The text says what is in the way.
+pub enum Action {
+    UpdateConfig(UpdateConfig, String),
+    UpdateVersion(VersionChange, String),
+}
+
+impl StepAction for Action {}
+
+pub enum Reply {
+    Accepted(Update),
+    /// Another update is running.
+    Busy(String),
+    Rejected(String),
+}
+
+enum Next {
+    /// With what is in the way, if anything.
     Wait(Option<String>),
-    /// Save this step.
-    Go(Step),
-    /// Restore settings, then end.
+    Act(Action),
+    Enter(UpdateStage),
+    /// Put settings back, and then end.
     End(Outcome),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Start {
-    Move(Move),
-    /// Save `restore`, then write `config`.
-    Tune {
-        config: UpdateConfig,
-        restore: Restore,
-    },
-}
-
-pub fn start(state: &State, until: Timestamp, seen: &Sighting, now: Timestamp) -> Start {
-    let (group, current) = (&seen.group, seen.group.update_config.max_unavailable);
-    match (instead_of_starting(state, until, seen, now), state.max_unavailable) {
-        (Some(next), _) => Start::Move(next),
-        (None, Some(wrote)) if wrote != current => {
-            // A value that we wrote earlier is not the user's own.
-            let earlier = state.restore.as_ref();
-            let before = earlier.filter(|r| r.wrote == current).map_or(current, |r| r.before);
-            let (cluster, name) = (state.cluster.clone(), state.group.clone());
-            Start::Tune {
-                config: UpdateConfig { max_unavailable: wrote, ..group.update_config.clone() },
-                restore: Restore { cluster, group: name, before, wrote, written: now },
+pub fn decide(
+    rollout: &str,
+    state: &mut State,
+    tracker: &mut Tracker,
+    seen: Option<Observation>,
+    context: Context,
+) -> Decision<Action> {
+    let mut decision = Decision { recheck: POLL, ..Decision::default() };
+    if let UpdateStage::Restoring { outcome, until } = state.stage.clone() {
+        restore(state, outcome, until, seen, context, &mut decision);
+    } else {
+        let next =
+            match (state.denied_since.is_final(context.failure, context.now), context.failure) {
+                (true, Some(failure)) => Next::End(refused(state, &failure.text)),
+                _ => advance(rollout, state, tracker, seen, context),
+            };
+        // A stop comes after one more look, because EKS may have finished meanwhile.
+        match (next, stopped(state, context.directive)) {
+            (Next::Wait(_) | Next::Act(_), Some(outcome)) | (Next::End(outcome), _) => {
+                end(state, outcome, context.now, &mut decision)
+            }
+            (Next::Enter(stage), _) => (state.stage, decision.recheck) = (stage, Duration::ZERO),
+            (Next::Act(action), _) => decision.actions.push(action),
+            (Next::Wait(blocker), _) => decision.blocked(blocker),
+        }
+        // Before the update, a denial is not shown as waiting, so that the stack's answer carries it.
+        let shown = context.failure.filter(|it| !it.lasting || state.update().is_some());
+        decision.blocked(shown.map(|it| it.text.clone()));
+    }
+    decision.progress.phase = match &state.stage {
+        _ if decision.outcome.is_some() => Phase::Finished,
+        UpdateStage::Starting { .. } if context.directive == Directive::Pause => Phase::Paused,
+        UpdateStage::Starting { .. } | UpdateStage::Requesting { .. } => {
+            match decision.progress.blocker {
+                Some(_) => Phase::Waiting,
+                None => Phase::Pending,
             }
         }
-        (None, _) => {
-            let change = change_for(group, &state.target, state.force);
-            Start::Move(Move::Go(Step::Requesting { change, until }))
+        UpdateStage::Following { .. } => Phase::Replacing,
+        UpdateStage::Verifying { .. } => Phase::Verifying,
+        UpdateStage::Restoring { .. } if state.restore.is_some() => Phase::Restoring,
+        UpdateStage::Restoring { .. } => tracker.phase,
+    };
+    tracker.report(&mut decision);
+    decision
+}
+
+/// Books EKS's reply to an action.
+pub fn acknowledge(
+    state: &mut State,
+    reply: Reply,
+    now: Timestamp,
+    decision: &mut Decision<Action>,
+) {
+    match (&state.stage, reply) {
+        (UpdateStage::Restoring { .. }, _) => {}
+        (_, Reply::Rejected(why)) => end(state, refused(state, &why), now, decision),
+        (UpdateStage::Requesting { .. }, Reply::Accepted(update)) => {
+            state.stage = UpdateStage::Following { update: update.id };
+            decision.at_once();
         }
+        (_, Reply::Accepted(update)) if update.status == UpdateStatus::Failed => {
+            end(state, failure(&state.group, &update, None), now, decision);
+        }
+        (
+            &UpdateStage::Requesting { until, .. } | &UpdateStage::Starting { until },
+            Reply::Busy(why),
+        ) => {
+            (state.stage, decision.recheck) = (UpdateStage::Starting { until }, SLOW_POLL);
+            (decision.progress.phase, decision.progress.blocker) = (Phase::Waiting, Some(why));
+        }
+        _ => {}
+    }
+}
+
+fn end(state: &mut State, outcome: Outcome, now: Timestamp, decision: &mut Decision<Action>) {
+    state.stage = UpdateStage::Restoring { outcome, until: now + RESTORE_LIMIT };
+    decision.at_once();
+}
+
+fn advance(
+    rollout: &str,
+    state: &mut State,
+    tracker: &mut Tracker,
+    seen: Option<Observation>,
+    context: Context,
+) -> Next {
+    let now = context.now;
+    match (state.stage.clone(), seen) {
+        (UpdateStage::Starting { until }, Some(Observation::Group(seen)))
+            if context.directive == Directive::Proceed =>
+        {
+            instead_of_starting(state, until, &seen, now)
+                .unwrap_or_else(|| start(rollout, state, until, &seen.group, now))
+        }
+        (UpdateStage::Requesting { change, .. }, _) => {
+            let token =
+                digest(&["update", rollout, &state.group, &serde_json::json!(change).to_string()]);
+            Next::Act(Action::UpdateVersion(change, token))
+        }
+        (UpdateStage::Following { update: id }, Some(Observation::Update(update, blocker))) => {
+            match update.status {
+                UpdateStatus::InProgress => Next::Wait(None),
+                UpdateStatus::Successful => {
+                    Next::Enter(UpdateStage::Verifying { update: id, until: now + VERIFY_LIMIT })
+                }
+                _ => Next::End(failure(&state.group, &update, blocker.as_ref())),
+            }
+        }
+        (UpdateStage::Verifying { update, until }, Some(Observation::Group(seen))) => {
+            tracker.count(&seen, now);
+            verify(state, &update, until, &seen, now)
+        }
+        _ => Next::Wait(None),
     }
 }
 
 fn instead_of_starting(
     state: &State,
     until: Timestamp,
-    seen: &Sighting,
+    seen: &GroupReading,
     now: Timestamp,
-) -> Option<Move> {
+) -> Option<Next> {
     let (group, name) = (&seen.group, &state.group);
     if let Some(update) = seen.running_update().filter(|u| leads_to(u, group, &state.target)) {
-        return Some(Move::Go(Step::Following { update: update.id.clone() }));
+        return Some(Next::Enter(UpdateStage::Following { update: update.id.clone() }));
     }
     if seen.is_at(&state.target) {
         let reason = format!("Node group {name} already runs {}.", configuration(group));
-        return Some(Move::End(state.outcome(Status::Succeeded, Code::NothingToDo, reason)));
+        return Some(Next::End(state.outcome(Status::Succeeded, Code::NothingToDo, reason)));
     }
     let busy = seen.is_busy().then(|| match seen.running_update() {
         Some(update) => format!("EKS update {} is running on node group {name}.", update.id),
@@ -80,19 +197,41 @@ fn instead_of_starting(
     if now >= until {
         let cause = busy.unwrap_or_else(|| format!("EKS kept node group {name} busy."));
         let reason = format!("The update never started. {cause} Deploy again once it has ended.");
-        return Some(Move::End(state.outcome(Status::Failed, Code::GroupBusy, reason)));
+        return Some(Next::End(state.outcome(Status::Failed, Code::GroupBusy, reason)));
     }
-    busy.map(|blocker| Move::Wait(Some(blocker)))
+    busy.map(|blocker| Next::Wait(Some(blocker)))
+}
+
+/// Sets `maxUnavailable` first, if another was asked for.
+fn start(
+    rollout: &str,
+    state: &mut State,
+    until: Timestamp,
+    group: &NodeGroup,
+    now: Timestamp,
+) -> Next {
+    let current = group.update_config.max_unavailable;
+    let Some(wrote) = state.max_unavailable.filter(|asked| *asked != current) else {
+        let change = change_for(group, &state.target, state.force);
+        return Next::Enter(UpdateStage::Requesting { change, until });
+    };
+    // A value that we wrote earlier is not the user's own.
+    let before =
+        state.restore.as_ref().filter(|it| it.wrote == current).map_or(current, |it| it.before);
+    let (cluster, name) = (state.cluster.clone(), state.group.clone());
+    state.restore = Some(Restore { cluster, group: name, before, wrote, written: now });
+    let config = UpdateConfig { max_unavailable: wrote, ..group.update_config.clone() };
+    Next::Act(Action::UpdateConfig(config, digest(&["tune", rollout, &state.group])))
 }
 
 /// Checks EKS's report of success against the group itself.
-pub fn verify(
+fn verify(
     state: &State,
     update: &str,
     until: Timestamp,
-    seen: &Sighting,
+    seen: &GroupReading,
     now: Timestamp,
-) -> Move {
+) -> Next {
     let (name, runs) = (&state.group, configuration(&seen.group));
     let stragglers: Vec<&str> = seen.stragglers().map(|member| member.id.as_str()).collect();
     let doubt = if !has_applied(&seen.group, &change_for(&seen.group, &state.target, false)) {
@@ -101,64 +240,80 @@ pub fn verify(
         format!("node group {name} still has old instances: {}", some_of(stragglers, 3))
     } else {
         let nodes = counted(seen.members().count(), "node");
-        return Move::End(state.outcome(
-            Status::Succeeded,
-            Code::Replaced,
-            format!("Node group {name} runs {runs} on {nodes} (EKS update {update})."),
-        ));
+        let message = format!("Node group {name} runs {runs} on {nodes} (EKS update {update}).");
+        return Next::End(state.outcome(Status::Succeeded, Code::Replaced, message));
     };
     let doubt = format!("EKS calls update {update} successful, but {doubt}.");
-    match now < until {
-        true => Move::Wait(Some(doubt)),
-        false => Move::End(state.outcome(
-            Status::Failed,
-            Code::UpdateUnconfirmed,
-            format!("{doubt} Deploy again to retry."),
-        )),
+    if now < until {
+        return Next::Wait(Some(doubt));
     }
+    Next::End(state.outcome(
+        Status::Failed,
+        Code::UpdateUnconfirmed,
+        format!("{doubt} Deploy again to retry."),
+    ))
 }
 
-/// How a directive ends the work at this step, if it does. EKS cannot stop or pause an update.
-pub fn interruption(state: &State, directive: Directive) -> Option<Outcome> {
+fn refused(state: &State, why: &str) -> Outcome {
     let name = &state.group;
-    let left = match (&state.step, directive) {
-        (Step::Starting { .. }, Directive::Stop { .. } | Directive::WindDown) => {
+    let message = match state.update() {
+        Some(update) => {
+            format!("EKS may still be working on update {update} of node group {name}, but {why}")
+        }
+        None => format!("Node group {name} was not updated: {why}"),
+    };
+    state.outcome(Status::Failed, Code::CallRefused, message)
+}
+
+/// How a directive ends the work at this stage, if it does. EKS cannot stop or pause an update.
+fn stopped(state: &State, directive: Directive) -> Option<Outcome> {
+    let name = &state.group;
+    let left = match (&state.stage, directive) {
+        (UpdateStage::Starting { .. }, Directive::Stop { .. } | Directive::WindDown) => {
             format!("No update of node group {name} was started.")
         }
-        (Step::Requesting { .. }, Directive::Stop { .. }) => {
+        (UpdateStage::Requesting { .. }, Directive::Stop { .. }) => {
             format!("EKS did not confirm the update of node group {name}, and may be running it.")
         }
-        (Step::Following { update }, Directive::Stop { .. }) => format!(
+        (UpdateStage::Following { update }, Directive::Stop { .. }) => format!(
             "EKS was still working on update {update} of node group {name} when last seen, and \
              cannot be stopped."
         ),
-        (Step::Verifying { update, .. }, Directive::Stop { .. }) => {
-            format!(
-                "EKS has finished update {update}, but node group {name} could not be confirmed at the target."
-            )
-        }
+        (UpdateStage::Verifying { update, .. }, Directive::Stop { .. }) => format!(
+            "EKS has finished update {update}, but node group {name} could not be confirmed at the \
+             target."
+        ),
         _ => return None,
     };
     Some(state.outcome(Status::Stopped, Code::Stopped, left))
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum PutBack {
-    Done,
-    Wait,
-    Write(UpdateConfig),
-}
-
-/// A setting goes back only if it still holds what we wrote.
-pub fn put_back(restore: &Restore, group: &NodeGroup, now: Timestamp) -> PutBack {
-    let config = &group.update_config;
-    if group.status == "UPDATING" {
-        PutBack::Wait
-    } else if config.max_unavailable == restore.wrote {
-        PutBack::Write(UpdateConfig { max_unavailable: restore.before, ..config.clone() })
-    } else if now < restore.written + WRITE_LAG {
-        PutBack::Wait
-    } else {
-        PutBack::Done
+fn restore(
+    state: &mut State,
+    outcome: Outcome,
+    until: Timestamp,
+    seen: Option<Observation>,
+    context: Context,
+    decision: &mut Decision<Action>,
+) {
+    let mut is_over = context.now >= context.directive.stop_by().map_or(until, |by| by.min(until));
+    if let (Some(setting), Some(Observation::Setting(group, is_replacing))) = (&state.restore, seen)
+    {
+        // EKS refuses a new setting until such an update ends, and that is not waited for.
+        is_over |= is_replacing;
+        match setting.put_back(group.as_deref(), context.now) {
+            PutBack::Done => state.restore = None,
+            PutBack::Write(config, token) => {
+                decision.actions.push(Action::UpdateConfig(config, token))
+            }
+            PutBack::Wait => {}
+        }
+    }
+    let left = state
+        .restore
+        .as_ref()
+        .map(|it| Leftover::MaxUnavailable { now: it.wrote, wanted: it.before });
+    if left.is_none() || is_over {
+        decision.outcome = Some(outcome.leaving(state.subject(), left));
     }
 }

@@ -1,12 +1,9 @@
 //! Turns the end of an EKS update into a reason that names the cause and the fix.
 
 use crate::{
-    code::Code,
-    finding::Finding,
+    Cause, Code, Finding, GroupName, Outcome, Status, clip,
     fleet::{EksProblem, NodeGroup, Update, UpdateStatus},
-    outcome::{Cause, Outcome, Status},
-    target::GroupName,
-    text::{clip, sentences, some_of},
+    sentences, some_of,
 };
 
 const PROBLEMS_SHOWN: usize = 2;

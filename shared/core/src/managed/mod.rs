@@ -3,13 +3,15 @@
 mod change;
 mod decide;
 mod explain;
+mod progress;
 mod proof;
 mod state;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use change::*;
 pub use decide::*;
 pub use explain::*;
+pub use progress::Tracker;
 pub use proof::*;
 pub use state::*;

@@ -3,17 +3,17 @@
 //! A failed update leaves mixed nodes under the old configuration, so the configuration alone
 //! proves nothing.
 
-use super::change_for;
+use super::change::change_for;
 use crate::{
+    Release, Target, TemplateVersion,
     fleet::{LaunchSource, Member, NodeGroup, ScalingGroup, Update, UpdateStatus, VersionChange},
-    target::{Release, Target, TemplateVersion},
 };
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
 /// One reading of a group.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Sighting {
+pub struct GroupReading {
     pub group: NodeGroup,
     pub scaling: Vec<ScalingGroup>,
     /// Read only where they can matter: see `needs_updates`.
@@ -22,7 +22,7 @@ pub struct Sighting {
     pub launched: BTreeMap<String, Timestamp>,
 }
 
-impl Sighting {
+impl GroupReading {
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.scaling.iter().flat_map(|group| &group.members).filter(|member| !member.is_leaving())
     }

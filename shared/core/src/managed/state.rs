@@ -1,17 +1,17 @@
 //! What is stored about one managed group's update.
 
 use crate::{
-    amount::Amount,
-    code::Code,
-    fleet::VersionChange,
-    outcome::{Cause, Outcome, Status},
-    target::{GroupName, Target},
+    Amount, Cause, Code, GroupName, Outcome, Status, Target, digest,
+    fleet::{NodeGroup, UpdateConfig, VersionChange},
+    step::DeniedSince,
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// How long someone else's update may keep ours from starting.
 const OTHER_UPDATE_LIMIT: SignedDuration = SignedDuration::from_hours(4);
+/// Until then, a group that shows its earlier setting may not have taken ours yet.
+const WRITE_LAG: SignedDuration = SignedDuration::from_secs(30);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
@@ -20,17 +20,16 @@ pub struct State {
     pub target: Target,
     pub force: bool,
     pub max_unavailable: Option<Amount>,
-    pub step: Step,
+    pub stage: UpdateStage,
     /// Nodes when the update began.
     pub total: u32,
     pub restore: Option<Restore>,
-    /// Since when a call has failed in a way that waiting should not mend.
-    pub refused_since: Option<Timestamp>,
+    pub denied_since: DeniedSince,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Step {
+pub enum UpdateStage {
     Starting {
         until: Timestamp,
     },
@@ -63,7 +62,34 @@ pub struct Restore {
     pub written: Timestamp,
 }
 
-impl Step {
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum PutBack {
+    Done,
+    Wait,
+    /// With its token. Only a later look says whether it worked.
+    Write(UpdateConfig, String),
+}
+
+impl Restore {
+    /// The setting goes back only if the group still exists, and still holds what we wrote.
+    pub fn put_back(&self, group: Option<&NodeGroup>, now: Timestamp) -> PutBack {
+        let Some(NodeGroup { update_config: config, status, .. }) = group else {
+            return PutBack::Done;
+        };
+        if status != "UPDATING" && config.max_unavailable == self.wrote {
+            // The token changes each minute, or a failed update would be handed back for ever.
+            let (written, minute) = (self.written.to_string(), (now.as_second() / 60).to_string());
+            let token = digest(&["restore", &self.cluster, &self.group, &written, &minute]);
+            PutBack::Write(UpdateConfig { max_unavailable: self.before, ..config.clone() }, token)
+        } else if status == "UPDATING" || now < self.written + WRITE_LAG {
+            PutBack::Wait
+        } else {
+            PutBack::Done
+        }
+    }
+}
+
+impl UpdateStage {
     pub fn starting(now: Timestamp) -> Self {
         Self::Starting { until: now + OTHER_UPDATE_LIMIT }
     }
@@ -79,8 +105,10 @@ impl State {
     }
 
     pub fn update(&self) -> Option<&str> {
-        match &self.step {
-            Step::Following { update } | Step::Verifying { update, .. } => Some(update),
+        match &self.stage {
+            UpdateStage::Following { update } | UpdateStage::Verifying { update, .. } => {
+                Some(update)
+            }
             _ => None,
         }
     }

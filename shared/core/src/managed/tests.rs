@@ -1,12 +1,12 @@
 use super::*;
 use crate::{
-    amount::Amount,
+    Amount, Directive, Minor, Outcome, Target, TemplateVersion,
     fleet::{
         LaunchSource, Member, NodeGroup, ScalingGroup, Sizes, TemplateRef, Update, UpdateConfig,
-        UpdateStatus::{self, Failed, Successful},
+        UpdateStatus,
+        UpdateStatus::{Failed, Successful},
     },
-    outcome::Outcome,
-    target::{Minor, Target, TemplateVersion},
+    step::Context,
 };
 use jiff::Timestamp;
 
@@ -21,11 +21,11 @@ fn template(id: &str, version: u64) -> TemplateRef {
 /// A group that reports `version`, and whose Auto Scaling group launches EKS's copy number 9.
 ///
 /// Members are a copy's number and a launch time. Updates are a start, a version and an end.
-fn sighting(
+pub fn reading(
     version: u64,
     members: &[(u64, i64)],
     updates: &[(i64, u64, UpdateStatus)],
-) -> Sighting {
+) -> GroupReading {
     let id = |launched: i64| format!("i-{launched}");
     let member = |&(copy, launched)| Member {
         id: id(launched),
@@ -42,7 +42,7 @@ fn sighting(
         release: None,
         errors: Vec::new(),
     };
-    Sighting {
+    GroupReading {
         group: NodeGroup {
             name: "workers".into(),
             status: "ACTIVE".into(),
@@ -60,17 +60,8 @@ fn sighting(
         scaling: vec![ScalingGroup {
             name: "eks-workers".into(),
             source: LaunchSource::Template(template("copy", 9)),
-            sizes: Sizes::default(),
-            zones: Vec::new(),
-            subnets: Vec::new(),
-            target_groups: Vec::new(),
-            suspended: [].into(),
-            tags: [].into(),
-            has_warm_pool: false,
-            protects_new: false,
-            checks_targets: false,
-            deleting: false,
             members: members.iter().map(member).collect(),
+            ..ScalingGroup::default()
         }],
         updates: updates.iter().map(update).collect(),
         launched: members.iter().map(|&(_, launched)| (id(launched), at(launched))).collect(),
@@ -81,21 +72,28 @@ fn target(version: u64) -> Target {
     Target { template_version: Some(TemplateVersion::Number(version)), ..Target::default() }
 }
 
-/// What becomes of EKS's report that version 2 is done, once the time to check it is up.
-fn verdict(seen: &Sighting) -> Outcome {
-    let state = State {
+pub fn state(stage: UpdateStage) -> State {
+    State {
         cluster: "shop".into(),
         group: "workers".into(),
         target: target(2),
         force: false,
         max_unavailable: None,
-        step: Step::starting(at(0)),
+        stage,
         total: 2,
         restore: None,
-        refused_since: None,
-    };
-    match verify(&state, "u", at(900), seen, at(900)) {
-        Move::End(outcome) => outcome,
+        denied_since: Default::default(),
+    }
+}
+
+/// What becomes of EKS's report that version 2 is done, once the time to check it is up.
+fn verdict(seen: &GroupReading) -> Outcome {
+    let mut state = state(UpdateStage::Verifying { update: "u".into(), until: at(900) });
+    let context = Context { now: at(900), directive: Directive::Proceed, failure: None };
+    let seen = Some(Observation::Group(seen.clone().into()));
+    decide("r", &mut state, &mut Tracker::default(), seen, context);
+    match state.stage {
+        UpdateStage::Restoring { outcome, .. } => outcome,
         other => panic!("{other:?}"),
     }
 }
@@ -103,15 +101,15 @@ fn verdict(seen: &Sighting) -> Outcome {
 #[test]
 fn a_report_of_success_is_not_believed_against_the_group_or_its_instances() {
     let done = [(100, 2, Successful)];
-    assert!(verdict(&sighting(2, &[(9, 110)], &done)).is_success());
+    assert!(verdict(&reading(2, &[(9, 110)], &done)).is_success());
     assert!(
-        verdict(&sighting(1, &[(9, 110)], &done))
+        verdict(&reading(1, &[(9, 110)], &done))
             .cause
             .message
             .contains("reports template version 1")
     );
     assert!(
-        verdict(&sighting(2, &[(9, 110), (8, 50)], &done))
+        verdict(&reading(2, &[(9, 110), (8, 50)], &done))
             .cause
             .message
             .contains("old instances: i-50")
@@ -121,17 +119,15 @@ fn a_report_of_success_is_not_believed_against_the_group_or_its_instances() {
 #[test]
 fn a_node_that_eks_kept_counts_only_if_the_failed_attempt_had_the_same_target() {
     let members = [(8, 110), (9, 210)];
+    assert!(verdict(&reading(2, &members, &[(100, 2, Failed), (200, 2, Successful)])).is_success());
     assert!(
-        verdict(&sighting(2, &members, &[(100, 2, Failed), (200, 2, Successful)])).is_success()
-    );
-    assert!(
-        !verdict(&sighting(2, &members, &[(100, 3, Failed), (200, 2, Successful)])).is_success()
+        !verdict(&reading(2, &members, &[(100, 3, Failed), (200, 2, Successful)])).is_success()
     );
 }
 
 #[test]
 fn instances_from_a_failed_update_are_not_the_old_version_even_when_all_match_their_group() {
     let failed = [(100, 2, Failed)];
-    assert!(!sighting(1, &[(9, 110), (9, 120)], &failed).is_at(&target(1)));
-    assert!(sighting(1, &[(9, 10), (9, 20)], &failed).is_at(&target(1)));
+    assert!(!reading(1, &[(9, 110), (9, 120)], &failed).is_at(&target(1)));
+    assert!(reading(1, &[(9, 10), (9, 20)], &failed).is_at(&target(1)));
 }

@@ -1,8 +1,9 @@
 //! What we put on a node that is leaving, and take off again if its instance comes back.
 
-use super::{Cause, Notice};
+use super::notice::{Cause, Notice};
 use crate::{
-    drain::{Edit, LEAVING},
+    cordon::{Cordon, Holder, NODE_EVENT_MARK},
+    drain::Edit,
     fleet::Instance,
     kube::{Effect, Node, Taint},
 };
@@ -11,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 const FORMAT: u32 = 1;
-const EXCLUSION: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 /// Steers pods away from a node that waits for its turn.
@@ -25,14 +25,14 @@ pub struct Marking {
     pub out_of_service_taint: bool,
 }
 
-/// The annotation [`LEAVING`]: only what we changed. A label of that name holds the instance's id.
+/// The annotation [`NODE_EVENT_MARK`]: only what we changed.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Mark {
+struct NodeEventMark {
     format: u32,
     /// Of the latest notice.
     at: Timestamp,
-    cordoned: bool,
-    excluded: bool,
+    #[serde(flatten)]
+    cordon: Cordon,
     taints: BTreeSet<String>,
     /// It has a notice with time to spare, and is still in service.
     #[serde(default)]
@@ -48,13 +48,8 @@ struct Mark {
     early: bool,
 }
 
-fn read(text: &str) -> Option<Mark> {
-    serde_json::from_str(text).ok().filter(|mark: &Mark| mark.format == FORMAT)
-}
-
-/// A node event has closed the node, and it must stay closed.
-pub fn is_closing(node: &Node) -> bool {
-    node.meta.annotations.get(LEAVING).is_some_and(|text| read(text).is_none_or(|it| !it.waiting))
+fn read(text: &str) -> Option<NodeEventMark> {
+    serde_json::from_str(text).ok().filter(|mark: &NodeEventMark| mark.format == FORMAT)
 }
 
 pub(super) fn is_waiting(node: &Node) -> bool {
@@ -65,8 +60,8 @@ pub(super) fn turn_of(node: &Node) -> Option<Timestamp> {
     mark_of(node)?.turn
 }
 
-fn mark_of(node: &Node) -> Option<Mark> {
-    read(node.meta.annotations.get(LEAVING)?)
+fn mark_of(node: &Node) -> Option<NodeEventMark> {
+    read(node.meta.annotations.get(NODE_EVENT_MARK)?)
 }
 
 /// How pressing it is that a node is emptied.
@@ -86,16 +81,17 @@ pub fn leave(
     marking: Marking,
     now: Timestamp,
 ) -> Option<Edit> {
-    let mut edit = Edit { cordon: (!node.unschedulable).then_some(true), ..Edit::default() };
-    if marking.exclude_from_load_balancers && !node.meta.labels.contains_key(EXCLUSION) {
-        edit.labels.insert(EXCLUSION.to_owned(), Some("noderoll".to_owned()));
-    }
+    let mut edit = Edit::default();
     edit.add_taints.extend(taint(&notice.cause).filter(|_| marking.taint));
     // On a machine that may still be writing, this taint could corrupt a volume.
     if marking.out_of_service_taint && urgency == Urgency::Off {
         edit.add_taints.push(Taint::new(OUT_OF_SERVICE, "nodeshutdown", Effect::NoExecute));
     }
-    recorded(node, notice, edit, |mark| {
+    recorded(node, notice, edit, |mark, edit| {
+        mark.cordon.close(node, edit);
+        if marking.exclude_from_load_balancers {
+            mark.cordon.exclude(Holder::NodeEvent, node, edit);
+        }
         mark.early = urgency == Urgency::TimeToSpare && (mark.waiting || mark.early);
         mark.turn = mark.turn.or(std::mem::take(&mut mark.waiting).then_some(now));
     })
@@ -104,8 +100,10 @@ pub fn leave(
 /// Leaves the node in service, and keeps new pods off it while they have anywhere else to go.
 pub fn warn(node: &Node, notice: &Notice) -> Option<Edit> {
     let add_taints = vec![Taint::new(AT_RISK, "", Effect::PreferNoSchedule)];
-    let is_closed = is_closing(node);
-    recorded(node, notice, Edit { add_taints, ..Edit::default() }, |mark| mark.waiting = !is_closed)
+    let is_closed = Holder::NodeEvent.holds(node);
+    recorded(node, notice, Edit { add_taints, ..Edit::default() }, |mark, _| {
+        mark.waiting = !is_closed
+    })
 }
 
 /// Takes back an early [`leave`], and keeps the warning. Also gives when the node's turn came.
@@ -113,13 +111,12 @@ pub(super) fn reopen(node: &Node) -> Option<(Edit, Timestamp)> {
     let mut mark = mark_of(node).filter(|mark| mark.early)?;
     let turn = mark.turn.take()?;
     let mut edit = Edit {
-        cordon: std::mem::take(&mut mark.cordoned).then_some(false),
         remove_taints: mark.taints.extract_if(.., |key| key != AT_RISK).collect(),
         ..Edit::default()
     };
-    edit.labels.extend(std::mem::take(&mut mark.excluded).then(|| (EXCLUSION.to_owned(), None)));
+    std::mem::take(&mut mark.cordon).release(Holder::NodeEvent, node, &mut edit);
     (mark.waiting, mark.early) = (true, false);
-    edit.annotations.insert(LEAVING.to_owned(), serde_json::to_string(&mark).ok());
+    edit.annotations.insert(NODE_EVENT_MARK.to_owned(), serde_json::to_string(&mark).ok());
     Some((conditional(node, edit)?, turn))
 }
 
@@ -128,24 +125,24 @@ fn recorded(
     node: &Node,
     notice: &Notice,
     mut edit: Edit,
-    change: impl Fn(&mut Mark),
+    change: impl Fn(&mut NodeEventMark, &mut Edit),
 ) -> Option<Edit> {
-    let held = node.meta.annotations.get(LEAVING);
+    let held = node.meta.annotations.get(NODE_EVENT_MARK);
     edit.add_taints.retain(|new| node.taints.iter().all(|held| held.key != new.key));
-    let fresh = Mark { format: FORMAT, only_scheduled: true, ..Mark::default() };
+    let fresh = NodeEventMark { format: FORMAT, only_scheduled: true, ..NodeEventMark::default() };
     // A mark that we cannot read is a later version's, and stays as it is.
-    if let Some(mut mark) = held.map_or(Some(fresh), read) {
-        change(&mut mark);
+    let known = held.map_or(Some(fresh), read);
+    let mut mark = known.clone().unwrap_or_default();
+    change(&mut mark, &mut edit);
+    if known.is_some() {
         mark.at = mark.at.max(notice.at);
         mark.only_scheduled &= matches!(notice.cause, Cause::Scheduled { .. });
-        mark.cordoned |= edit.cordon.is_some();
-        mark.excluded |= !edit.labels.is_empty();
         mark.taints.extend(edit.add_taints.iter().map(|taint| taint.key.to_string()));
-        if !node.meta.labels.contains_key(LEAVING) {
-            edit.labels.insert(LEAVING.to_owned(), Some(notice.instance.clone()));
+        if !node.meta.labels.contains_key(NODE_EVENT_MARK) {
+            edit.labels.insert(NODE_EVENT_MARK.to_owned(), Some(notice.instance.clone()));
         }
         let text = serde_json::to_string(&mark).ok().filter(|text| Some(&**text) != held);
-        edit.annotations.extend(text.map(|text| (LEAVING.to_owned(), Some(text))));
+        edit.annotations.extend(text.map(|text| (NODE_EVENT_MARK.to_owned(), Some(text))));
     }
     conditional(node, edit)
 }
@@ -158,14 +155,10 @@ pub fn release(node: &Node, notice: &Notice, instance: &Instance) -> Option<Edit
         Cause::Reused => notice.at > mark.at,
         _ => instance.launched > mark.at,
     })?;
-    let labels = [LEAVING].into_iter().chain(mark.excluded.then_some(EXCLUSION));
-    let edit = Edit {
-        cordon: mark.cordoned.then_some(false),
-        labels: labels.map(|key| (key.to_owned(), None)).collect(),
-        annotations: [(LEAVING.to_owned(), None)].into(),
-        remove_taints: mark.taints.into_iter().collect(),
-        ..Edit::default()
-    };
+    let gone = || [(NODE_EVENT_MARK.to_owned(), None)].into();
+    let remove_taints = mark.taints.into_iter().collect();
+    let mut edit = Edit { labels: gone(), annotations: gone(), remove_taints, ..Edit::default() };
+    mark.cordon.release(Holder::NodeEvent, node, &mut edit);
     conditional(node, edit)
 }
 

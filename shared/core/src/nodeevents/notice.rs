@@ -1,6 +1,6 @@
 //! Reads a queue message: an EventBridge event, or a lifecycle hook's own notification.
 
-use crate::text::clip;
+use crate::clip;
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

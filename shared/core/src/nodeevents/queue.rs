@@ -1,6 +1,6 @@
 //! Whether a queue suits the function.
 
-use crate::{code::Code, finding::Finding};
+use crate::{Code, Finding};
 
 /// The function's time limit in the template. Lambda refuses a queue that hides messages for less.
 pub const FUNCTION_SECONDS: u32 = 30;
@@ -76,7 +76,10 @@ pub fn check(queue: &Queue) -> Vec<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::finding::Severity::{self, Blocker, Warning};
+    use crate::{
+        Severity,
+        Severity::{Blocker, Warning},
+    };
 
     #[test]
     fn a_key_that_eventbridge_cannot_use_is_named() {

@@ -1,14 +1,14 @@
 //! What a user can choose about node events, and which instances are ours.
 
-use super::marks::Marking;
+use super::{marks::Marking, notice::Cause};
 use crate::{
-    drain,
-    ownership::is_tagged_for,
-    properties::{Parsed, Properties},
+    Parsed, Properties, drain,
+    ownership::{is_tagged_for, managing_node_group},
 };
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 
+const EKS_HOOK: &str = "Terminate-LC-Hook";
 const HANDLER_TAG: &str = "aws-node-termination-handler/managed";
 
 /// Each stack parameter, and the environment variable that carries it.
@@ -80,8 +80,25 @@ impl Settings {
         })
     }
 
+    /// Why a notice about an instance with these tags is not ours to answer, if it is not.
+    pub fn disowns(&self, tags: &BTreeMap<String, String>, cause: &Cause) -> Option<&'static str> {
+        let is_eks_hook = matches!(cause, Cause::Hook { hook, .. } if hook == EKS_HOOK);
+        if is_eks_hook && managing_node_group(tags).is_some() {
+            Some("EKS answers its own hook")
+        } else if self.is_ours(tags) == Some(false) {
+            Some("the instance belongs to another cluster")
+        } else {
+            (!self.is_managed(tags)).then_some("the instance lacks the managed tag")
+        }
+    }
+
+    /// The tags can be on the group alone, as older versions of the handler allowed.
+    pub fn needs_group_tags(&self, tags: &BTreeMap<String, String>) -> bool {
+        self.is_ours(tags).is_none_or(|is_ours| is_ours && !self.is_managed(tags))
+    }
+
     /// By presence: kops gives the tag an empty value.
-    pub fn is_managed(&self, tags: &BTreeMap<String, String>) -> bool {
+    fn is_managed(&self, tags: &BTreeMap<String, String>) -> bool {
         self.managed_tag.as_ref().is_none_or(|tag| tags.contains_key(tag))
     }
 

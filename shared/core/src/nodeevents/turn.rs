@@ -1,158 +1,167 @@
-//! When a node is drained for a notice that leaves time: a few at once, and only where pods have room.
+//! The step that answers a notice. One that leaves time waits for its turn: a few nodes are drained
+//! at once, and only where their pods have room.
 
 use super::{
-    Cause, Departure,
-    marks::{Marking, Urgency, is_closing, is_waiting, reopen, turn_of},
+    interruption::Interruption,
+    marks::{Urgency, is_waiting, leave, reopen, turn_of},
 };
 use crate::{
+    Cause, Code, NodeEvent, NodeStep, Outcome, Phase, Status,
+    cache::{CachedNode, ClusterCache},
+    counted,
     drain::Edit,
-    health::{Baseline, Health, Nodes, Role},
-    kube::{Node, Text},
-    roll::Census,
-    text::counted,
+    health::{Baseline, Nodes, Role, Scope},
+    kube::Node,
+    step::{Context, Decision, StepAction},
 };
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use std::time::Duration;
 
 const MOST_AT_ONCE: usize = 2;
-/// A scheduled change that is further away than this is looked at again by a later daily check.
-const LAST_DAYS: SignedDuration = SignedDuration::from_hours(48);
-/// Between the end of the last drain and the start of the change.
-const MARGIN: SignedDuration = SignedDuration::from_mins(5);
+const POLL: Duration = Duration::from_secs(2);
 /// After a drain, for controllers to make their pods again and the watch to show them.
 const PODS_APPEAR: SignedDuration = SignedDuration::from_secs(20);
 const PODS_FIND_NODES: SignedDuration = SignedDuration::from_secs(60);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Wait {
-    until: Timestamp,
-    /// AWS will stop the instance soon after `until`, so it is then drained with or without room.
-    is_last: bool,
-    pub marking: Marking,
-}
-
-impl Wait {
-    pub fn is_over(&self, now: Timestamp) -> bool {
-        now >= self.until
-    }
-
-    pub fn urgency(&self, now: Timestamp) -> Urgency {
-        if self.is_last && self.is_over(now) { Urgency::Now } else { Urgency::TimeToSpare }
-    }
-}
-
-/// What became of the pods of a node that was drained with time to spare.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Aftermath {
-    Settled,
-    Unsettled,
-    /// A pod of this workload has found no other node, and the edit reopens ours.
-    Stranded(Text, Edit),
+pub enum Action {
+    Close(Edit),
+    Drain,
+    /// Puts the node back in service, for this cause.
+    Reopen(Edit, Cause),
+    /// Says in an Event on the node why it stays in service.
+    PutOff(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Turn {
-    Now(Arc<Node>),
-    /// A sentence on what is in the way.
-    Later(String),
-    /// The node is gone, or has been released.
-    Never,
+impl StepAction for Action {
+    fn needs_write_guard(&self) -> bool {
+        matches!(self, Self::Close(_) | Self::Reopen(..))
+    }
 }
 
-impl Departure {
-    fn drain_time(&self) -> SignedDuration {
-        SignedDuration::from_secs(self.job.options.timeout_seconds.into())
+/// When and how the drain ended. It is not stored, because a drain can be repeated.
+pub type Drained = Option<(Timestamp, Outcome)>;
+
+impl Interruption {
+    pub fn needs_cluster(&self, drained: &Drained) -> bool {
+        self.wait.is_some() || (drained.is_some() && self.cause.leaves_time())
     }
 
-    fn starts(&self) -> Option<Timestamp> {
-        if let Cause::Scheduled { starts, .. } = self.cause { starts } else { None }
+    /// Absent if it is gone, or has been released.
+    pub fn marked_node<'a>(&self, cache: &'a ClusterCache) -> Option<&'a CachedNode> {
+        let known = cache.node_named(&self.job.node)?;
+        (known.node.meta.uid == self.node_uid && (known.leaving || is_waiting(&known.node)))
+            .then_some(known)
     }
 
-    /// The same departure, waiting for its turn from now on.
-    #[must_use]
-    pub fn waiting(mut self, marking: Marking, now: Timestamp) -> Self {
-        // Health's time can be long past, as for a change that is under way over weeks.
-        let is_near = |starts: &Timestamp| (now..now + LAST_DAYS).contains(starts);
-        let last = self.starts().filter(is_near).map(|starts| starts - self.drain_time() - MARGIN);
-        let until = last.map_or(now + self.drain_time(), |last| last.max(now));
-        self.wait = Some(Wait { until, is_last: last.is_some(), marking });
-        self.job.deadline = until + self.drain_time();
-        self
-    }
-
-    /// The same departure, once its turn has come.
-    #[must_use]
-    pub fn begun(mut self, now: Timestamp) -> Self {
-        (self.wait, self.job.deadline) = (None, self.job.deadline.min(now + self.drain_time()));
-        self
-    }
-
-    /// Whether another day will do for a node that did not get its turn.
-    pub fn can_be_put_off(&self, now: Timestamp) -> bool {
-        self.starts().is_some_and(|starts| now < starts)
-    }
-
-    /// The scheduler need not use the room as we planned, and another worker may have taken it.
-    pub fn aftermath(&self, census: &Census, drained: Timestamp, now: Timestamp) -> Aftermath {
-        let known = census.node_named(&self.job.node);
-        let Some((known, (edit, turn))) = known.and_then(|it| Some((it, reopen(&it.node)?))) else {
-            return Aftermath::Settled;
+    pub fn decide(
+        &mut self,
+        drained: &Drained,
+        cache: Option<&ClusterCache>,
+        context: Context,
+    ) -> Decision<Action> {
+        let (now, is_stopped) = (context.now, context.directive.stop_by().is_some());
+        let mut out = Decision { recheck: POLL, ..Decision::default() };
+        (out.progress.phase, out.progress.total) = (Phase::Replacing, 1);
+        let why = self.why();
+        let ends = |code, message: &str, status| {
+            Some(Cause::new(code, message).between(&why, "").ends(status))
         };
-        let mut open = Node { unschedulable: false, ..Node::clone(&known.node) };
+        match (self.wait, drained, cache) {
+            (None, None, _) => {
+                out.events.push(self.event(NodeStep::Draining, now));
+                out.actions.push(Action::Drain);
+            }
+            (None, Some((_, outcome)), _)
+                if is_stopped
+                    || !self.cause.leaves_time()
+                    || outcome.cause.code == Code::NoRoom =>
+            {
+                out.outcome = Some(outcome.clone());
+            }
+            (None, Some((at, outcome)), Some(cache)) => match self.stranded(cache, *at) {
+                Some(action) if now >= *at + PODS_FIND_NODES => out.actions.push(action),
+                None if now >= *at + PODS_APPEAR => out.outcome = Some(outcome.clone()),
+                _ => {}
+            },
+            (Some(wait), _, Some(cache)) => match self.marked_node(cache) {
+                None => {
+                    out.outcome =
+                        ends(Code::Stopped, "The node no longer needs a drain.", Status::Stopped)
+                }
+                Some(known) => match self
+                    .obstacle(known, cache, now)
+                    .filter(|_| wait.urgency(now) != Urgency::Now)
+                {
+                    Some(obstacle) if wait.is_over(now) => {
+                        let message = format!("It stays in service. {obstacle}");
+                        out.outcome = ends(Code::NoRoom, &message, Status::Failed);
+                        out.actions.push(Action::PutOff(message));
+                    }
+                    Some(obstacle) => out.blocked(obstacle),
+                    None => match leave(
+                        &known.node,
+                        &self.notice(),
+                        wait.urgency(now),
+                        wait.marking,
+                        now,
+                    ) {
+                        Some(edit) => out.actions.push(Action::Close(edit)),
+                        None => (self.begin(now), out.at_once()).0,
+                    },
+                },
+            },
+            (.., None) => out.blocked(context.failure.map(|it| it.text.clone())),
+        }
+        if let Some(blocker) = out.progress.blocker.as_ref().filter(|_| self.wait.is_some()) {
+            out.outcome = ends(Code::Stopped, blocker, Status::Stopped).filter(|_| is_stopped);
+            out.progress.phase = Phase::Waiting;
+        }
+        out
+    }
+
+    pub fn event(&self, step: NodeStep, at: Timestamp) -> NodeEvent {
+        NodeEvent { at, instance: self.instance.clone(), node: Some(self.job.node.clone()), step }
+    }
+
+    /// A sentence on why it is not the node's turn yet.
+    fn obstacle(&self, known: &CachedNode, cache: &ClusterCache, now: Timestamp) -> Option<String> {
+        let draining = cache.nodes().filter(|other| {
+            cache.pods.load(other.name()) > 0
+                && turn_of(&other.node).is_some_and(|since| now < since + self.drain_time())
+        });
+        if known.leaving {
+            return None;
+        } else if known.mark().is_some() {
+            return Some("A rollout is working on its group.".to_owned());
+        } else if draining.count() >= MOST_AT_ONCE {
+            let others = counted(MOST_AT_ONCE, "other node");
+            return Some(format!("{others} with such a notice are being drained."));
+        }
+        let roles = cache.nodes().filter_map(|other| match other.leaving || other.is_retiring() {
+            true => Some((other.name(), Role::Draining)),
+            false => (is_waiting(&other.node) || other.mark().is_some())
+                .then_some((other.name(), Role::Outdated)),
+        });
+        let (nodes, baseline) = (&Nodes::new(roles.collect(), &[], false), Baseline::default());
+        let scope = Scope { pods: &cache.pods, nodes, waivers: &self.job.options.waivers, now };
+        let mut room = scope.health(&baseline).room().beside_drained_nodes();
+        let pod = room.vacate(&known.node.meta.name, |_| false).err()?;
+        Some(format!("No node without such a notice has room for {}.", pod.workload))
+    }
+
+    /// Reopens the node for a pod that found no other. The scheduler need not use the room as we
+    /// planned, and another worker may have counted on the same room.
+    fn stranded(&self, cache: &ClusterCache, drained: Timestamp) -> Option<Action> {
+        let node = &self.marked_node(cache)?.node;
+        let (edit, turn) = reopen(node)?;
+        let mut open = Node { unschedulable: false, ..Node::clone(node) };
         open.taints.retain(|it| {
             !edit.remove_taints.iter().any(|key| it.key == *key)
                 && !it.key.ends_with("/unschedulable")
         });
-        match census.pods.waiting_for(&open, turn..drained + PODS_APPEAR) {
-            Some(workload) if now >= drained + PODS_FIND_NODES => {
-                Aftermath::Stranded(workload.clone(), edit)
-            }
-            None if now >= drained + PODS_APPEAR => Aftermath::Settled,
-            _ => Aftermath::Unsettled,
-        }
-    }
-
-    pub fn turn(&self, census: &Census, now: Timestamp) -> Turn {
-        let known =
-            census.node_named(&self.job.node).filter(|it| it.node.meta.uid == self.node_uid);
-        let Some(known) = known.filter(|it| is_waiting(&it.node) || is_closing(&it.node)) else {
-            return Turn::Never;
-        };
-        let node = &known.node;
-        if is_closing(node) || self.wait.is_some_and(|wait| wait.urgency(now) == Urgency::Now) {
-            return Turn::Now(Arc::clone(node));
-        }
-        if known.mark().is_some() {
-            return Turn::Later("A rollout is working on its group.".to_owned());
-        }
-        let draining = census.nodes().filter(|other| {
-            census.pods.load(other.name()) > 0
-                && turn_of(&other.node).is_some_and(|since| now < since + self.drain_time())
-        });
-        if draining.count() >= MOST_AT_ONCE {
-            return Turn::Later(format!(
-                "{} with such a notice are being drained.",
-                counted(MOST_AT_ONCE, "other node")
-            ));
-        }
-
-        let roles = census.nodes().filter_map(|other| match () {
-            () if is_closing(&other.node) || other.is_retiring() => {
-                Some((other.name(), Role::Draining))
-            }
-            () => (is_waiting(&other.node) || other.mark().is_some())
-                .then_some((other.name(), Role::Outdated)),
-        });
-        let (nodes, baseline) = (&Nodes::new(roles.collect(), &[], false), &Baseline::default());
-        let health =
-            Health { pods: &census.pods, nodes, baseline, waivers: &self.job.options.waivers, now };
-        match health.room().beside_drained_nodes().vacate(&node.meta.name, |_| false) {
-            Ok(()) => Turn::Now(Arc::clone(node)),
-            Err(homeless) => Turn::Later(format!(
-                "No node without such a notice has room for {}.",
-                homeless.workload
-            )),
-        }
+        let workload = cache.pods.waiting_for(&open, turn..drained + PODS_APPEAR)?;
+        let message = format!("A pod of {workload} found no other node, so it is back in service.");
+        Some(Action::Reopen(edit, Cause::new(Code::NoRoom, message).about([workload])))
     }
 }

@@ -4,8 +4,8 @@
 
 use super::scene::Scene;
 use crate::{
-    amount::Amount,
-    kube::{Budget, BudgetStatus, Pod, Selector, TEMPLATE_HASH_LABEL, WorkloadKind},
+    Amount,
+    kube::{Pdb, PdbStatus, Pod, Selector, TEMPLATE_HASH_LABEL, WorkloadKind},
 };
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ const STAMPED_LABELS: [&str; 4] = [
 
 pub(super) struct Allowance {
     /// The cluster's own figures where they are current, or else ours.
-    pub now: BudgetStatus,
+    pub now: PdbStatus,
     /// The most pods that can be healthy once every controller has settled.
     pub most_healthy: i32,
     /// The pods that must stay healthy then.
@@ -42,7 +42,7 @@ struct Family {
 
 impl Allowance {
     /// `pods` are all that the budget selects.
-    pub fn of<'a>(budget: &Budget, pods: &[&'a Pod], scene: &Scene<'a>) -> Self {
+    pub fn of<'a>(budget: &Pdb, pods: &[&'a Pod], scene: &Scene<'a>) -> Self {
         let everything = Selector::default();
         let selector = budget.selector.as_ref().unwrap_or(&everything);
         let mut families = BTreeMap::<(&str, &str), Family>::new();
@@ -72,7 +72,7 @@ impl Allowance {
         }
 
         let reported = Some(&budget.status)
-            .filter(|status| !budget.is_stale() && **status != BudgetStatus::default());
+            .filter(|status| !budget.is_stale() && **status != PdbStatus::default());
         let by_scale = budget.max_unavailable.is_some()
             || matches!(budget.min_available, Some(Amount::Percent(_)));
         let scales = families.values().map(|family| family.scale.unwrap_or(family.alive));
@@ -113,12 +113,12 @@ impl Allowance {
         let now = reported.cloned().unwrap_or_else(|| {
             let healthy = count(pods.iter().filter(|pod| pod.is_healthy()).count());
             let counted = defect.is_none() && expected > 0;
-            BudgetStatus {
+            PdbStatus {
                 disruptions_allowed: if counted { (healthy - must_stay).max(0) } else { 0 },
                 current_healthy: healthy,
                 desired_healthy: if counted { must_stay } else { 0 },
                 expected_pods: expected,
-                ..BudgetStatus::default()
+                ..PdbStatus::default()
             }
         });
         Self { now, most_healthy, must_stay, defect, operated }
@@ -131,13 +131,13 @@ impl Allowance {
 }
 
 /// Whether evicting the pod takes one of the budget's allowed disruptions.
-pub(super) fn spends_budget(pod: &Pod, budget: &Budget, status: &BudgetStatus) -> bool {
+pub(super) fn spends_budget(pod: &Pod, budget: &Pdb, status: &PdbStatus) -> bool {
     let met = status.current_healthy >= status.desired_healthy && status.desired_healthy > 0;
     !pod.bypasses_budgets() && (pod.ready || !(budget.always_evict_unhealthy || met))
 }
 
 /// "minAvailable 1".
-pub(super) fn rule(budget: &Budget) -> String {
+pub(super) fn rule(budget: &Pdb) -> String {
     match (budget.max_unavailable, budget.min_available) {
         (Some(most), _) => format!("maxUnavailable {most}"),
         (None, Some(least)) => format!("minAvailable {least}"),
@@ -145,7 +145,7 @@ pub(super) fn rule(budget: &Budget) -> String {
     }
 }
 
-pub(super) fn must_stay(budget: &Budget, expected: i32) -> i32 {
+pub(super) fn must_stay(budget: &Pdb, expected: i32) -> i32 {
     let total = expected.max(0).unsigned_abs();
     match (budget.max_unavailable, budget.min_available) {
         (Some(most), _) => count(total.saturating_sub(most.of(total))),

@@ -6,11 +6,9 @@ use super::{
     scene::{Displaced, Scene, listed},
 };
 use crate::{
-    amount::Amount,
-    code::Code,
-    finding::{Finding, Severity},
-    kube::{Budget, Kind, Object, Pod},
-    text::{counted, some_of},
+    Amount, Code, Finding, Severity, counted,
+    kube::{Kind, Object, Pdb, Pod},
+    some_of,
 };
 use std::collections::BTreeMap;
 
@@ -39,7 +37,7 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     findings
 }
 
-pub(super) fn overlap(budgets: &[&Budget], pods: &[&Pod]) -> Finding {
+pub(super) fn overlap(budgets: &[&Pdb], pods: &[&Pod]) -> Finding {
     let references = || budgets.iter().map(|budget| budget.reference());
     let message = format!(
         "Kubernetes refuses to evict {}, because more than one budget selects it: {}.",
@@ -53,7 +51,7 @@ pub(super) fn overlap(budgets: &[&Budget], pods: &[&Pod]) -> Finding {
 
 fn check_one<'a>(
     scene: &Scene<'a>,
-    budget: &Budget,
+    budget: &Pdb,
     selected: &[&'a Pod],
     leaving: &[&'a Pod],
 ) -> Option<Finding> {
@@ -76,7 +74,7 @@ fn check_one<'a>(
 
 fn never<'a>(
     scene: &Scene<'a>,
-    budget: &Budget,
+    budget: &Pdb,
     allowance: &Allowance,
     selected: &[&Pod],
     held: &[&'a Pod],
@@ -117,14 +115,14 @@ fn never<'a>(
     }
 }
 
-fn loosen<'a>(scene: &Scene<'a>, budget: &Budget, pod: &'a Pod) -> String {
+fn loosen<'a>(scene: &Scene<'a>, budget: &Pdb, pod: &'a Pod) -> String {
     let mut ways = vec!["Set the budget to maxUnavailable 1".to_owned()];
     let more_pods_help = budget.max_unavailable.is_none()
         && !matches!(budget.min_available, Some(Amount::Percent(100..)));
     if let Some(workload) = scene.workload_of(pod).filter(|_| more_pods_help) {
         ways.push(match scene.autoscaler_of(workload) {
             Some(it) => {
-                format!("raise minReplicas of {}", it.meta.reference(Kind::Autoscaler.name()))
+                format!("raise minReplicas of {}", it.meta.reference(Kind::Hpa.name()))
             }
             None => format!("scale up {}", workload.reference()),
         });
@@ -135,7 +133,7 @@ fn loosen<'a>(scene: &Scene<'a>, budget: &Budget, pod: &'a Pod) -> String {
     ways.join(", or ") + "."
 }
 
-fn exhausted(budget: &Budget, allowance: &Allowance, selected: &[&Pod], held: &[&Pod]) -> Finding {
+fn exhausted(budget: &Pdb, allowance: &Allowance, selected: &[&Pod], held: &[&Pod]) -> Finding {
     let message = format!(
         "{} allows no eviction now, so {} must wait: {} healthy, {} needed.",
         budget.reference(),

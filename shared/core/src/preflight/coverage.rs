@@ -1,19 +1,19 @@
 //! Which budgets select a pod, without trying every budget on every pod.
 
-use crate::kube::{Budget, Operator, Pod, Selector};
+use crate::kube::{Operator, Pdb, Pod, Selector};
 use std::collections::HashMap;
 
 /// A namespace, and a label that a pod must have: a key with one value, or with any.
 type Clue<'a> = (&'a str, Option<(&'a str, Option<&'a str>)>);
 
 pub(super) struct Coverage<'a> {
-    pub budgets: Vec<&'a Budget>,
+    pub budgets: Vec<&'a Pdb>,
     by_clue: HashMap<Clue<'a>, Vec<usize>>,
 }
 
 impl<'a> Coverage<'a> {
-    pub fn new(budgets: impl Iterator<Item = &'a Budget>) -> Self {
-        let mut budgets: Vec<&Budget> = budgets.collect();
+    pub fn new(budgets: impl Iterator<Item = &'a Pdb>) -> Self {
+        let mut budgets: Vec<&Pdb> = budgets.collect();
         budgets.sort_by_key(|budget| (budget.meta.namespace.as_str(), budget.meta.name.as_str()));
         let mut uses = HashMap::<Clue, usize>::new();
         for clue in budgets.iter().flat_map(|budget| conditions(budget)).flatten() {
@@ -48,7 +48,7 @@ impl<'a> Coverage<'a> {
 }
 
 /// A pod that the budget selects shows at least one clue of each list.
-fn conditions(budget: &Budget) -> Vec<Vec<Clue<'_>>> {
+fn conditions(budget: &Pdb) -> Vec<Vec<Clue<'_>>> {
     let Some(Selector { labels, expressions }) = &budget.selector else { return Vec::new() };
     let namespace = budget.meta.namespace.as_str();
     let exact = labels.iter().map(|(key, value)| vec![(namespace, Some((key, Some(value))))]);

@@ -2,11 +2,9 @@
 
 use super::{Group, NAMED, Subject};
 use crate::{
-    code::Code,
-    finding::{Finding, Severity},
+    Code, Finding, Minor, Severity, clip, counted,
     fleet::{EksCluster, Insight, NodeGroup, Subnet},
-    target::Minor,
-    text::{clip, counted, some_of},
+    some_of,
 };
 
 const LAST_AL2: Minor = Minor(32);

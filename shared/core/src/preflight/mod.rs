@@ -23,7 +23,7 @@ pub use scene::Inventory;
 pub use subject::{Group, Subject};
 pub use webhooks::{guarded_services, unserved_services};
 
-use crate::finding::Finding;
+use crate::Finding;
 use jiff::Timestamp;
 
 /// A finding's message gives the full count.

@@ -1,12 +1,7 @@
 //! Nodes that are unready, missing or on an operating system that has ended.
 
 use super::{NAMED, scene::Scene};
-use crate::{
-    code::Code,
-    finding::Finding,
-    kube::Node,
-    text::{counted, some_of},
-};
+use crate::{Code, Finding, counted, kube::Node, some_of};
 use std::collections::BTreeSet;
 
 pub(super) fn check(scene: &Scene) -> Vec<Finding> {

@@ -7,10 +7,9 @@ use super::{
     scene::must_leave,
 };
 use crate::{
-    code::Code,
-    finding::{Finding, Severity},
-    kube::{Budget, Pod},
-    text::span,
+    Code, Finding, Severity,
+    kube::{Pdb, Pod},
+    span,
 };
 use jiff::Timestamp;
 use std::sync::Arc;
@@ -20,7 +19,7 @@ pub(super) const STOP_ALLOWANCE_SECONDS: i64 = 60;
 
 /// The likeliest reason why the nodes of `pods` are not empty. Among equals, the earliest pod.
 /// `budgets` are those of the pods' namespaces, whose statuses are taken at their word.
-pub fn obstacle(pods: &[Arc<Pod>], budgets: &[Arc<Budget>], now: Timestamp) -> Option<Finding> {
+pub fn obstacle(pods: &[Arc<Pod>], budgets: &[Arc<Pdb>], now: Timestamp) -> Option<Finding> {
     let coverage = Coverage::new(budgets.iter().map(Arc::as_ref));
     let obstacles = pods.iter().filter(|pod| must_leave(pod)).filter_map(|pod| {
         let budgets: Vec<_> = coverage.of(pod).into_iter().map(|i| coverage.budgets[i]).collect();
@@ -31,7 +30,7 @@ pub fn obstacle(pods: &[Arc<Pod>], budgets: &[Arc<Budget>], now: Timestamp) -> O
     obstacles.min_by_key(|finding| (finding.severity, finding.code == Code::PodReturns))
 }
 
-fn held_by_budget(pod: &Pod, node: &str, budgets: &[&Budget]) -> Option<Finding> {
+fn held_by_budget(pod: &Pod, node: &str, budgets: &[&Pdb]) -> Option<Finding> {
     let budget = match budgets {
         _ if pod.bypasses_budgets() => return None,
         [] => return None,

@@ -6,12 +6,7 @@ use super::{
     obstacle::STOP_ALLOWANCE_SECONDS,
     scene::{Displaced, Scene},
 };
-use crate::{
-    code::Code,
-    finding::{Finding, Severity},
-    kube::Pod,
-    text::some_of,
-};
+use crate::{Code, Finding, Severity, kube::Pod, some_of};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) const NARROW_TOLERATIONS: &str =

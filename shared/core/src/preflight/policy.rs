@@ -1,11 +1,6 @@
 //! How much the user lets preflight decide.
 
-use crate::{
-    code::Code,
-    finding::{Finding, Severity},
-    properties::{Parsed, Properties},
-    waiver::Waivers,
-};
+use crate::{Code, Finding, Parsed, Properties, Severity, Waivers};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

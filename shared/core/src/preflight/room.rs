@@ -8,10 +8,9 @@ use super::{
     volumes::is_local_to,
 };
 use crate::{
-    code::Code,
-    finding::Finding,
+    Code, Finding, counted,
     kube::{HOSTNAME_LABEL, Node, Pod, Resources, UNSCHEDULABLE_TAINT, Volume},
-    text::{counted, some_of},
+    some_of,
 };
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -78,7 +77,7 @@ impl<'a> Needs<'a> {
 struct Host<'a> {
     node: &'a Node,
     free: Resources,
-    /// The pods that a trial has put here.
+    /// The pods that a simulation has put here.
     guests: Vec<&'a Pod>,
     /// What will replace the node, if it goes and its zone is still one of its group's.
     successor: Option<Node>,
@@ -166,9 +165,9 @@ fn shortage<'a>(
         return None;
     }
     let width = group.surge.saturating_add(group.unavailable).max(1) as usize;
-    let (wave, homeless) = scene.doomed_in(group).chunks(width).find_map(|wave| {
-        let mut homeless = Vec::new();
-        let mut trial = Trial::new(scene, hosts, wave);
+    let (wave, unplaceable) = scene.doomed_in(group).chunks(width).find_map(|wave| {
+        let mut unplaceable = Vec::new();
+        let mut simulation = Wave::new(scene, hosts, wave);
         for (rank, &node) in wave.iter().enumerate() {
             let replaced_first = group.unavailable == 0 || rank < group.surge as usize;
             let mut pods = scene.pods_on(node).to_vec();
@@ -177,15 +176,15 @@ fn shortage<'a>(
             for needs in pods.into_iter().map(|pod| Needs::of(scene, pod)) {
                 let fits_new = replaced_first && (needs.anchors.is_empty() || !zone_is_open);
                 if !(fits_new
-                    || homeless.len() >= super::MOST_OBJECTS
-                    || trial.place(&needs, node)
+                    || unplaceable.len() >= super::MOST_OBJECTS
+                    || simulation.place(&needs, node)
                     || pinned.contains_key(&needs.pod.reference()))
                 {
-                    homeless.push(needs.pod.reference());
+                    unplaceable.push(needs.pod.reference());
                 }
             }
         }
-        (!homeless.is_empty()).then(|| (wave.to_vec(), homeless))
+        (!unplaceable.is_empty()).then(|| (wave.to_vec(), unplaceable))
     })?;
     let (cause, fix) = if group.unavailable == 0 {
         ("a new node may start in another zone than their volumes", "Keep spare room in each zone.")
@@ -199,23 +198,23 @@ fn shortage<'a>(
     };
     let message = format!(
         "No other node has room for {} while {} drains {}, and {cause}.",
-        some_of(&homeless, NAMED),
+        some_of(&unplaceable, NAMED),
         group.reference(),
         counted(wave.len(), "node"),
     );
-    let objects = [group.reference()].into_iter().chain(homeless);
+    let objects = [group.reference()].into_iter().chain(unplaceable);
     Some(Finding::warning(Code::NoRoom, message, fix).about(objects))
 }
 
 /// One wave's pods, placed on the nodes outside the wave. Dropping it gives the room back.
-struct Trial<'t, 'a> {
+struct Wave<'t, 'a> {
     scene: &'t Scene<'a>,
     hosts: &'t mut Hosts<'a>,
     draining: BTreeSet<usize>,
     used: Vec<usize>,
 }
 
-impl<'t, 'a> Trial<'t, 'a> {
+impl<'t, 'a> Wave<'t, 'a> {
     fn new(scene: &'t Scene<'a>, hosts: &'t mut Hosts<'a>, wave: &[&Node]) -> Self {
         let draining = wave.iter().map(|node| hosts.position[&*node.meta.name]).collect();
         Self { scene, hosts, draining, used: Vec::new() }
@@ -242,7 +241,7 @@ impl<'t, 'a> Trial<'t, 'a> {
     }
 }
 
-impl Drop for Trial<'_, '_> {
+impl Drop for Wave<'_, '_> {
     fn drop(&mut self) {
         for &at in &self.used {
             let host = &mut self.hosts.all[at];

@@ -1,12 +1,7 @@
 //! The cluster as the checks see it: which nodes go, and which pods must leave them.
 
 use super::{Group, Subject, coverage::Coverage};
-use crate::{
-    code::Code,
-    drain::moves,
-    kube::*,
-    waiver::{Waivers, waiver},
-};
+use crate::{Code, Waivers, drain::moves, kube::*, waiver};
 use jiff::Timestamp;
 use std::{
     collections::{BTreeMap, HashMap},
@@ -52,8 +47,8 @@ pub(super) struct Scene<'a> {
     doomed: HashMap<&'a str, (&'a Node, &'a Group)>,
     on_node: HashMap<&'a str, Vec<&'a Pod>>,
     workloads: HashMap<(WorkloadKind, &'a str, &'a str), &'a Workload>,
-    autoscalers: HashMap<(&'a str, &'a str, &'a str), &'a Autoscaler>,
-    claims: HashMap<(&'a str, &'a str), &'a Arc<Claim>>,
+    autoscalers: HashMap<(&'a str, &'a str, &'a str), &'a Hpa>,
+    claims: HashMap<(&'a str, &'a str), &'a Arc<Pvc>>,
     volumes: HashMap<&'a str, &'a Volume>,
 }
 
@@ -82,18 +77,18 @@ impl<'a> Scene<'a> {
             now,
             nodes,
             displaced,
-            coverage: Coverage::new(listed!(inventory, Budget: Budget)),
+            coverage: Coverage::new(listed!(inventory, Pdb: Pdb)),
             waivers,
             doomed,
             on_node,
             workloads: (listed!(inventory, Workload: Deployment, ReplicaSet, StatefulSet))
                 .map(|it| ((it.kind, &*it.meta.namespace, &*it.meta.name), it))
                 .collect(),
-            autoscalers: (listed!(inventory, Autoscaler: Autoscaler))
+            autoscalers: (listed!(inventory, Hpa: Hpa))
                 .map(|it| ((&*it.target_kind, &*it.meta.namespace, &*it.target_name), it))
                 .collect(),
-            claims: (inventory.get(&Kind::Claim).into_iter().flatten())
-                .filter_map(|it| if let Object::Claim(claim) = it { Some(claim) } else { None })
+            claims: (inventory.get(&Kind::Pvc).into_iter().flatten())
+                .filter_map(|it| if let Object::Pvc(claim) = it { Some(claim) } else { None })
                 .map(|it| ((&*it.meta.namespace, &*it.meta.name), it))
                 .collect(),
             volumes: listed!(inventory, Volume: Volume).map(|it| (&*it.meta.name, it)).collect(),
@@ -146,11 +141,11 @@ impl<'a> Scene<'a> {
             || self.waivers.contains(&waiver(code, &self.source_of(pod)))
     }
 
-    pub fn volume_of(&self, claim: &Claim) -> Option<&'a Volume> {
+    pub fn volume_of(&self, claim: &Pvc) -> Option<&'a Volume> {
         self.volumes.get(claim.volume.as_deref()?).copied()
     }
 
-    pub fn autoscaler_of(&self, workload: &'a Workload) -> Option<&'a Autoscaler> {
+    pub fn autoscaler_of(&self, workload: &'a Workload) -> Option<&'a Hpa> {
         let meta = &workload.meta;
         self.autoscalers.get(&(workload.kind.kind().name(), &*meta.namespace, &*meta.name)).copied()
     }
@@ -159,7 +154,7 @@ impl<'a> Scene<'a> {
         &self,
         user: &'a Meta,
         names: &'a [Text],
-    ) -> impl Iterator<Item = &'a Arc<Claim>> {
+    ) -> impl Iterator<Item = &'a Arc<Pvc>> {
         names.iter().filter_map(|name| self.claims.get(&(&*user.namespace, &**name)).copied())
     }
 

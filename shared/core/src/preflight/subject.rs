@@ -1,9 +1,8 @@
 //! What a rollout is about to do, as far as the checks care.
 
 use crate::{
-    drain,
+    GroupName, Minor, drain,
     fleet::{NodeGroup, ScalingGroup},
-    target::{GroupName, Minor},
 };
 
 #[derive(Debug, Clone, Default)]

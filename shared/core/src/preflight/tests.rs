@@ -1,11 +1,11 @@
 use super::*;
 use crate::{
-    amount::Amount::{self, Count, Percent},
-    code::Code,
-    finding::Severity::{self, Blocker, Note, Warning},
+    Amount,
+    Amount::{Count, Percent},
+    Code, Minor, Severity,
+    Severity::{Blocker, Note, Warning},
     fleet::*,
     kube::*,
-    target::Minor,
 };
 use std::sync::Arc;
 
@@ -94,7 +94,7 @@ impl Case {
         let node_terms = vec![NodeTerm { expressions: vec![wanted], fields: Vec::new() }];
         let (volume, access_modes) = (Some("disk".into()), vec!["ReadWriteOnce".into()]);
         self.with(Volume { on_node_disk: false, meta: Meta::named("", "disk"), node_terms })
-            .with(Claim { meta: Meta::named("shop", "data"), volume, access_modes })
+            .with(Pvc { meta: Meta::named("shop", "data"), volume, access_modes })
     }
 
     fn all(&self) -> Vec<Finding> {
@@ -165,13 +165,13 @@ fn in_zones(zones: &[&str]) -> impl Fn(&mut Subject) {
     }
 }
 
-fn at_least(app: &str, amount: Amount) -> Budget {
+fn at_least(app: &str, amount: Amount) -> Pdb {
     let (meta, selector) = (Meta::named("shop", app), Some(Selector::of([("app", app)])));
-    Budget { meta, selector, min_available: Some(amount), ..Budget::default() }
+    Pdb { meta, selector, min_available: Some(amount), ..Pdb::default() }
 }
 
-fn at_most(app: &str, amount: Amount) -> Budget {
-    Budget { min_available: None, max_unavailable: Some(amount), ..at_least(app, amount) }
+fn at_most(app: &str, amount: Amount) -> Pdb {
+    Pdb { min_available: None, max_unavailable: Some(amount), ..at_least(app, amount) }
 }
 
 fn owned_by(api_version: &str, kind: &str) -> impl Fn(&mut Pod) {
@@ -254,8 +254,8 @@ fn a_budget_does_not_block_for_a_pod_that_needs_no_eviction() {
 #[test]
 fn an_unready_pod_is_held_unless_the_budget_always_lets_those_go() {
     let sick = Case::managed().app("db", &["old-a"]).pods("db", |pod| pod.ready = false);
-    let lenient = Budget { always_evict_unhealthy: true, ..at_least("db", Count(1)) };
-    let with = |budget: Budget| {
+    let lenient = Pdb { always_evict_unhealthy: true, ..at_least("db", Count(1)) };
+    let with = |budget: Pdb| {
         Case { subject: sick.subject.clone(), objects: sick.objects.clone() }.with(budget)
     };
     assert_eq!(with(at_least("db", Count(1))).budget_severities(), [Blocker]);
@@ -294,7 +294,7 @@ fn pods_that_may_leave_by_themselves_only_warn() {
         assert_eq!(ledger(Case::managed()).pods("ledger", owner).budget_severities(), [Warning]);
     }
     let primary =
-        Budget { selector: Some(Selector::of([("role", "primary")])), ..at_least("db", Count(1)) };
+        Pdb { selector: Some(Selector::of([("role", "primary")])), ..at_least("db", Count(1)) };
     let case = Case::managed().app("db", &["old-a", "kept"]).with(primary);
     let case = case.pods("db-0", |pod| pod.meta.labels.insert("role", "primary"));
     assert_eq!(case.budget_severities(), [Warning]);
@@ -303,8 +303,7 @@ fn pods_that_may_leave_by_themselves_only_warn() {
 #[test]
 fn two_budgets_block_whatever_they_allow_but_only_in_their_namespace() {
     let with_second = |namespace, selector| {
-        let second =
-            Budget { meta: Meta::named(namespace, "all"), selector, ..at_most("", Count(9)) };
+        let second = Pdb { meta: Meta::named(namespace, "all"), selector, ..at_most("", Count(9)) };
         let case = Case::managed().app("web", &["old-a", "kept"]).with(at_most("web", Count(1)));
         case.with(second).about_budgets()
     };
@@ -509,13 +508,13 @@ fn the_obstacle_is_the_budget_that_waiting_will_not_open() {
     let case = case.app("web", &["old-a"]).app("ledger", &["old-b"]);
     let pods: Vec<_> = case.objects.iter().filter_map(Pod::of).collect();
     let spent = |app, expected_pods| {
-        let status = BudgetStatus {
+        let status = PdbStatus {
             current_healthy: 1,
             desired_healthy: 1,
             expected_pods,
             ..Default::default()
         };
-        Arc::new(Budget { status, ..at_least(app, Count(1)) })
+        Arc::new(Pdb { status, ..at_least(app, Count(1)) })
     };
     let budgets = [spent("web", 2), spent("ledger", 1)];
     assert_eq!(

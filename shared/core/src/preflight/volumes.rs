@@ -5,10 +5,9 @@ use super::{
     scene::{Scene, listed},
 };
 use crate::{
-    code::Code,
-    finding::Finding,
-    kube::{Claim, HOSTNAME_LABEL, Kind, Node, NodeTerm, Object, Operator, Volume},
-    text::some_of,
+    Code, Finding,
+    kube::{HOSTNAME_LABEL, Kind, Node, NodeTerm, Object, Operator, Pvc, Volume},
+    some_of,
 };
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -33,7 +32,7 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
         }
     }
 
-    let host = |claim: &Claim| {
+    let host = |claim: &Pvc| {
         let volume = scene.volume_of(claim)?;
         let named = named_values(volume).filter_map(|name| by_name.get(name).copied());
         let others = match used_on.get(&(&claim.meta.namespace, &claim.meta.name)) {
@@ -46,9 +45,9 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     };
     let mut lost = BTreeMap::<bool, BTreeMap<String, String>>::new();
     // A claim that a pod owns is scratch space, which ends with the pod anyway.
-    for claim in listed!(scene.inventory, Claim: Claim).filter(|it| !it.meta.is_owned_by("Pod")) {
+    for claim in listed!(scene.inventory, Pvc: Pvc).filter(|it| !it.meta.is_owned_by("Pod")) {
         if let Some(node) = host(claim) {
-            let claim = claim.meta.reference(Kind::Claim.name());
+            let claim = claim.meta.reference(Kind::Pvc.name());
             let waived = scene.waivers.covers(Code::LocalVolume, &claim);
             lost.entry(waived).or_default().insert(claim, node.reference());
         }

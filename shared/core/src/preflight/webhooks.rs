@@ -5,21 +5,20 @@ use super::{
     scene::{Scene, listed},
 };
 use crate::{
-    code::Code,
-    finding::Finding,
+    Code, Finding,
     kube::{
         Key, Kind, Labels, NAMESPACE_NAME_LABEL, Object, Pod, Selector, Text, Webhook, Webhooks,
     },
-    text::some_of,
+    some_of,
 };
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A webhook, and the reference of its configuration.
-type Gate<'a> = (String, &'a Webhook);
+type NamedWebhook<'a> = (String, &'a Webhook);
 
 /// The services without which no pod can start or no node can join, and their webhooks.
-pub fn guarded_services(inventory: &Inventory) -> BTreeMap<&Key, Vec<Gate<'_>>> {
-    let mut services = BTreeMap::<_, Vec<Gate>>::new();
+pub fn guarded_services(inventory: &Inventory) -> BTreeMap<&Key, Vec<NamedWebhook<'_>>> {
+    let mut services = BTreeMap::<_, Vec<NamedWebhook>>::new();
     for configuration in listed!(inventory, Webhooks: ValidatingWebhooks, MutatingWebhooks) {
         let Webhooks { meta, mutating, hooks } = configuration;
         let kind = if *mutating { Kind::MutatingWebhooks } else { Kind::ValidatingWebhooks };
@@ -57,10 +56,13 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
         return Vec::new();
     }
     let services = guarded_services(scene.inventory);
-    services.into_iter().filter_map(|(service, gates)| check_one(scene, service, &gates)).collect()
+    services
+        .into_iter()
+        .filter_map(|(service, webhooks)| check_one(scene, service, &webhooks))
+        .collect()
 }
 
-fn check_one(scene: &Scene, key: &Key, gates: &[Gate]) -> Option<Finding> {
+fn check_one(scene: &Scene, key: &Key, webhooks: &[NamedWebhook]) -> Option<Finding> {
     let service = format!("Service/{}/{}", key.0, key.1);
     let nodes = match ready_nodes(scene.inventory, key) {
         Some(nodes) => Vec::from_iter(nodes),
@@ -74,16 +76,17 @@ fn check_one(scene: &Scene, key: &Key, gates: &[Gate]) -> Option<Finding> {
         }
         None => return None,
     };
-    let users = |gates: &[Gate]| -> BTreeSet<String> {
-        gates.iter().map(|(user, _)| user.clone()).collect()
+    let users = |webhooks: &[NamedWebhook]| -> BTreeSet<String> {
+        webhooks.iter().map(|(user, _)| user.clone()).collect()
     };
-    let fails = |gates: &[Gate]| format!("{} fails closed", some_of(users(gates), 1));
+    let fails = |webhooks: &[NamedWebhook]| format!("{} fails closed", some_of(users(webhooks), 1));
     let finding = match nodes[..] {
         [] => {
             let fix = "Repair the webhook, or remove its configuration.";
-            let refused =
-                gates.iter().filter_map(|gate| Some((gate.clone(), refused_pod(scene, gate.1)?)));
-            let (certain, pods): (Vec<Gate>, Vec<&Pod>) = refused.unzip();
+            let refused = webhooks
+                .iter()
+                .filter_map(|webhook| Some((webhook.clone(), refused_pod(scene, webhook.1)?)));
+            let (certain, pods): (Vec<NamedWebhook>, Vec<&Pod>) = refused.unzip();
             let lacks = format!("{service} has no ready pod");
             match pods.first().map(|pod| pod.reference()) {
                 Some(pod) => {
@@ -94,21 +97,21 @@ fn check_one(scene: &Scene, key: &Key, gates: &[Gate]) -> Option<Finding> {
                 }
                 None => {
                     let message =
-                        format!("{} and {lacks}, so new pods may be refused.", fails(gates));
+                        format!("{} and {lacks}, so new pods may be refused.", fails(webhooks));
                     Finding::warning(Code::WebhookAtRisk, message, fix)
                 }
             }
-            .about(users(gates).into_iter().chain([service]))
+            .about(users(webhooks).into_iter().chain([service]))
         }
         [Some(node)] if scene.replacer(node).is_some() => {
             let message = format!(
                 "{} and is served only from Node/{node}, which will be replaced. Until its pod \
                  runs again, new pods may be refused, that one included.",
-                fails(gates)
+                fails(webhooks)
             );
             let fix = "Run a second replica on another node, or set failurePolicy: Ignore.";
             Finding::warning(Code::WebhookAtRisk, message, fix)
-                .about(users(gates).into_iter().chain([service, format!("Node/{node}")]))
+                .about(users(webhooks).into_iter().chain([service, format!("Node/{node}")]))
         }
         _ => return None,
     };

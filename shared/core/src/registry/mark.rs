@@ -10,7 +10,7 @@ const PREFIX: &str = "noderoll-type/";
 const FORMAT: &str = "1";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Mark {
+pub struct TypeMark {
     pub of: TypeId,
     /// Of the submission that made the version.
     pub fingerprint: String,
@@ -32,7 +32,7 @@ pub enum Holding {
 )]
 pub struct NewerFormat;
 
-impl Mark {
+impl TypeMark {
     /// `None` for an id that names no version, such as that of a failed Create.
     pub fn read(physical_id: &str) -> Result<Option<Self>, NewerFormat> {
         let Some(fields) = physical_id.strip_prefix(PREFIX) else { return Ok(None) };
@@ -60,7 +60,7 @@ impl Mark {
     }
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for TypeMark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { of, fingerprint, holding } = self;
         write!(f, "{PREFIX}{FORMAT}/{}/{}/{fingerprint}/", of.kind.word(), of.name)?;
@@ -85,7 +85,7 @@ mod tests {
             "noderoll-type/1/MODULE/Shop::Db::Table::MODULE/ab12/version/00000003/00000002/00000001",
             "noderoll-type/1/HOOK/Shop::Db::Check/ab12/registration/f9f2a953-75bf",
         ] {
-            assert_eq!(Mark::read(id).unwrap().unwrap().to_string(), id);
+            assert_eq!(TypeMark::read(id).unwrap().unwrap().to_string(), id);
         }
     }
 
@@ -93,13 +93,13 @@ mod tests {
     fn an_id_from_elsewhere_owns_nothing() {
         let version = "arn:aws:cloudformation:us-east-1:111122223333:type/resource/A-B-C/00000001";
         for id in ["", "noderoll-0a1b2c", version] {
-            assert_eq!(Mark::read(id), Ok(None));
+            assert_eq!(TypeMark::read(id), Ok(None));
         }
     }
 
     #[test]
     fn a_newer_format_is_refused() {
         let id = "noderoll-type/2/RESOURCE/Shop::Db::Table/ab12/version/00000003";
-        assert_eq!(Mark::read(id), Err(NewerFormat));
+        assert_eq!(TypeMark::read(id), Err(NewerFormat));
     }
 }

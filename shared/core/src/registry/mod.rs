@@ -5,7 +5,7 @@ mod reasons;
 mod removal;
 mod wanted;
 
-pub use mark::{Holding, Mark, NewerFormat};
+pub use mark::{Holding, NewerFormat, TypeMark};
 pub use reasons::{explain_refusal, is_quota};
 pub use removal::{Removal, earlier_defaults, former_defaults, plan_removal};
 pub use wanted::{Logging, Submission, Wanted};

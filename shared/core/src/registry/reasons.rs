@@ -1,7 +1,7 @@
 //! The registry's own reason for refusing a package, with the fix where one is known.
 
 use super::{Submission, Version};
-use crate::text::{clip, counted, some_of};
+use crate::{clip, counted, some_of};
 
 /// Leaves room for the fix in what the console shows.
 const REASON_BYTES: usize = 520;

@@ -1,10 +1,7 @@
 //! The properties of `Custom::RegisterType`.
 
 use super::{TypeId, TypeKind};
-use crate::{
-    digest::digest,
-    properties::{Parsed, Properties},
-};
+use crate::{Parsed, Properties, digest};
 use serde_json::Value;
 
 const RESERVED: [&str; 6] = ["Alexa", "AMZN", "Amazon", "AWS", "Custom", "Dev"];

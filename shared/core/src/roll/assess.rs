@@ -1,21 +1,16 @@
 //! What a rollout of one group would do, and what stands in its way.
 
 use super::{
-    Goal, Spec,
-    fit::{lowered, mismatches, wrong_cluster},
+    fit::{Survey, lowered, mismatches, wrong_cluster},
+    spec::GroupSpec,
 };
 use crate::{
-    code::Code,
-    finding::Finding,
-    fleet::{Instance, Member, ScalingGroup},
-    kube::Node,
-    target::Target,
-    text::{counted, some_of},
+    Code, Finding, counted,
+    fleet::{Member, ScalingGroup},
+    ownership::managing_node_group,
+    some_of,
 };
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::BTreeSet;
 
 /// Typical times, for the estimate alone.
 const BOOT_SECONDS: u64 = 120;
@@ -23,39 +18,24 @@ const WINDOWS_BOOT_SECONDS: u64 = 480;
 const CONTROL_PLANE_BOOT_SECONDS: u64 = 240;
 const DRAIN_SECONDS: u64 = 45;
 
-/// What was read about a group.
-pub struct Survey<'a> {
-    /// The EKS cluster's name.
-    pub cluster: Option<&'a str>,
-    pub group: &'a ScalingGroup,
-    pub target: &'a Target,
-    /// What the group launches now, and would launch with the target's version.
-    pub launches: &'a Goal,
-    pub goal: &'a Goal,
-    pub instances: &'a BTreeMap<String, Instance>,
-    /// Control-plane instances that EC2 no longer runs, though their nodes are still listed.
-    pub ended: &'a BTreeSet<String>,
-    pub warm_pool: &'a [Member],
-    /// Absent if Kubernetes was not read.
-    pub nodes: Option<&'a [Arc<Node>]>,
-    pub balancer_seconds: u32,
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assessment {
-    pub spec: Spec,
+    pub spec: GroupSpec,
+    /// Instance ids.
     pub replace: Vec<String>,
     pub findings: Vec<Finding>,
+    /// In nodes, and no more than there are to replace.
     pub surge: u32,
     pub unavailable: u32,
     pub estimate_seconds: u64,
+    /// Also true if only the group's own version, or its warm pool, is outdated.
     pub has_work: bool,
     /// The highest template version that the group has now, and the lower one that it would get.
     pub lowered: Option<(u64, u64)>,
 }
 
 /// Completes `spec`, which holds what the user asked, with what kind of group this is.
-pub fn assess(mut spec: Spec, survey: &Survey) -> Assessment {
+pub fn assess(mut spec: GroupSpec, survey: &Survey) -> Assessment {
     let Survey { group, goal, .. } = *survey;
     let members: Vec<&Member> = group.members.iter().filter(|m| m.holds_capacity()).collect();
     let ids: BTreeSet<&str> = members.iter().map(|member| member.id.as_str()).collect();
@@ -156,7 +136,7 @@ fn about_instances<'a>(
 }
 
 /// What is certain to stop a rollout. Checked again just before it starts.
-pub(super) fn obstacles(spec: &Spec, group: &ScalingGroup) -> Vec<Finding> {
+pub(super) fn obstacles(spec: &GroupSpec, group: &ScalingGroup) -> Vec<Finding> {
     let subject = spec.subject();
     let mut findings = Vec::new();
     if group.deleting {
@@ -167,7 +147,7 @@ pub(super) fn obstacles(spec: &Spec, group: &ScalingGroup) -> Vec<Finding> {
             "Leave it out of the rollout.",
         ));
     }
-    if group.tags.contains_key("eks:nodegroup-name") {
+    if managing_node_group(&group.tags).is_some() {
         findings.push(Finding::blocker(
             Code::ManagedByEks,
             format!("{subject} belongs to an EKS managed node group."),
@@ -194,7 +174,7 @@ pub(super) fn obstacles(spec: &Spec, group: &ScalingGroup) -> Vec<Finding> {
     findings.into_iter().map(|finding| finding.about([subject.clone()])).collect()
 }
 
-fn control_plane_downtime(spec: &Spec) -> Option<Finding> {
+fn control_plane_downtime(spec: &GroupSpec) -> Option<Finding> {
     let size = spec.control_plane.filter(|size| *size <= 2)?;
     let message = format!(
         "The control plane has {}, so replacing one in {} takes the API down for a while.",

@@ -1,156 +1,133 @@
-//! The trial of the first new node.
+//! Proves the first new node, by moving an old node's pods to it and letting them bake.
 //!
-//! With a surge, the old node whose pods test it is kept, drained, until the trial is over. A bad
-//! image then costs no node at all.
+//! With a surge, that old node, the pod source, is kept until the canary has passed. A bad image
+//! then costs no node at all.
 
 use super::{
-    after,
-    gate::CANARY_STRIKES,
-    planner::{Failure, Turn},
-    roster::Seat,
-    state::{Stage, Trial},
-    workloads::Need,
+    action::Output,
+    ending::{Blame, Checked, Failure},
+    group::{Group, InstanceStatus},
+    joins::CANARY_STRIKES,
+    memory::Memory,
+    state::{Canary, RollStage, Run},
+    workloads::{Need, need_of, seems_occupied},
 };
-use crate::{code::Code, health::Why, outcome::Cause};
+use crate::{Cause, Code, after, health::Why};
 
-/// Old nodes that are drained in vain before the trial goes on without a pod on the canary.
-const MOST_DONORS: usize = 3;
+/// So many old nodes are drained in vain before the canary passes without a pod.
+const MOST_POD_SOURCES: usize = 3;
 
-impl<'a> Turn<'a> {
-    pub fn trial(&self) -> Option<&Trial> {
-        if let Stage::Canary(trial) = &self.run.stage { Some(trial) } else { None }
+/// Others' launches prove nothing, so once the canary is known only it counts.
+fn is_up(group: &Group, run: &Run) -> bool {
+    match run.canary().and_then(|canary| group.get(canary.instance.as_ref()?)) {
+        Some(canary) => canary.serves(),
+        None => !run.capacity.is_growing(group) && group.has_new_node(),
+    }
+}
+
+pub(super) fn could_be_pod_source(group: &Group, run: &Run, it: &InstanceStatus) -> bool {
+    group.workloads_on(it) > 0 && !was_pod_source(run, it)
+}
+
+/// Its pods all went elsewhere, so it returns to service and another node is drained.
+pub(super) fn was_pod_source(run: &Run, it: &InstanceStatus) -> bool {
+    run.canary().is_some_and(|canary| {
+        canary.tried.contains(it.id()) && canary.pod_source.as_deref() != Some(it.id())
+    })
+}
+
+pub(super) fn needs_pod_source(group: &Group, run: &Run) -> bool {
+    let has_none = |it: &Canary| {
+        it.drained.is_none() && it.pod_source.as_ref().is_none_or(|id| group.get(id).is_some())
+    };
+    run.canary().is_some_and(has_none)
+        && !group.has_retiring()
+        && if run.window.surge > 0 { is_up(group, run) } else { !run.capacity.is_growing(group) }
+}
+
+/// Without a surge the first pod source has to go, or there would be no canary.
+pub(super) fn is_kept_for_canary(group: &Group, run: &Run, it: &InstanceStatus) -> bool {
+    run.canary().is_some_and(|canary| canary.pod_source.as_deref() == Some(it.id()))
+        && it.node.is_some()
+        && !it.is_interrupted()
+        && (run.window.surge > 0 || group.has_new_node())
+}
+
+pub(super) fn judge_canary(
+    group: &Group,
+    run: &mut Run,
+    memory: &Memory,
+    out: &mut Output,
+) -> Checked {
+    let (now, monitor) = (group.now(), &memory.workloads);
+    let (RollStage::Canary(canary), Some(scope)) = (&mut run.stage, group.scope()) else {
+        return Ok(());
+    };
+    let get = |id: &Option<String>| group.get(id.as_ref()?);
+    if get(&canary.instance).is_none_or(|it| it.unwanted) {
+        canary.instance = group.awaited().next().map(|it| it.id().to_owned());
+    }
+    let (mut canary, source) = (canary.clone(), get(&canary.pod_source));
+    let is_emptied = match source {
+        None => canary.pod_source.is_some() || !group.has_unwanted(),
+        Some(source) => source.node_name().is_some_and(|node| memory.is_drained(node)),
+    };
+    canary.drained = canary.drained.or(is_emptied.then_some(now));
+
+    let unready = get(&canary.instance).filter(|it| !it.serves());
+    let shortfalls = monitor.shortfalls.values();
+    let open = shortfalls
+        .filter(|it| it.why == Why::Starting || need_of(it, run, monitor) == Need::Itself);
+    let gravest = open.max_by_key(|it| (it.on_new_node, it.why));
+    let fault = unready.map(InstanceStatus::complaint).or(gravest.map(ToString::to_string));
+    let is_unasked = unready.and_then(InstanceStatus::node_name).is_some_and(|node| {
+        group.spec.control_plane.is_some() && !group.seen.api_servers.contains_key(node)
+    });
+    let has_failed = !(is_up(group, run) || is_unasked)
+        || gravest.is_some_and(|it| it.on_new_node && it.why == Why::Failing);
+    let is_well = is_up(group, run) && fault.is_none();
+    let is_due = is_well && canary.drained.is_some() && canary.baking_since.is_none();
+    // A scale-down can take away, in the middle of the bake, the pods that were to prove it.
+    let is_untested = is_well
+        && canary.drained.is_some()
+        && !scope.health(&monitor.baseline).new_nodes_run_pods();
+
+    if canary.baking_since.is_some() && has_failed {
+        canary.baking_since = None;
+        run.strikes += 1;
+        if run.strikes >= CANARY_STRIKES {
+            let fault = fault.unwrap_or_else(|| "it was terminated".to_owned());
+            let message = format!("The canary did not stay well while baking: {fault}.");
+            let instance = canary.instance.map(|id| format!("Instance/{id}"));
+            return Err(Failure(
+                Blame::NewNodes,
+                Cause::new(Code::CanaryUnstable, message).about(instance),
+            ));
+        }
+    } else if is_due && source.is_some_and(|it| seems_occupied(group, memory, it)) {
+        out.soon();
+    } else if is_untested
+        && canary.tried.len() + 1 < MOST_POD_SOURCES
+        && group.unwanted().any(|it| it.serves() && could_be_pod_source(group, run, it))
+    {
+        canary.tried.extend(canary.pod_source.take());
+        (canary.drained, canary.baking_since, run.last_progress) = (None, None, now);
+        out.at_once();
+    } else if is_due {
+        (canary.baking_since, run.last_progress) = (Some(now), now);
+    } else {
+        out.blocked(fault.map(|fault| format!("{fault}.")));
     }
 
-    /// Others' launches are no part of the trial, so once the canary is known only it counts.
-    fn canary_is_up(&self) -> bool {
-        match self.trial().and_then(|trial| self.roster.get(trial.canary.as_ref()?)) {
-            Some(canary) => canary.serves(),
-            None => !self.is_growing() && self.has_new_node(),
+    match canary.baking_since.map(|since| after(since, group.spec.settings.bake_seconds)) {
+        Some(baked) if is_well && now >= baked => {
+            run.strikes = 0;
+            run.enter(RollStage::Replacing, now);
+        }
+        baked => {
+            baked.into_iter().for_each(|baked| out.by(baked, now));
+            run.stage = RollStage::Canary(canary);
         }
     }
-
-    pub fn has_new_node(&self) -> bool {
-        self.roster.seats.iter().any(|seat| seat.new && seat.serves())
-    }
-
-    pub fn workloads_of(&self, seat: &Seat) -> usize {
-        let found = self.view.cluster.ok().zip(seat.node_name());
-        found.map_or(0, |(census, node)| census.pods.workloads_on(node).count())
-    }
-
-    pub fn could_prove_canary(&self, seat: &Seat) -> bool {
-        self.workloads_of(seat) > 0 && !self.was_donor(seat)
-    }
-
-    /// Its pods all went elsewhere, so it returns to service and another node is drained.
-    pub fn was_donor(&self, seat: &Seat) -> bool {
-        self.trial().is_some_and(|trial| {
-            trial.tried.contains(seat.id()) && trial.donor.as_deref() != Some(seat.id())
-        })
-    }
-
-    pub fn trial_needs_donor(&self) -> bool {
-        let unused = |trial: &Trial| {
-            trial.drained.is_none()
-                && trial.donor.as_ref().is_none_or(|id| self.roster.get(id).is_some())
-        };
-        self.trial().is_some_and(unused)
-            && self.roster.retiring().next().is_none()
-            && if self.run.window.surge > 0 { self.canary_is_up() } else { !self.is_growing() }
-    }
-
-    pub fn enlist_donor(&mut self, seat: &Seat) {
-        let can_give = !seat.is_interrupted() && !seat.member.is_warm();
-        if let (Stage::Canary(trial), true) = (&mut self.run.stage, can_give) {
-            trial.donor = Some(seat.id().to_owned());
-        }
-    }
-
-    /// Without a surge the first donor has to go, or there would be no canary.
-    pub fn is_kept_for_trial(&self, seat: &Seat) -> bool {
-        self.trial().is_some_and(|trial| trial.donor.as_deref() == Some(seat.id()))
-            && seat.node.is_some()
-            && !seat.is_interrupted()
-            && (self.run.window.surge > 0 || self.has_new_node())
-    }
-
-    pub fn judge_canary(&mut self) -> Result<(), Failure> {
-        let (roster, now) = (self.roster, self.now);
-        if let (Stage::Canary(trial), Ok(_)) = (&mut self.run.stage, self.view.cluster)
-            && trial.canary.as_ref().and_then(|id| roster.get(id)).is_none_or(|it| it.unwanted)
-        {
-            trial.canary = roster.awaited().next().map(|seat| seat.id().to_owned());
-        }
-        let (Some(mut trial), Some(health)) = (self.trial().cloned(), self.health()) else {
-            return Ok(());
-        };
-        let emptied = match trial.donor.as_ref().map(|id| roster.get(id)) {
-            None => roster.unwanted().next().is_none(),
-            Some(None) => true,
-            Some(Some(donor)) => donor.node_name().is_some_and(|node| self.memory.is_drained(node)),
-        };
-        if emptied {
-            trial.drained.get_or_insert(now);
-        }
-
-        let canary = trial.canary.as_ref().and_then(|id| roster.get(id)).filter(|it| !it.serves());
-        let open = self
-            .shortfalls
-            .values()
-            .filter(|it| it.why == Why::Starting || self.need_of(it) == Need::Itself);
-        let gravest = open.max_by_key(|it| (it.on_new_node, it.why));
-        let fault = canary.map(Seat::complaint).or(gravest.map(ToString::to_string));
-        let is_unasked =
-            |node| self.spec.control_plane.is_some() && !self.view.api_servers.contains_key(node);
-        let is_unseen = canary.and_then(Seat::node_name).is_some_and(is_unasked);
-        let faltered = !(self.canary_is_up() || is_unseen)
-            || gravest.is_some_and(|it| it.on_new_node && it.why == Why::Faltering);
-        let well = self.canary_is_up() && fault.is_none();
-        let is_due = well && trial.drained.is_some() && trial.baking_since.is_none();
-        // A scale-down can take away, in the middle of the bake, the pods that were to prove it.
-        let is_untested = well && trial.drained.is_some() && !health.new_nodes_run_pods();
-
-        if trial.baking_since.is_some() && faltered {
-            trial.baking_since = None;
-            self.run.strikes += 1;
-            if self.run.strikes >= CANARY_STRIKES {
-                let fault = fault.unwrap_or_else(|| "it was terminated".to_owned());
-                let message = format!("The canary did not stay well while baking: {fault}.");
-                let canary = trial.canary.iter().map(|id| format!("Instance/{id}"));
-                return Err(Failure::Gate(Cause::new(Code::CanaryUnstable, message).about(canary)));
-            }
-        } else if is_due && self.is_watch_behind(&trial) {
-            self.plan.soon();
-        } else if is_untested
-            && trial.tried.len() + 1 < MOST_DONORS
-            && roster.unwanted().any(|seat| seat.serves() && self.could_prove_canary(seat))
-        {
-            trial.tried.extend(trial.donor.take());
-            (trial.drained, trial.baking_since, self.run.last_progress) = (None, None, now);
-            self.plan.at_once();
-        } else if is_due {
-            trial.baking_since = Some(now);
-            self.run.last_progress = now;
-        } else if let Some(fault) = fault {
-            self.plan.blocked(|| format!("{fault}."));
-        }
-
-        let baked = trial.baking_since.map(|since| after(since, self.spec.settings.bake_seconds));
-        if well && baked.is_some_and(|baked| now >= baked) {
-            self.run.strikes = 0;
-            self.run.enter(Stage::Replacing, now);
-            return Ok(());
-        }
-        baked.into_iter().for_each(|baked| self.plan.by(baked, now));
-        self.run.stage = Stage::Canary(trial);
-        Ok(())
-    }
-
-    fn is_watch_behind(&self, trial: &Trial) -> bool {
-        trial
-            .donor
-            .as_ref()
-            .and_then(|id| self.roster.get(id))
-            .is_some_and(|it| self.seems_occupied(it))
-    }
+    Ok(())
 }

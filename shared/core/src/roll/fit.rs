@@ -1,16 +1,37 @@
 //! Whether a group is this cluster's, and whether the target fits it.
 
-use super::{Goal, Spec, Survey};
+use super::{goal::Goal, spec::GroupSpec};
 use crate::{
-    code::Code,
-    finding::Finding,
-    fleet::{LaunchSource, Member},
+    Code, Finding, Target, TemplateVersion,
+    fleet::{Instance, LaunchSource, Member, ScalingGroup},
+    kube::Node,
     ownership::{Joined, is_tagged_for},
-    target::TemplateVersion,
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
+/// What was read about a group.
+pub struct Survey<'a> {
+    /// The EKS cluster's name.
+    pub cluster: Option<&'a str>,
+    pub group: &'a ScalingGroup,
+    pub target: &'a Target,
+    /// What the group launches now, and would launch with the target's version.
+    pub launches: &'a Goal,
+    pub goal: &'a Goal,
+    pub instances: &'a BTreeMap<String, Instance>,
+    /// Control-plane instances that EC2 no longer runs, though their nodes are still listed.
+    pub ended: &'a BTreeSet<String>,
+    pub warm_pool: &'a [Member],
+    /// Absent if Kubernetes was not read.
+    pub nodes: Option<&'a [Arc<Node>]>,
+    pub balancer_seconds: u32,
+}
+
 /// Instances without a node are terminated undrained, so a mix-up here would drop every pod.
-pub(super) fn wrong_cluster(spec: &Spec, survey: &Survey, has_work: bool) -> Option<Finding> {
+pub(super) fn wrong_cluster(spec: &GroupSpec, survey: &Survey, has_work: bool) -> Option<Finding> {
     let (group, subject) = (survey.group, spec.subject());
     let joined = survey.nodes.map(|nodes| Joined::new(nodes).has_node_in(group));
     let tagged = survey.cluster.and_then(|cluster| is_tagged_for(&group.tags, cluster));
@@ -33,7 +54,7 @@ pub(super) fn wrong_cluster(spec: &Spec, survey: &Survey, has_work: bool) -> Opt
 }
 
 /// Parts of the target that cannot apply to this group.
-pub(super) fn mismatches(spec: &Spec, survey: &Survey) -> Vec<Finding> {
+pub(super) fn mismatches(spec: &GroupSpec, survey: &Survey) -> Vec<Finding> {
     let (subject, target) = (spec.subject(), survey.target);
     let mut findings = Vec::new();
     match (&survey.group.source, survey.group.source.own_template(), &target.template) {

@@ -1,8 +1,8 @@
 //! What an up-to-date instance was launched from.
 
 use crate::{
+    TemplateVersion,
     fleet::{Instance, LaunchSource, Member, TemplateRef},
-    target::TemplateVersion,
 };
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -25,6 +25,12 @@ pub struct Launch {
     pub version: u64,
     /// Present where the version does not decide the AMI: an SSM alias or an override.
     pub image: Option<String>,
+}
+
+impl Default for Goal {
+    fn default() -> Self {
+        Self::Templates(Vec::new())
+    }
 }
 
 impl Launch {

@@ -1,51 +1,52 @@
 //! Replacing the instances of one Auto Scaling group.
 //!
-//! [`decide`] turns the stored [`State`] and a fresh [`View`] into a [`Plan`]. The caller saves
-//! the state, carries out the plan's actions and hands each reply to [`acknowledge`].
+//! [`decide`] turns the stored [`State`] and a fresh [`Observation`] into actions, and the reply to
+//! each goes to [`acknowledge`]. `planner` picks the stage: `begin`, `replace` or `restore`. Those
+//! call the modules of one concern each, which take what they read as `&` and change as `&mut`.
 
+mod action;
 mod assess;
 mod balancers;
 mod begin;
 mod canary;
-mod census;
+mod capacity;
 mod choose;
+mod ending;
 mod fit;
-mod gate;
 mod goal;
-mod ledger;
-mod mark;
-mod plan;
+mod group;
+mod joins;
+mod memory;
+mod observation;
 mod planner;
 mod protection;
 mod quorum;
+mod readiness;
 mod replace;
+mod reply;
 mod restore;
 mod retire;
-mod roster;
+mod room;
 mod settings;
+mod spec;
 mod state;
 mod surplus;
-mod view;
+mod undo;
 mod windows;
 mod workloads;
 mod zones;
 
-pub use assess::{Assessment, Survey, assess};
-pub use census::{Census, News};
+pub use action::{Action, Output, Reply};
+pub use assess::{Assessment, assess};
+pub use fit::Survey;
 pub use goal::{Goal, Launch};
-pub use mark::{MARK_ANNOTATION, Registration, STEER_TAINT};
-pub use plan::{Action, Plan, Reply, acknowledge};
-pub use planner::{decide, decide_unseen};
+pub use memory::{Drain, Memory};
+pub use observation::{LockStatus, Observation};
+pub use planner::decide;
+pub use reply::acknowledge;
+pub use retire::LAST_LOOK_SECONDS;
 pub use settings::{OnFailure, Settings};
-pub use state::{Spec, State, Undo};
-pub use view::{Drain, Memory, Setback, Tenure, View};
+pub use spec::GroupSpec;
+pub use state::State;
+pub use undo::Undo;
 pub use windows::check_windows_mapping;
-
-use jiff::{SignedDuration, Timestamp};
-
-/// How long a read of Auto Scaling may lag a write, or a write whose reply was lost may take.
-const READ_LAG_SECONDS: u32 = 20;
-
-fn after(moment: Timestamp, seconds: u32) -> Timestamp {
-    moment.checked_add(SignedDuration::from_secs(seconds.into())).unwrap_or(Timestamp::MAX)
-}

@@ -1,37 +1,40 @@
 //! Whether the control plane can spare a node.
 
-use super::{planner::Turn, roster::Seat};
+use super::{
+    action::Output,
+    group::{Group, InstanceStatus},
+};
 
-impl Turn<'_> {
-    /// Nothing for a worker, or when `seat` may go. Otherwise what is in the way.
-    pub fn quorum_objection(&self, seat: &Seat) -> Option<String> {
-        let size = self.spec.control_plane?;
-        let census = match self.view.cluster {
-            Ok(census) => census,
-            Err(why) => return Some(why.to_owned()),
-        };
-        let mut ready = 0;
-        for peer in census.nodes().filter(|peer| Some(peer.name()) != seat.node_name()) {
-            let Some(probe) = self.view.api_servers.get(peer.name()) else { continue };
-            let id = peer.node.instance_id().unwrap_or_default();
-            let member = self.view.group.members.iter().any(|member| member.id == id);
+/// Always true of a worker. If not, it reports what is in the way.
+pub(super) fn can_spare(group: &Group, instance: &InstanceStatus, out: &mut Output) -> bool {
+    let Some(objection) = objection(group, instance) else { return true };
+    out.blocked(objection);
+    out.soon();
+    false
+}
+
+fn objection(group: &Group, instance: &InstanceStatus) -> Option<String> {
+    let (size, seen) = (group.spec.control_plane?, group.seen);
+    let Ok(cache) = group.cluster else { return group.cluster.err().map(str::to_owned) };
+    let mut ready = 0;
+    for peer in cache.nodes().filter(|peer| Some(peer.name()) != instance.node_name()) {
+        let Some(probe) = seen.api_servers.get(peer.name()) else { continue };
+        let id = peer.node.instance_id().unwrap_or_default();
+        let member = seen.group.members.iter().any(|member| member.id == id);
+        match probe {
             // A peer that still answers on its way out is no part of the majority.
-            let departing =
-                (member && self.roster.get(id).is_none()) || peer.is_retiring() || peer.leaving;
-            match probe {
-                _ if departing => {}
-                None => ready += 1,
-                Some(_) if self.view.ended.contains(id) => {}
-                Some(why) => {
-                    let peer = peer.node.reference();
-                    return Some(format!("The API server on {peer} is not ready ({why})."));
-                }
+            _ if (member && group.get(id).is_none()) || peer.is_retiring() || peer.leaving => {}
+            None => ready += 1,
+            Some(_) if seen.ended.contains(id) => {}
+            Some(why) => {
+                let peer = peer.node.reference();
+                return Some(format!("The API server on {peer} is not ready ({why})."));
             }
         }
-        let majority = if self.spec.expects_downtime() { 0 } else { size / 2 + 1 };
-        let needed = majority.max(size.saturating_sub(1));
-        (ready < needed).then(|| {
-            format!("Only {ready} of the {needed} API servers that must outlast {seat} are ready.")
-        })
     }
+    let majority = if group.spec.expects_downtime() { 0 } else { size / 2 + 1 };
+    let needed = majority.max(size.saturating_sub(1));
+    (ready < needed).then(|| {
+        format!("Only {ready} of the {needed} API servers that must outlast {instance} are ready.")
+    })
 }

@@ -4,368 +4,366 @@
 //! Auto Scaling starts its successor at once, until the last nodes give the surge back.
 
 use super::{
-    Action, after,
+    action::{Action, Output},
     begin::refresh_in_progress,
-    choose::Choice,
-    mark::MARK_ANNOTATION,
-    planner::{Failure, Turn},
-    retire::MOST_EDITS,
-    roster::{Lack, Seat},
-    state::{Stage, Window},
-    workloads::Need,
-    zones::REBALANCE,
+    canary::{is_kept_for_canary, judge_canary, was_pod_source},
+    choose::{Choice, choose},
+    ending::{Blame, Checked, Failure, end, stop},
+    group::{Group, InstanceStatus, NotReadyReason},
+    joins::{check_joins, check_launches},
+    memory::Memory,
+    protection::{hold_capacity, protect},
+    quorum::can_spare,
+    readiness::judge,
+    retire::{MOST_EDITS, Retirements, may_terminate, retire, rewrite, tend, terminate},
+    room::{look_ahead, make_room, wait_out},
+    state::{Ending, RollStage, Run},
+    workloads::{self, Need, needs, seems_occupied},
+    zones::{REBALANCE, Spread},
 };
 use crate::{
-    code::Code,
-    fleet::Member,
-    kube::Effect,
-    outcome::{Cause, Status},
-    progress::Directive,
-    target::TemplateVersion,
-    text::{counted, some_of},
+    Cause, Code, Directive, READ_LAG_SECONDS, Status, TemplateVersion, after, alarms::alarmed,
+    cordon::ROLLOUT_MARK, counted, fleet::Member, health::Why, kube::Effect, some_of,
 };
 
 const MOST_WARM_DISCARDS: usize = 50;
 
-impl<'a> Turn<'a> {
-    pub fn replace(&mut self) -> Result<(), Failure> {
-        if self.view.group.deleting {
-            return Err(Failure::Stranded(Cause::new(Code::NoSuchGroup, "The group was deleted.")));
-        }
-        if self.is_wound_down() {
-            self.stop();
-            return Ok(());
-        }
-        if !self.set_up() {
-            return Ok(());
-        }
-        let steady = self.check_launch_settings()?;
-        self.check_launches()?;
-        self.check_for_endless_work()?;
-        if !self.is_rolling_back() {
-            self.check_alarms()?;
-            self.check_joins()?;
-        }
-        let hesitates = self.check_workloads()?;
-        self.judge_canary()?;
-        let foreseen = self.look_ahead();
-        if let Some(refresh) = self.view.refresh {
-            self.plan.blocked(|| refresh_in_progress(refresh));
-        }
-        self.settled &= steady && self.view.refresh.is_none();
-        if self.run.protection.is_some() || self.roster.unwanted().next().is_some() {
-            self.settled &= self.protect();
-        }
-        if self.view.cluster.is_err() {
-            self.terminate_dead_master();
-            return Ok(());
-        }
-        let marked = self.mark_nodes()?;
-        let cold = self.discard_warm();
-        let proceeding = self.view.directive == Directive::Proceed;
-        if cold {
-            let (home, left) = (self.run.ledger.home.desired, self.roster.units(|it| it.unwanted));
-            let wanted =
-                if proceeding { self.desired_with(left).max(self.room_for_canary()) } else { home };
-            self.hold_capacity(wanted);
-        }
-
-        let retiring: Vec<_> =
-            self.roster.retiring().filter(|seat| seat.unwanted && !self.was_donor(seat)).collect();
-        let (mut finished, failed) = self.tend(&retiring);
-        if let Some((_, cause)) = failed {
-            return Err(self.blame_for_blocked_drain(cause));
-        }
-        if !proceeding || foreseen.is_some() {
-            self.bear_with(foreseen.filter(|_| proceeding))?;
-        } else if self.settled && marked && self.knows_volumes() {
-            let mut choice = if hesitates { Choice::default() } else { self.choose() };
-            let crowded = self.make_room(&mut choice);
-            self.bear_with(crowded)?;
-            self.start(choice.seats, &mut finished);
-        }
-        self.terminate_finished(finished);
-        self.explain_wait();
-        if cold {
-            self.verify();
-        }
-        Ok(())
+pub(super) fn replace(
+    group: &Group,
+    run: &mut Run,
+    memory: &mut Memory,
+    out: &mut Output,
+) -> Checked {
+    let seen = group.seen;
+    if seen.group.deleting {
+        return Err(Failure(
+            Blame::Launches,
+            Cause::new(Code::NoSuchGroup, "The group was deleted."),
+        ));
     }
-
-    pub fn is_rolling_back(&self) -> bool {
-        matches!(self.run.stage, Stage::RollingBack { .. })
+    if is_wound_down(group, run) {
+        stop(run, group.spec, memory.replaced, group.now());
+        out.at_once();
+        return Ok(());
     }
-
-    pub fn window(&self) -> Window {
-        if self.trial().is_some() { self.run.window.narrowed() } else { self.run.window }
+    if !set_up(group, run, out) {
+        return Ok(());
     }
-
-    /// The desired capacity while `left` units are still to be replaced.
-    fn desired_with(&self, left: u32) -> u32 {
-        let winding_down = self.view.directive == Directive::WindDown;
-        self.run.ledger.home.desired + if winding_down { 0 } else { self.window().surge.min(left) }
+    let is_steady = check_launch_settings(group, run, memory, out)?;
+    check_launches(group, run, out)?;
+    check_for_endless_work(group, run)?;
+    if !run.is_rolling_back() {
+        alarmed(&seen.firing).map_or(Ok(()), |cause| Err(Failure(Blame::NewNodes, cause)))?;
+        check_joins(group, run, out)?;
     }
-
-    /// A group that is above its desired capacity would launch nothing for the usual raise.
-    fn room_for_canary(&self) -> u32 {
-        let surge = self.run.window.narrowed().surge;
-        let lacking = self.trial().is_some() && !self.roster.seats.iter().any(|seat| seat.new);
-        let most = self.run.ledger.home.desired + 3 * surge;
-        if lacking { (self.roster.capacity() + surge).min(most) } else { 0 }
+    let hesitates = workloads::check(group, run, &memory.workloads, out)?;
+    judge_canary(group, run, memory, out)?;
+    let foreseen = look_ahead(group, run, memory);
+    out.blocked(seen.refresh.as_deref().map(refresh_in_progress));
+    out.settled &= is_steady && seen.refresh.is_none();
+    if run.protection.is_some() || group.has_unwanted() {
+        out.settled &= protect(group, run, memory, out);
     }
-
-    /// A canary that has cost nothing yet is simply given back. A successor that the group needs
-    /// is seen through the gate first.
-    fn is_wound_down(&self) -> bool {
-        let ledger = &self.run.ledger;
-        let costless = self.trial().is_some() && self.run.terminations == 0;
-        let whole = self.roster.available() + self.run.shortfall >= ledger.home.desired;
-        self.view.directive == Directive::WindDown
-            && self.roster.unwanted().next().is_some()
-            && (costless || (whole && self.roster.retiring().next().is_none()))
+    if group.cluster.is_err() {
+        terminate_dead_master(group, run, out);
+        return Ok(());
     }
-
-    /// Makes the group launch what it should. True once it does.
-    fn set_up(&mut self) -> bool {
-        let rolling_back = self.is_rolling_back();
-        match (&self.run.switch, self.run.goal.version()) {
-            (Some(switch), _) if rolling_back && !switch.reverted => {
-                self.revert_version();
-                self.plan.soon();
-                false
-            }
-            (Some(switch), Some(version)) if !rolling_back && !switch.applied => {
-                self.plan.actions.push(Action::SetVersion(TemplateVersion::Number(version)));
-                false
-            }
-            _ => self.roster.unwanted().next().is_none() || self.suspend(REBALANCE),
-        }
-    }
-
-    /// Writing the old version over itself is harmless, and safe against a read that lags.
-    pub fn revert_version(&mut self) {
-        let ours = self.run.goal.version().map(TemplateVersion::Number);
-        let Some(switch) = self.run.switch.as_mut().filter(|switch| !switch.reverted) else {
-            return;
-        };
-        let held = self.view.group.source.own_template().map(|template| template.version);
-        if held == ours || held == Some(switch.from) {
-            self.plan.actions.push(Action::RevertVersion(switch.from));
-        } else {
-            switch.reverted = true;
-        }
-    }
-
-    fn check_for_endless_work(&self) -> Result<(), Failure> {
-        let pool = self.view.warm_pool.len() as u32;
-        let plausible = 3 * (self.run.total.max(self.run.ledger.home.desired) + pool) + 20;
-        if self.run.terminations <= plausible {
-            return Ok(());
-        }
-        let message = format!(
-            "Outdated instances keep appearing after {} terminations. Check the warm pool's reuse \
-             policy, and whatever attaches instances to the group.",
-            self.run.terminations
+    let is_marked = mark_nodes(group, run, memory, out)?;
+    let is_pool_clean = discard_warm(group, run, memory, out);
+    let proceeding = group.context.directive == Directive::Proceed;
+    if is_pool_clean {
+        let surged = desired_with(group, run, group.units(|it| it.unwanted))
+            .max(room_for_canary(group, run));
+        hold_capacity(
+            group,
+            run,
+            if proceeding { surged } else { run.capacity.original.desired },
+            out,
         );
-        Err(Failure::Halt(Cause::new(Code::OutdatedKeepAppearing, message)))
     }
 
-    /// Steers pods off unwanted nodes, and releases those that are wanted after all.
-    /// True if nothing more is due before the next drain.
-    fn mark_nodes(&mut self) -> Result<bool, Failure> {
-        let (mut edits, mut releasing, mut closing) = (0, false, false);
-        // A pod has to find every old node closed before an autoscaler starts one for it.
-        let effect = if self.has_doubts() { Effect::NoSchedule } else { Effect::PreferNoSchedule };
-        for seat in &self.roster.seats {
-            let Some(known) = seat.node else { continue };
-            if known.mark.is_err() {
-                let message = format!(
-                    "{seat} has a {MARK_ANNOTATION} annotation that this release cannot read. \
-                     Upgrade noderoll, or remove the annotation."
-                );
-                let cause =
-                    Cause::new(Code::MarkUnreadable, message).about([known.node.reference()]);
-                return Err(Failure::Halt(cause));
-            }
-            let mark = known.mark();
-            let steering = seat.unwanted.then_some(effect);
-            if (seat.unwanted && seat.retiring.is_some() && !self.was_donor(seat))
-                || mark.is_some_and(|mark| mark.holds(&known.node, self.view.rollout, steering))
+    let retiring = group.retiring().filter(|it| it.unwanted && !was_pod_source(run, it));
+    let Retirements { mut finished, blocked } = tend(group, run, memory, retiring, out);
+    if let Some((_, cause)) = blocked {
+        return Err(workloads::blame_for_blocked_drain(cause, run, &memory.workloads));
+    }
+    if !proceeding || foreseen.is_some() {
+        wait_out(foreseen.filter(|_| proceeding), group, run, out)?;
+    } else if out.settled && is_marked && group.knows_volumes() {
+        let mut choice = if hesitates { Choice::default() } else { choose(group, run, memory) };
+        wait_out(make_room(group, run, memory, &mut choice, out), group, run, out)?;
+        let may_start = choice.chosen.first().is_some_and(|it| can_spare(group, it, out));
+        for it in choice.chosen.into_iter().filter(|_| may_start) {
+            if let RollStage::Canary(canary) = &mut run.stage
+                && !(it.is_interrupted() || it.member.is_warm())
             {
-                continue;
+                canary.pod_source = Some(it.id().to_owned());
             }
-            edits += 1;
-            closing |= steering == Some(Effect::NoSchedule);
-            releasing |= mark.is_some_and(|mark| mark.retiring.is_some());
-            if edits <= MOST_EDITS {
-                let edit = self.marker(known).release().steer(steering).keep();
-                self.rewrite(known, true, edit);
+            out.actions.extend(retire(group, run, memory, it, false));
+            // Without a node it has nothing to drain.
+            finished.extend(it.node.is_none().then_some(it));
+        }
+    }
+    terminate_finished(group, run, memory, finished, out);
+    explain_wait(group, run, out);
+    if is_pool_clean && run.canary().is_none() && !group.has_unwanted() && out.settled {
+        verify(group, run, memory, out);
+    }
+    Ok(())
+}
+
+/// The desired capacity while `left` units are still to be replaced.
+fn desired_with(group: &Group, run: &Run, left: u32) -> u32 {
+    let winding_down = group.context.directive == Directive::WindDown;
+    run.capacity.original.desired + if winding_down { 0 } else { run.window_now().surge.min(left) }
+}
+
+/// A group that is above its desired capacity would launch nothing for the usual raise.
+fn room_for_canary(group: &Group, run: &Run) -> u32 {
+    let surge = run.window.narrowed().surge;
+    let is_lacking = run.canary().is_some() && !group.instances.iter().any(|it| it.new);
+    let most = run.capacity.original.desired + 3 * surge;
+    if is_lacking { (group.capacity() + surge).min(most) } else { 0 }
+}
+
+/// When a maintenance window closes, a canary that has cost no old node is simply given back. A
+/// successor that the group needs has to become ready first.
+fn is_wound_down(group: &Group, run: &Run) -> bool {
+    let is_costless = run.canary().is_some() && run.terminations == 0;
+    let is_whole = run.has_available(group, run.capacity.original.desired);
+    group.context.directive == Directive::WindDown
+        && group.has_unwanted()
+        && (is_costless || (is_whole && !group.has_retiring()))
+}
+
+/// Makes the group launch what it should. True once it does.
+fn set_up(group: &Group, run: &mut Run, out: &mut Output) -> bool {
+    match (&run.switch, run.goal.version()) {
+        (Some(switch), _) if run.is_rolling_back() && !switch.reverted => {
+            revert_version(group, run, out);
+            out.soon();
+        }
+        (Some(switch), Some(version)) if !run.is_rolling_back() && !switch.applied => {
+            out.push(Action::SetVersion(TemplateVersion::Number(version)));
+        }
+        _ => {
+            return !group.has_unwanted()
+                || run.suspended.suspend(REBALANCE, &group.seen.group, out);
+        }
+    }
+    false
+}
+
+/// Writing the old version over itself is harmless, and safe against a read that lags.
+pub(super) fn revert_version(group: &Group, run: &mut Run, out: &mut Output) {
+    let Some(switch) = run.switch.as_mut().filter(|switch| !switch.reverted) else { return };
+    let held = group.seen.group.source.own_template().map(|template| template.version);
+    match held == run.goal.version().map(TemplateVersion::Number) || held == Some(switch.from) {
+        true => out.push(Action::RevertVersion(switch.from)),
+        false => switch.reverted = true,
+    }
+}
+
+/// Fails if someone else changed what the group launches, since replacing would then never end.
+/// False while that may be a read that lags.
+fn check_launch_settings(
+    group: &Group,
+    run: &Run,
+    memory: &mut Memory,
+    out: &mut Output,
+) -> Checked<bool> {
+    let rolling_back = run.switch.as_ref().filter(|_| run.is_rolling_back());
+    let expected = rolling_back.map_or(&run.goal, |switch| &switch.fallback);
+    let other = group.seen.launches.as_ref().filter(|launches| *launches != expected);
+    memory.drifting_since = other.map(|_| memory.drifting_since.unwrap_or(group.now()));
+    let Some((launches, since)) = other.zip(memory.drifting_since) else { return Ok(true) };
+    if group.seen.read_at < after(since, READ_LAG_SECONDS) {
+        out.soon();
+        return Ok(false);
+    }
+    let message = format!(
+        "Its launch settings were changed meanwhile, from {expected} to {launches}. \
+         Start a new rollout for those."
+    );
+    Err(Failure(Blame::Other, Cause::new(Code::LaunchSettingsChanged, message)))
+}
+
+fn check_for_endless_work(group: &Group, run: &Run) -> Checked {
+    let size = run.total.max(run.capacity.original.desired) + group.seen.warm_pool.len() as u32;
+    if run.terminations <= 3 * size + 20 {
+        return Ok(());
+    }
+    let message = format!(
+        "Outdated instances keep appearing after {} terminations. Check the warm pool's reuse \
+         policy, and whatever attaches instances to the group.",
+        run.terminations
+    );
+    Err(Failure(Blame::Other, Cause::new(Code::OutdatedKeepAppearing, message)))
+}
+
+/// Steers pods off unwanted nodes, and releases those that are wanted after all.
+/// True if nothing more is due before the next drain.
+fn mark_nodes(group: &Group, run: &Run, memory: &mut Memory, out: &mut Output) -> Checked<bool> {
+    let (mut edits, mut is_due) = (0, false);
+    // A pod has to find every old node closed before an autoscaler starts one for it.
+    let has_doubts = memory.forecast.as_ref().is_some_and(|(_, it)| !it.in_doubt.is_empty());
+    let effect = if has_doubts { Effect::NoSchedule } else { Effect::PreferNoSchedule };
+    for it in &group.instances {
+        let Some(known) = it.node else { continue };
+        if known.mark.is_err() {
+            let message = format!(
+                "{it} has a {ROLLOUT_MARK} annotation that this release cannot read. \
+                 Upgrade noderoll, or remove the annotation."
+            );
+            let cause = Cause::new(Code::MarkUnreadable, message).about([known.node.reference()]);
+            return Err(Failure(Blame::Other, cause));
+        }
+        let steering = it.unwanted.then_some(effect);
+        if (it.unwanted && it.retiring.is_some() && !was_pod_source(run, it))
+            || known.mark().is_some_and(|mark| mark.holds(&known.node, group.rollout, steering))
+        {
+            continue;
+        }
+        edits += 1;
+        is_due |= steering == Some(Effect::NoSchedule) || known.is_retiring();
+        if edits <= MOST_EDITS {
+            let edit = group.marker(known).release().steer(steering).keep();
+            out.push(rewrite(group, memory, known, true, edit));
+        }
+    }
+    Ok(edits <= MOST_EDITS && !is_due && !memory.nodes_in_doubt)
+}
+
+/// True if the warm pool holds nothing outdated for the surge to draw on.
+fn discard_warm(group: &Group, run: &Run, memory: &Memory, out: &mut Output) -> bool {
+    let is_outdated = |member: &&Member| {
+        member.is_warm()
+            && group.get(&member.id).is_none()
+            && !member.is_leaving()
+            && !memory.terminated.contains(&member.id)
+            && judge(member, run, group.seen).1
+    };
+    let outdated: Vec<&Member> = group.seen.warm_pool.iter().filter(is_outdated).collect();
+    // One that runs may have joined a moment ago.
+    let is_sure = group.seen.listed || outdated.iter().all(|it| it.state == "Warmed:Stopped");
+    if out.settled && is_sure {
+        let ids = outdated.iter().take(MOST_WARM_DISCARDS).map(|it| it.id.clone());
+        out.actions.extend(ids.map(|instance| Action::DiscardWarm { instance }));
+    } else if out.settled {
+        out.ask_for_listing();
+    }
+    outdated.is_empty()
+}
+
+fn terminate_finished(
+    group: &Group,
+    run: &mut Run,
+    memory: &mut Memory,
+    mut finished: Vec<&InstanceStatus>,
+    out: &mut Output,
+) {
+    if finished.is_empty() {
+        return;
+    }
+    let (mut kept, mut left) =
+        (Spread::of(group, |it| !it.unwanted), group.units(|it| it.unwanted));
+    let (mut desired, mut launching) =
+        (run.capacity.expected.desired, run.capacity.is_short(group));
+    // The first to go are replaced, so they are taken from where new nodes are fewest.
+    while let Some(next) = (0..finished.len()).min_by_key(|at| kept.count(finished[*at])) {
+        let it = finished.remove(next);
+        let gravest = needs(it, run, memory).max_by_key(|(need, _)| *need);
+        if is_kept_for_canary(group, run, it) {
+            continue;
+        } else if seems_occupied(group, memory, it) {
+            out.soon();
+            continue;
+        } else if let Some((Need::Itself, pod)) = gravest {
+            out.follow_pods = true;
+            out.blocked((pod.why != Why::Starting).then(|| format!("{pod}, so {it} is kept.")));
+            continue;
+        }
+        // With weights a decrement can overshoot. The next decision raises it again.
+        let decrement = gravest.is_none_or(|(need, _)| need == Need::Nothing)
+            && desired > desired_with(group, run, left - it.units())
+            && desired >= group.seen.group.sizes.min + it.units();
+        // Launches that are due pick their zones first, or they would fill the gap instead.
+        if decrement && launching {
+            out.soon();
+        } else if may_terminate(group, memory, it, out) {
+            out.push(terminate(group, run, it, decrement));
+            left -= it.units();
+            if decrement {
+                desired -= it.units();
+            } else {
+                kept.add(it.member);
+                launching = true;
             }
         }
-        Ok(edits <= MOST_EDITS && !releasing && !closing && !self.memory.nodes_in_doubt)
     }
+}
 
-    /// True if the warm pool holds nothing outdated for the surge to draw on.
-    fn discard_warm(&mut self) -> bool {
-        let outdated = |member: &&Member| {
-            member.is_warm()
-                && self.roster.get(&member.id).is_none()
-                && !member.is_leaving()
-                && !self.memory.terminated.contains(&member.id)
-                && self.run.judge(member, self.view).1
-        };
-        let doomed: Vec<&Member> = self.view.warm_pool.iter().filter(outdated).collect();
-        // One that runs may have joined a moment ago.
-        let is_sure = self.view.listed || doomed.iter().all(|it| it.state == "Warmed:Stopped");
-        if !is_sure && self.settled {
-            self.plan.ask_for_listing();
-        }
-        let is_seen = self.settled && is_sure;
-        for member in doomed.iter().take(MOST_WARM_DISCARDS).filter(|_| is_seen) {
-            self.plan.actions.push(Action::DiscardWarm { instance: member.id.clone() });
-        }
-        doomed.is_empty()
+/// When the only new master never came up there is no API to drain it through.
+fn terminate_dead_master(group: &Group, run: &mut Run, out: &mut Output) {
+    let dead = group.unwanted().find(|it| run.join_timed_out.contains(it.id()));
+    if let Some(it) =
+        dead.filter(|_| out.settled && run.is_rolling_back() && group.spec.expects_downtime())
+    {
+        let decrement = run.capacity.expected.desired >= run.capacity.original.desired + it.units();
+        out.push(terminate(group, run, it, decrement));
     }
+}
 
-    /// A seat without a node has nothing to drain, and joins the `finished`.
-    fn start(&mut self, chosen: Vec<&'a Seat<'a>>, finished: &mut Vec<&'a Seat<'a>>) {
-        if let Some(objection) = chosen.first().and_then(|seat| self.quorum_objection(seat)) {
-            self.plan.blocked(|| objection);
-            return self.plan.soon();
-        }
-        for seat in chosen {
-            self.enlist_donor(seat);
-            match seat.node {
-                Some(_) => self.retire(seat, false),
-                None => finished.push(seat),
-            }
-        }
+fn explain_wait(group: &Group, run: &Run, out: &mut Output) {
+    if group.awaited().any(|it| it.not_ready.is_some_and(NotReadyReason::needs_polling)) {
+        out.soon();
     }
+    if !group.has_retiring() && out.actions.is_empty() {
+        let unready = group.instances.iter().filter(|it| it.not_ready.is_some());
+        out.blocked(unready.min_by_key(|it| it.unwanted).map(|it| format!("{}.", it.complaint())));
+        let unlaunched = || "Auto Scaling has not launched the next instance.".to_owned();
+        out.blocked(run.capacity.is_short(group).then(unlaunched));
+    }
+}
 
-    /// A terminated instance goes on booting while a load balancer or a hook holds it, and its node
-    /// would take pods. So it has to join and be drained, or else run out of time.
-    pub fn may_yet_join(&self, seat: &Seat) -> bool {
-        let launched = self.view.instances.get(seat.id()).map(|instance| instance.launched);
-        let guess = if seat.new { self.run.last_progress } else { self.run.began };
-        let limit = after(launched.unwrap_or(guess), self.spec.join_seconds());
-        seat.node.is_none() && !self.run.condemned.contains(seat.id()) && self.now < limit
+/// Ends the work once a fresh listing shows the group whole.
+fn verify(group: &Group, run: &mut Run, Memory { workloads, .. }: &Memory, out: &mut Output) {
+    let (original, subject) = (run.capacity.original.desired, group.spec.subject());
+    out.follow_pods = true;
+    let is_whole = match run.is_rolling_back() {
+        true => run.has_available(group, original),
+        false => {
+            group.available() >= original
+                && group.instances.iter().all(|it| it.new)
+                && workloads.shortfalls.is_empty()
+        }
+    };
+    if !is_whole {
+        return out.blocked(workloads.gravest().map(|it| format!("{it}.")));
+    } else if !group.seen.listed {
+        return out.ask_for_listing();
     }
-
-    fn terminate_finished(&mut self, mut finished: Vec<&'a Seat<'a>>) {
-        if finished.is_empty() {
-            return;
+    let (cause, status) = if let (RollStage::RollingBack { cause }, Some(switch)) =
+        (&run.stage, &run.switch)
+    {
+        let returned = format!("Rolled back to {}.", switch.fallback);
+        (cause.clone().between(&format!("{subject}:"), &returned), Status::RolledBack)
+    } else {
+        let nodes = counted(run.total as usize, "node");
+        let mut message = format!("{subject} runs {}: {nodes} replaced.", run.goal);
+        let members = group.seen.group.members.iter();
+        let parked = members.filter(|it| it.is_on_standby() && judge(it, run, group.seen).1);
+        let parked = some_of(parked.map(|member| &member.id), 3);
+        if !parked.is_empty() {
+            message += &format!(" Left outdated on standby: {parked}.");
         }
-        let mut kept = self.spread(|seat| !seat.unwanted);
-        let mut left = self.roster.units(|seat| seat.unwanted);
-        let mut desired = self.run.ledger.held.desired;
-        let mut launching = self.is_short();
-        // The first to go are replaced, so they are taken from where new nodes are fewest.
-        while let Some(next) = (0..finished.len()).min_by_key(|at| kept.count(finished[*at])) {
-            let seat = finished.remove(next);
-            let need =
-                if self.is_kept_for_trial(seat) { Need::Itself } else { self.need_for(seat) };
-            let held = need == Need::Itself;
-            // With weights a decrement can overshoot. The next turn raises it again.
-            let decrement = need == Need::Nothing
-                && desired > self.desired_with(left - seat.units())
-                && desired >= self.view.group.sizes.min + seat.units();
-            // Launches that are due pick their zones first, or they would fill the gap instead.
-            if decrement && launching && !held {
-                self.plan.soon();
-            } else if !held && self.terminate_if_empty(seat, decrement) {
-                left -= seat.units();
-                if decrement {
-                    desired -= seat.units();
-                } else {
-                    kept.add(seat);
-                    launching = true;
-                }
-            }
+        let is_unused =
+            group.scope().is_some_and(|it| !it.health(&workloads.baseline).new_nodes_run_pods());
+        if is_unused && run.total > 0 && group.spec.control_plane.is_none() {
+            message += " No workload has run on the new nodes.";
         }
-    }
-
-    /// When the only new master never came up there is no API to drain it through.
-    fn terminate_dead_master(&mut self) {
-        if !(self.settled && self.is_rolling_back() && self.spec.expects_downtime()) {
-            return;
-        }
-        let roster = self.roster;
-        if let Some(seat) = roster.unwanted().find(|seat| self.run.condemned.contains(seat.id())) {
-            let ledger = &self.run.ledger;
-            self.terminate(seat, ledger.held.desired >= ledger.home.desired + seat.units());
-        }
-    }
-
-    fn explain_wait(&mut self) {
-        if self.roster.awaited().any(|seat| seat.lack.is_some_and(Lack::needs_polling)) {
-            self.plan.soon();
-        }
-        let idle = self.roster.retiring().next().is_none() && self.plan.actions.is_empty();
-        let lacking = self.roster.seats.iter().filter(|seat| seat.lack.is_some());
-        if let Some(seat) = lacking.min_by_key(|seat| seat.unwanted).filter(|_| idle) {
-            self.plan.blocked(|| format!("{}.", seat.complaint()));
-        } else if idle && self.is_short() {
-            self.plan.blocked(|| "Auto Scaling has not launched the next instance.".to_owned());
-        }
-    }
-
-    fn verify(&mut self) {
-        if self.trial().is_some() || self.roster.unwanted().next().is_some() || !self.settled {
-            return;
-        }
-        self.plan.follow_pods = true;
-        let home = self.run.ledger.home.desired;
-        let whole = if self.is_rolling_back() {
-            self.roster.available() + self.run.shortfall >= home
-        } else {
-            self.roster.available() >= home
-                && self.roster.seats.iter().all(|seat| seat.new)
-                && self.shortfalls.is_empty()
-        };
-        if !whole {
-            let gravest = self.gravest_shortfall().map(|it| format!("{it}."));
-            return gravest.into_iter().for_each(|reason| self.plan.blocked(|| reason));
-        }
-        if !self.view.listed {
-            return self.plan.ask_for_listing();
-        }
-        let subject = self.spec.subject();
-        let outcome = match (&self.run.stage, &self.run.switch) {
-            (Stage::RollingBack { cause }, Some(switch)) => {
-                let returned = format!("Rolled back to {}.", switch.fallback);
-                cause
-                    .clone()
-                    .between(&format!("{subject}:"), &returned)
-                    .about([subject])
-                    .ends(Status::RolledBack)
-            }
-            _ => {
-                let nodes = counted(self.run.total as usize, "node");
-                let message = format!(
-                    "{subject} runs {}: {nodes} replaced.{}{}",
-                    self.run.goal,
-                    self.standby_remark(),
-                    self.proof_remark()
-                );
-                Cause::new(Code::Replaced, message).about([subject]).ends(Status::Succeeded)
-            }
-        };
-        self.end(outcome);
-    }
-
-    fn proof_remark(&self) -> &'static str {
-        let is_untested = self.run.total > 0
-            && self.spec.control_plane.is_none()
-            && self.health().is_some_and(|health| !health.new_nodes_run_pods());
-        if is_untested { " No workload has run on the new nodes." } else { "" }
-    }
-
-    fn standby_remark(&self) -> String {
-        let members = self.view.group.members.iter();
-        let parked = members.filter(|m| m.is_on_standby() && self.run.judge(m, self.view).1);
-        match some_of(parked.map(|member| &member.id), 3) {
-            ids if ids.is_empty() => ids,
-            ids => format!(" Left outdated on standby: {ids}."),
-        }
-    }
+        (Cause::new(Code::Replaced, message), Status::Succeeded)
+    };
+    end(run, Ending::new(cause.about([subject]).ends(status)), group.now());
+    out.at_once();
 }

@@ -1,169 +1,181 @@
 //! Taking one node out of service: cordon, drain, leave the load balancers, terminate.
 
-use super::{Action, Drain, after, census::KnownNode, mark::Marker, planner::Turn, roster::Seat};
-use crate::{drain::Edit, health::Role, outcome::Cause, roll::Registration};
+use super::{
+    action::{Action, Output},
+    balancers::{HealthyTargets, ingresses_on, to_deregister},
+    group::{Group, InstanceStatus},
+    memory::{Drain, Memory},
+    quorum::can_spare,
+    state::Run,
+};
+use crate::{Cause, after, cache::CachedNode, drain::Edit, health::Role, mark::Registration};
 use std::collections::BTreeSet;
 
 /// An older proof that a node is empty is obtained again before the node is terminated.
 const PROOF_SECONDS: u32 = 10;
 /// A drain that resumes after its deadline still gets the time to look.
-const LAST_LOOK_SECONDS: u32 = 30;
+pub const LAST_LOOK_SECONDS: u32 = 30;
 /// Each decrement is written in the record before it is sent.
 const MOST_TERMINATIONS: usize = 50;
-/// Keeps a turn short, so that a directive is obeyed soon.
+/// Keeps each batch of actions short, so that a pause or a stop is obeyed soon.
 pub(super) const MOST_EDITS: usize = 500;
 
-impl<'a> Turn<'a> {
-    pub fn marker(&self, known: &'a KnownNode) -> Marker<'a> {
-        Marker::new(&known.node, known.mark(), self.view.rollout, &self.spec.group)
+/// Cordons the instance's node. `surplus` says that it goes to give the surge back.
+pub(super) fn retire(
+    group: &Group,
+    run: &Run,
+    memory: &mut Memory,
+    it: &InstanceStatus,
+    surplus: bool,
+) -> Option<Action> {
+    let known = it.node?;
+    let (targets, is_ingress) =
+        (to_deregister(group, it.id()), !ingresses_on(group, run, known.name()).is_empty());
+    let edit = group.marker(known).retire(group.now(), surplus, targets, is_ingress).keep();
+    let node = known.name().to_owned();
+    if it.retiring.is_some() {
+        return Some(Action::Mark { node, edit });
     }
+    memory.workloads.note_drain(group.scope()?, &node, true);
+    // A node event has drained some of it already.
+    if known.leaving {
+        memory.workloads.forget_drain(&node);
+    }
+    Some(Action::Retire { instance: it.id().to_owned(), node, edit })
+}
 
-    pub fn retire(&mut self, seat: &Seat<'a>, surplus: bool) {
-        let Some(known) = seat.node else { return };
-        let is_ingress = !self.ingresses_on(known.name()).is_empty();
-        let edit = self
-            .marker(known)
-            .retire(self.now, surplus, self.to_deregister(seat), is_ingress)
-            .keep();
-        if seat.retiring.is_none() {
-            self.note_departures(known.name(), true);
-            // A node event has drained some of it already.
-            if known.leaving {
-                self.memory.workloads.forget(known.name());
+/// Writes a node's mark. If that calls off a retirement, the node returns to service.
+pub(super) fn rewrite(
+    group: &Group,
+    memory: &mut Memory,
+    known: &CachedNode,
+    in_group: bool,
+    edit: Edit,
+) -> Action {
+    let node = known.name().to_owned();
+    let Some(retirement) = known.mark().and_then(|mark| mark.retiring.as_ref()) else {
+        return Action::Mark { node, edit };
+    };
+    memory.drains.remove(&node);
+    // A node can edit its own annotations, so only the group's own target groups are believed.
+    let ours = |it: &&Registration| in_group && group.seen.targets.contains_key(&it.target_group);
+    let targets = retirement.targets.iter().filter(ours).cloned().collect();
+    let instance = known.node.instance_id().unwrap_or_default().to_owned();
+    Action::Release { instance, node, targets, edit }
+}
+
+/// Where some retiring instances stand.
+#[derive(Default)]
+pub(super) struct Retirements<'g> {
+    /// Empty, and out of their load balancers.
+    pub finished: Vec<&'g InstanceStatus<'g>>,
+    /// The first whose drain has failed, with the cause.
+    pub blocked: Option<(&'g str, Cause)>,
+}
+
+/// Drives the drains and deregistrations of `instances`.
+pub(super) fn tend<'g>(
+    group: &'g Group,
+    run: &Run,
+    memory: &mut Memory,
+    instances: impl Iterator<Item = &'g InstanceStatus<'g>>,
+    out: &mut Output,
+) -> Retirements<'g> {
+    let (mut healthy, mut all) = (HealthyTargets::count(group, memory), Retirements::default());
+    for it in instances {
+        let Some((node, retirement)) = it.node_name().zip(it.retiring) else { continue };
+        match (healthy.leave(group, run, memory, it, out), memory.drains.get(node)) {
+            (_, None) => start_drain(group, memory, it),
+            (_, Some(Drain::Blocked(cause))) => {
+                all.blocked.get_or_insert((it.id(), cause.clone()));
+            }
+            (_, Some(Drain::Running(blocker))) => out.blocked(blocker.clone()),
+            (_, Some(Drain::Due(_))) => {}
+            (None, Some(Drain::Done { .. })) => all.finished.push(it),
+            (Some(balancer), Some(Drain::Done { .. })) => {
+                out.blocked(format!("{it} is still leaving {balancer}."));
+                out.by(after(retirement.since, run.balancer_seconds), group.now());
             }
         }
-        let (instance, node) = (seat.id().to_owned(), known.name().to_owned());
-        self.plan.actions.push(match seat.retiring {
-            None => Action::Retire { instance, node, edit },
-            Some(_) => Action::Mark { node, edit },
-        });
     }
+    all
+}
 
-    /// Writes a node's mark. If that calls off a retirement, the node returns to service.
-    pub fn rewrite(&mut self, known: &KnownNode, in_group: bool, edit: Edit) {
-        let node = known.name().to_owned();
-        let Some(retirement) = known.mark().and_then(|mark| mark.retiring.as_ref()) else {
-            return self.plan.actions.push(Action::Mark { node, edit });
-        };
-        self.memory.drains.remove(&node);
-        // A node can edit its own annotations, so only the group's own target groups are believed.
-        let ours = |t: &&Registration| in_group && self.view.targets.contains_key(&t.target_group);
-        let targets = retirement.targets.iter().filter(ours).cloned().collect();
-        let instance = known.node.instance_id().unwrap_or_default().to_owned();
-        self.plan.actions.push(Action::Release { instance, node, targets, edit });
+fn start_drain(group: &Group, memory: &mut Memory, it: &InstanceStatus) {
+    // A drain cordons its node, which a write whose reply was lost may just have released.
+    let retiring = it.node_name().zip(it.retiring).filter(|_| !memory.nodes_in_doubt);
+    let (Some((node, retirement)), now) = (retiring, group.now()) else { return };
+    let deadline = after(retirement.since.min(now), group.spec.drain.timeout_seconds);
+    memory.drains.insert(node.to_owned(), Drain::Due(deadline.max(after(now, LAST_LOOK_SECONDS))));
+}
+
+/// Whether there is a fresh proof that the instance runs no pod. If not, it asks for one.
+pub(super) fn may_terminate(
+    group: &Group,
+    memory: &mut Memory,
+    it: &InstanceStatus,
+    out: &mut Output,
+) -> bool {
+    let sent = out.actions.iter().filter(|action| matches!(action, Action::Terminate { .. }));
+    if !out.settled || sent.count() >= MOST_TERMINATIONS || !can_spare(group, it, out) {
+        return false;
     }
-
-    /// Drives the drains and deregistrations. Gives the seats that are empty and out of their load
-    /// balancers, and the first whose drain has failed, with the cause.
-    pub fn tend(
-        &mut self,
-        seats: &[&'a Seat<'a>],
-    ) -> (Vec<&'a Seat<'a>>, Option<(&'a Seat<'a>, Cause)>) {
-        let mut healthy = self.healthy_targets();
-        let (mut finished, mut failed) = (Vec::new(), None);
-        for &seat in seats {
-            let Some((node, retirement)) = seat.node_name().zip(seat.retiring) else { continue };
-            let balancing = self.leave_balancers(seat, &mut healthy);
-            match self.memory.drains.get(node) {
-                None => self.start_drain(seat),
-                Some(Drain::Blocked(cause)) => drop(failed.get_or_insert((seat, cause.clone()))),
-                Some(Drain::Running(Some(blocker))) => self.plan.blocked(|| blocker.clone()),
-                Some(Drain::Running(None) | Drain::Due(_)) => {}
-                Some(Drain::Done { .. }) => match balancing {
-                    None => finished.push(seat),
-                    Some(balancer) => {
-                        self.plan.blocked(|| format!("{seat} is still leaving {balancer}."));
-                        self.plan.by(after(retirement.since, self.run.balancer_seconds), self.now);
-                    }
-                },
-            }
+    let Some(known) = it.node else {
+        if !group.seen.listed {
+            out.ask_for_listing();
         }
-        (finished, failed)
-    }
-
-    fn start_drain(&mut self, seat: &Seat) {
-        // A drain cordons its node, which a write whose reply was lost may just have released.
-        if self.memory.nodes_in_doubt {
-            return;
-        }
-        let Some((node, retirement)) = seat.node_name().zip(seat.retiring) else { return };
-        let deadline = after(retirement.since.min(self.now), self.spec.drain.timeout_seconds);
-        let deadline = deadline.max(after(self.now, LAST_LOOK_SECONDS));
-        self.memory.drains.insert(node.to_owned(), Drain::Due(deadline));
-    }
-
-    /// Terminates a seat if the proof that it runs no pod is fresh, or else asks for one.
-    pub fn terminate_if_empty(&mut self, seat: &Seat, decrement: bool) -> bool {
-        let sent = self.plan.actions.iter().filter(|a| matches!(a, Action::Terminate { .. }));
-        if !self.settled || sent.count() >= MOST_TERMINATIONS {
-            return false;
-        }
-        if let Some(objection) = self.quorum_objection(seat) {
-            self.plan.blocked(|| objection);
-            self.plan.soon();
-            return false;
-        }
-        if self.awaits_other_landing(seat) {
-            return false;
-        }
-        match seat.node {
-            None if !self.view.listed => self.plan.ask_for_listing(),
-            Some(known) if !self.is_proven_empty(known) => self.start_drain(seat),
-            _ => {
-                self.terminate(seat, decrement);
-                return true;
-            }
-        }
-        false
-    }
-
-    /// Pods that came back to a drained node end with it. The drain has weighed them against their
-    /// budgets, which holds only if no other node is about to end with such pods.
-    fn awaits_other_landing(&mut self, seat: &Seat) -> bool {
-        let (Ok(census), Some(node)) = (self.view.cluster, seat.node_name()) else { return false };
-        let namespaces: BTreeSet<_> = census.pods.namespaces_on(node).collect();
-        if namespaces.is_empty() {
-            return false;
-        }
-        let just_ended = self.plan.actions.iter().filter_map(|action| match action {
-            Action::Terminate { node, .. } => node.as_deref(),
-            _ => None,
-        });
-        let ending = self.nodes.roles.iter().filter(|(name, role)| {
-            let instance = census.node_named(name).and_then(|known| known.node.instance_id());
-            **role == Role::Ending && instance.is_none_or(|id| self.roster.get(id).is_none())
-        });
-        let mut others = just_ended.chain(ending.map(|(name, _)| *name));
-        let Some(other) =
-            others.find(|it| census.pods.namespaces_on(it).any(|it| namespaces.contains(it)))
-        else {
-            return false;
-        };
-        let reason =
-            format!("{seat} has pods that came back, and waits until Node/{other} is gone.");
-        self.plan.blocked(|| reason);
+        return group.seen.listed;
+    };
+    let drain = memory.drains.get_mut(known.name());
+    if let Some(other) = ending_with_like_pods(group, known.name(), &out.actions) {
+        out.blocked(format!("{it} has pods that came back, and waits until Node/{other} is gone."));
         // The proof has to come after that.
-        if let Some(Drain::Done { at, .. }) = self.memory.drains.get_mut(node) {
+        if let Some(Drain::Done { at, .. }) = drain {
             *at = jiff::Timestamp::UNIX_EPOCH;
         }
-        true
+        return false;
     }
+    let is_proven = known.node.unschedulable
+        && matches!(drain, Some(Drain::Done { at, .. }) if group.now() <= after(*at, PROOF_SECONDS));
+    if !is_proven {
+        start_drain(group, memory, it);
+    }
+    is_proven
+}
 
-    fn is_proven_empty(&self, known: &KnownNode) -> bool {
-        let drain = self.memory.drains.get(known.name());
-        known.node.unschedulable
-            && matches!(drain, Some(Drain::Done { at, .. }) if self.now <= after(*at, PROOF_SECONDS))
-    }
+/// Pods that came back to a drained node end with it. The drain has weighed them against their
+/// budgets, which holds only if no other node is about to end with pods of those namespaces.
+fn ending_with_like_pods(group: &Group, node: &str, actions: &[Action]) -> Option<String> {
+    let cache = group.cluster.ok()?;
+    let namespaces: BTreeSet<_> = cache.pods.namespaces_on(node).collect();
+    namespaces.first()?;
+    let just_ended = actions.iter().filter_map(|action| match action {
+        Action::Terminate { node, .. } => node.as_deref(),
+        _ => None,
+    });
+    let ending = group.nodes.roles.iter().filter(|(name, role)| {
+        let instance = cache.node_named(name).and_then(|known| known.node.instance_id());
+        **role == Role::Ending && instance.is_none_or(|id| group.get(id).is_none())
+    });
+    let mut others = just_ended.chain(ending.map(|(name, _)| *name));
+    others
+        .find(|it| cache.pods.namespaces_on(it).any(|it| namespaces.contains(it)))
+        .map(str::to_owned)
+}
 
-    pub fn terminate(&mut self, seat: &Seat, decrement: bool) {
-        if decrement && !seat.member.is_warm() {
-            self.run.ledger.will_decrement(seat.id(), seat.units(), self.now);
-        }
-        self.run.last_termination = self.now;
-        let (instance, node) = (seat.id().to_owned(), seat.node_name().map(str::to_owned));
-        self.plan.actions.push(match seat.member.is_warm() {
-            true => Action::DiscardWarm { instance },
-            false => Action::Terminate { instance, node, decrement },
-        });
+pub(super) fn terminate(
+    group: &Group,
+    run: &mut Run,
+    it: &InstanceStatus,
+    decrement: bool,
+) -> Action {
+    let (instance, node) = (it.id().to_owned(), it.node_name().map(str::to_owned));
+    run.last_termination = group.now();
+    if it.member.is_warm() {
+        return Action::DiscardWarm { instance };
     }
+    if decrement {
+        run.capacity.will_decrement(&instance, it.units(), group.now());
+    }
+    Action::Terminate { instance, node, decrement }
 }

@@ -1,9 +1,6 @@
 //! What a user can choose about rolling a self-managed group.
 
-use crate::{
-    amount::Amount,
-    properties::{Parsed, Properties},
-};
+use crate::{Amount, Parsed, Properties};
 use serde::{Deserialize, Serialize};
 
 /// The longest that a WaitCondition waits.
@@ -11,7 +8,7 @@ const LONGEST_SECONDS: u32 = 43_200;
 const MOST_ALARMS: usize = 10;
 const LONGEST_ALARM_NAME: usize = 255;
 
-/// What happens when new nodes fail the gate.
+/// What happens when new nodes do not work.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnFailure {

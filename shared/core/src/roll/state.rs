@@ -1,59 +1,49 @@
 //! What is stored about one group. Nothing in it grows with the pods or the workloads.
 
-use super::{Goal, Settings, after, ledger::Ledger, protection::Protection};
+use super::{
+    capacity::CapacityTracker,
+    goal::Goal,
+    group::Group,
+    spec::{GroupSpec, Window},
+    undo::{Protection, Suspensions, Undo},
+};
 use crate::{
-    amount::Amount,
-    drain,
+    Cause, Directive, Outcome, Phase, READ_LAG_SECONDS, TemplateVersion, after, drain,
     fleet::ScalingGroup,
+    health::Clocks,
     kube::Text,
-    outcome::{Cause, Outcome},
-    target::TemplateVersion,
+    step::{Context, DeniedSince},
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-const JOIN_SECONDS: u32 = 900;
-const WINDOWS_JOIN_SECONDS: u32 = 1800;
-const WORKER_SURGE: Amount = Amount::Percent(10);
 /// Added to the sum of one node's limits, for retries and a forced drain's overtime.
 const SLACK_SECONDS: u32 = 300;
+/// Kept at the end for the writes that need no waiting.
+pub(super) const CLOSING_SECONDS: u32 = 30;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
-    pub spec: Spec,
+    pub spec: GroupSpec,
     pub(super) waiting_since: Option<Timestamp>,
     pub(super) run: Option<Run>,
     pub(super) outcome: Option<Outcome>,
 }
 
-/// What was asked, and what kind of group it is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Spec {
-    pub group: String,
-    /// The template version to give the group. Absent: follow what the group says.
-    pub version: Option<u64>,
-    pub settings: Settings,
-    pub max_unavailable: Option<Amount>,
-    pub drain: drain::Options,
-    /// For a control plane, the number of its nodes in all groups.
-    pub control_plane: Option<u32>,
-    pub windows: bool,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Run {
     pub began: Timestamp,
-    pub stage: Stage,
+    pub stage: RollStage,
     pub goal: Goal,
     /// Present if the goal is a template version that we set.
     pub switch: Option<Switch>,
-    pub ledger: Ledger,
+    pub capacity: CapacityTracker,
     pub window: Window,
     /// Outdated instances at the start.
     pub total: u32,
     /// Capacity that was already missing at the start.
-    pub shortfall: u32,
+    pub missing_at_start: u32,
     /// The longest deregistration delay.
     pub balancer_seconds: u32,
     /// DaemonSets, start-up taints and target groups that did not work on the old nodes either.
@@ -62,49 +52,51 @@ pub(super) struct Run {
     #[serde(default)]
     pub pod_targets: BTreeMap<String, Text>,
     pub protection: Option<Protection>,
-    /// The processes that we suspended, and when. Absent: asked for, and not yet confirmed.
-    pub suspended: BTreeMap<String, Option<Timestamp>>,
+    pub suspended: Suspensions,
     /// Some of the new instances that do not count yet, and since when.
-    pub laggards: BTreeMap<String, Timestamp>,
+    pub joining_since: BTreeMap<String, Timestamp>,
     /// Some of the workloads that have been short for a while, and since when.
-    pub suspects: BTreeMap<Text, Timestamp>,
+    pub short_since: Clocks,
     /// Ready counts that the baseline has yet to take in, by workload.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub counted: BTreeMap<Text, u32>,
     /// Since when a pod has had nowhere to go.
-    pub homeless_since: Option<Timestamp>,
+    pub unplaceable_since: Option<Timestamp>,
     /// New instances that ran out of time to join.
-    pub condemned: BTreeSet<String>,
+    pub join_timed_out: BTreeSet<String>,
     /// Launches can be relied on to even out the zones.
     pub keep_zones_even: bool,
     /// How many instances AZRebalance would have moved at the start.
     #[serde(default)]
     pub misplaced: u32,
+    /// How often a new node has vanished, failed or not joined.
     pub strikes: u32,
     pub terminations: u32,
     pub last_termination: Timestamp,
     /// The stall deadline counts from here.
     pub last_progress: Timestamp,
     pub paused: bool,
-    /// Since when a call has been denied or rejected.
-    pub refused_since: Option<Timestamp>,
+    pub denied_since: DeniedSince,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Stage {
-    Canary(Trial),
+pub(super) enum RollStage {
+    Canary(Canary),
+    #[default]
     Replacing,
-    RollingBack { cause: Cause },
+    RollingBack {
+        cause: Cause,
+    },
     Restoring(Ending),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Trial {
-    pub canary: Option<String>,
+pub(super) struct Canary {
+    pub instance: Option<String>,
     /// The old instance whose pods test the canary.
-    pub donor: Option<String>,
-    /// Earlier donors, whose pods all went elsewhere.
+    pub pod_source: Option<String>,
+    /// Earlier pod sources, whose pods all went elsewhere.
     #[serde(default)]
     pub tried: BTreeSet<String>,
     pub drained: Option<Timestamp>,
@@ -114,12 +106,12 @@ pub(super) struct Trial {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Ending {
     pub outcome: Outcome,
-    /// New nodes failed the gate, so they go first and no old node goes in their place.
+    /// New nodes have failed or are unproven, so they go first and no old node goes in their place.
     pub distrust_new: bool,
     /// Instances that are still starting are worth waiting for.
     pub await_capacity: bool,
     /// When we surged once more, to even out the zones.
-    pub evening: Option<Timestamp>,
+    pub rebalancing_since: Option<Timestamp>,
     /// How many instances were misplaced before the round that is planned, and before the last.
     /// Another round needs fewer.
     pub planned: Option<u32>,
@@ -132,16 +124,23 @@ pub(super) struct Ending {
 
 impl Ending {
     pub fn new(outcome: Outcome) -> Self {
+        let (distrust_new, rebalancing_since, planned, misplaced, stuck, closing) =
+            Default::default();
         Self {
             outcome,
-            distrust_new: false,
+            distrust_new,
             await_capacity: true,
-            evening: None,
-            planned: None,
-            misplaced: None,
-            stuck: None,
-            closing: None,
+            rebalancing_since,
+            planned,
+            misplaced,
+            stuck,
+            closing,
         }
+    }
+
+    /// When the outcome is given, whatever is left.
+    pub fn deadline(&self, stop_by: Option<Timestamp>) -> Option<Timestamp> {
+        self.closing.map(|since| after(since, CLOSING_SECONDS)).into_iter().chain(stop_by).min()
     }
 }
 
@@ -154,38 +153,8 @@ pub(super) struct Switch {
     pub reverted: bool,
 }
 
-/// In capacity units, which are nodes unless the group weighs its instance types.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Window {
-    pub surge: u32,
-    pub unavailable: u32,
-    /// The weight of the heaviest instance.
-    pub node: u32,
-}
-
-impl Window {
-    pub fn width(self) -> u32 {
-        self.surge.saturating_add(self.unavailable)
-    }
-
-    /// At most one node: by surge if any is allowed.
-    pub fn narrowed(self) -> Self {
-        let surge = self.surge.min(self.node);
-        let unavailable = if surge == 0 { self.unavailable.min(self.node) } else { 0 };
-        Self { surge, unavailable, node: self.node }
-    }
-}
-
-/// The settings of a group that are still to be put back. Its Lease carries them to the next rollout.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Undo {
-    pub(super) suspended: BTreeSet<String>,
-    pub(super) protection: Option<Protection>,
-}
-
 impl State {
-    pub fn new(spec: Spec) -> Self {
+    pub fn new(spec: GroupSpec) -> Self {
         Self { spec, waiting_since: None, run: None, outcome: None }
     }
 
@@ -197,35 +166,33 @@ impl State {
     /// Absent until the rollout has taken over what an earlier one left.
     pub fn undo(&self) -> Option<Undo> {
         let run = self.run.as_ref()?;
-        let suspended = run.suspended.keys().cloned().collect();
+        let suspended = run.suspended.0.keys().cloned().collect();
         Some(Undo { suspended, protection: run.protection.clone() })
     }
 
     pub fn drain_options(&self) -> drain::Options {
         let delete_broken_pods = self.run.as_ref().is_some_and(|run| match &run.stage {
-            Stage::RollingBack { .. } => true,
-            Stage::Restoring(ending) => ending.distrust_new && ending.evening.is_none(),
-            Stage::Canary(_) | Stage::Replacing => false,
+            RollStage::RollingBack { .. } => true,
+            RollStage::Restoring(ending) => {
+                ending.distrust_new && ending.rebalancing_since.is_none()
+            }
+            RollStage::Canary(_) | RollStage::Replacing => false,
         });
         drain::Options { delete_broken_pods, ..self.spec.drain.clone() }
     }
 
     /// Whether the desired capacity is what we take it to be.
     pub fn expects(&self, group: &ScalingGroup) -> bool {
-        self.run.as_ref().is_none_or(|run| run.ledger.held.desired == group.sizes.desired)
+        self.run.as_ref().is_none_or(|run| run.capacity.expected.desired == group.sizes.desired)
     }
 
-    pub fn outcome(&self) -> Option<&Outcome> {
-        self.outcome.as_ref()
-    }
-
-    /// Only settings are being put back, so whatever gates new work need not be read.
+    /// Only settings are being put back, so what would hold up new work need not be read.
     pub fn is_restoring(&self) -> bool {
-        self.run.as_ref().is_some_and(|run| matches!(run.stage, Stage::Restoring(_)))
+        self.run.as_ref().is_some_and(|run| run.ending().is_some())
     }
 
-    pub fn is_on_trial(&self) -> bool {
-        self.run.as_ref().is_some_and(|run| matches!(run.stage, Stage::Canary(_)))
+    pub fn is_proving_canary(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.canary().is_some())
     }
 
     /// Alarms have no say in undoing work.
@@ -241,69 +208,80 @@ impl State {
     }
 }
 
-impl Spec {
-    pub fn subject(&self) -> String {
-        format!("AutoScalingGroup/{}", self.group)
-    }
-
-    pub(super) fn join_seconds(&self) -> u32 {
-        let default = if self.windows { WINDOWS_JOIN_SECONDS } else { JOIN_SECONDS };
-        self.settings.join_seconds.unwrap_or(default)
-    }
-
-    /// Replacing a node takes the API down, and the user has accepted that.
-    pub(super) fn expects_downtime(&self) -> bool {
-        self.control_plane.is_some_and(|size| size <= 2)
-            && self.settings.allow_control_plane_downtime
-    }
-
-    pub(super) fn window(&self, group: &ScalingGroup) -> Window {
-        let node = group.members.iter().filter_map(|m| m.weight).max().unwrap_or(1).max(1);
-        let units = |amount: Amount| match amount {
-            Amount::Count(count) => count.saturating_mul(node),
-            Amount::Percent(0) => 0,
-            Amount::Percent(_) => amount.of(group.sizes.desired).max(node),
-        };
-        let surge = match self.settings.max_surge {
-            Some(amount) => units(amount),
-            None if self.control_plane.is_some() => 0,
-            // Pods that are bound to a zone need a spare node in that zone.
-            None => units(WORKER_SURGE).max(units(Amount::Count(group.zones.len() as u32))),
-        };
-        let unavailable = self.max_unavailable.map_or(if surge == 0 { node } else { 0 }, units);
-        let window = Window { surge, unavailable, node };
-        if self.control_plane.is_some() { window.narrowed() } else { window }
-    }
+/// Which of a run's two deadlines has passed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Overdue {
+    Denied,
+    Stalled,
 }
 
 impl Run {
-    /// Longer than one node can take within all its own limits.
-    pub fn patience_seconds(&self, spec: &Spec) -> u32 {
-        let settings = &spec.settings;
-        let bake = if matches!(self.stage, Stage::Canary(_)) { settings.bake_seconds } else { 0 };
-        spec.join_seconds()
-            + spec.drain.timeout_seconds
-            + self.balancer_seconds
-            + settings.pod_ready_seconds
-            + bake
-            + SLACK_SECONDS
+    pub fn canary(&self) -> Option<&Canary> {
+        if let RollStage::Canary(canary) = &self.stage { Some(canary) } else { None }
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        if let RollStage::Restoring(ending) = &self.stage { Some(ending) } else { None }
     }
 
     pub fn is_forward(&self) -> bool {
-        matches!(self.stage, Stage::Canary(_) | Stage::Replacing)
+        matches!(self.stage, RollStage::Canary(_) | RollStage::Replacing)
     }
 
-    pub fn stalls_at(&self, spec: &Spec) -> Timestamp {
-        after(self.last_progress, self.patience_seconds(spec))
+    pub fn is_rolling_back(&self) -> bool {
+        matches!(self.stage, RollStage::RollingBack { .. })
     }
 
-    pub fn enter(&mut self, stage: Stage, now: Timestamp) {
-        self.stage = stage;
-        self.last_progress = now;
-        self.refused_since = None;
+    pub fn phase(&self) -> Phase {
+        match &self.stage {
+            RollStage::Canary(canary) if canary.baking_since.is_some() => Phase::Baking,
+            RollStage::Canary(_) => Phase::Canary,
+            RollStage::Replacing => Phase::Replacing,
+            RollStage::RollingBack { .. } => Phase::RollingBack,
+            RollStage::Restoring(_) => Phase::Restoring,
+        }
+    }
 
-        self.laggards.clear();
-        self.suspects.clear();
-        self.homeless_since = None;
+    pub fn window_now(&self) -> Window {
+        if self.canary().is_some() { self.window.narrowed() } else { self.window }
+    }
+
+    /// What was missing before we came is not ours to supply.
+    pub fn has_available(&self, group: &Group, units: u32) -> bool {
+        group.available() + self.missing_at_start >= units
+    }
+
+    /// Calls are being denied, and have been for longer than a read can lag one that was not.
+    pub fn was_denied(&self, group: &Group) -> bool {
+        group.context.failure.is_some_and(|failure| failure.lasting)
+            && group.seen.read_at >= after(self.last_progress, READ_LAG_SECONDS)
+    }
+
+    /// Longer than one node can take within all its own limits.
+    pub fn patience_seconds(&self, spec: &GroupSpec) -> u32 {
+        let bake = self.canary().map_or(0, |_| spec.settings.bake_seconds);
+        let node = spec.join_seconds() + spec.drain.timeout_seconds + self.balancer_seconds;
+        node + spec.settings.pod_ready_seconds + bake + SLACK_SECONDS
+    }
+
+    /// Keeps the two deadlines, and says which has passed.
+    pub fn overdue(
+        &mut self,
+        spec: &GroupSpec,
+        Context { now, directive, failure }: Context,
+    ) -> Option<Overdue> {
+        if std::mem::replace(&mut self.paused, directive == Directive::Pause) && !self.paused {
+            self.last_progress = now;
+        }
+        let is_stalled =
+            !self.paused && now >= after(self.last_progress, self.patience_seconds(spec));
+        let denied = self.denied_since.is_final(failure, now).then_some(Overdue::Denied);
+        denied.or(is_stalled.then_some(Overdue::Stalled))
+    }
+
+    pub fn enter(&mut self, stage: RollStage, now: Timestamp) {
+        (self.stage, self.last_progress) = (stage, now);
+        (self.denied_since, self.joining_since, self.short_since, self.unplaceable_since) =
+            Default::default();
     }
 }

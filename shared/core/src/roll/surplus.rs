@@ -1,41 +1,43 @@
 //! Giving the surge back, by draining named instances.
 
 use super::{
-    READ_LAG_SECONDS, after,
-    census::KnownNode,
-    gate::SKEW_SECONDS,
-    ledger::Size,
-    planner::Turn,
-    restore::{CAUSE_BYTES, CLOSING_SECONDS, LAUNCH},
-    retire::MOST_EDITS,
-    roster::Seat,
-    state::Ending,
-    workloads::Need,
-    zones::REBALANCE,
+    action::Output,
+    capacity::Size,
+    group::{Group, InstanceStatus},
+    joins::may_yet_join,
+    memory::Memory,
+    protection::hold_capacity,
+    quorum::can_spare,
+    retire::{MOST_EDITS, Retirements, may_terminate, retire, tend, terminate},
+    state::{Ending, Run},
+    workloads::{Need, needs, seems_occupied},
+    zones::{REBALANCE, Spread},
 };
 use crate::{
-    health::{Homeless, Why},
-    progress::Directive,
-    text::clip,
+    READ_LAG_SECONDS, SKEW_SECONDS, after, clip,
+    health::{Unplaceable, Why},
 };
 use jiff::Timestamp;
 use std::collections::BTreeSet;
 
+pub(super) const LAUNCH: &str = "Launch";
+pub(super) const CAUSE_BYTES: usize = 300;
 /// Before a stop's deadline, the least that is left for a drain that we could do without.
 const SPARE_SECONDS: u32 = 300;
+/// Before a stop's deadline, the least that is left to wait for an instance that is booting.
+const BOOT_SECONDS: u32 = 90;
 /// For a launch that only evens out the zones, one of which may have no capacity.
 const LAUNCH_SECONDS: u32 = 120;
 /// In place of the moment at which a wait began, once it is over.
 const SPENT: Timestamp = Timestamp::UNIX_EPOCH;
 /// For the pods of a surplus node to have another, before we leave it in service.
 const UNSCHEDULED_SECONDS: u32 = 60;
-
 /// A pod that is not ready on a new node after this long is more than starting.
 const BROKEN_SECONDS: u32 = 30;
 
 /// Why an instance could be the one to give back, best reason first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
+enum Rank {
     Begun,
     Emptied,
     NewAndUnready,
@@ -46,287 +48,278 @@ enum Claim {
     Old,
 }
 
-impl<'a> Turn<'a> {
-    /// True while there is more to do.
-    pub fn give_back_surge(
-        &mut self,
-        ending: &mut Ending,
-        shedding: &mut BTreeSet<&'a str>,
-    ) -> bool {
-        let (home, held) = (self.run.ledger.home, self.run.ledger.held);
-        self.hold_capacity(home.desired);
-        let has_broken_node = self.roster.seats.iter().any(|seat| self.must_go(seat, ending));
-        if held.desired <= home.desired && !has_broken_node {
-            return self.even_out(ending) || !self.settled;
-        }
-        // A round counts only once its surge has been asked for: the request can be lost.
-        ending.misplaced = ending.planned.take().or(ending.misplaced);
-        if ending.closing.is_some() {
-            return false;
-        }
-        let arriving = self.roster.available() + self.run.shortfall < held.desired;
-        let limit = if self.is_short() { LAUNCH_SECONDS } else { self.spec.join_seconds() };
+/// Gives the ids of the instances that are being drained for it, or nothing once it is done.
+pub(super) fn give_back<'g>(
+    group: &'g Group,
+    run: &mut Run,
+    memory: &mut Memory,
+    ending: &mut Ending,
+    out: &mut Output,
+) -> Option<BTreeSet<&'g str>> {
+    let (original, expected, now) = (run.capacity.original, run.capacity.expected, group.now());
+    let (is_short, mut leaving) = (run.capacity.is_short(group), BTreeSet::new());
+    hold_capacity(group, run, original.desired, out);
+    let has_broken_node = group.instances.iter().any(|it| must_go(group, run, memory, ending, it));
+    if expected.desired <= original.desired && !has_broken_node {
+        return (rebalance(group, run, memory.replaced, ending, out) || !out.settled)
+            .then_some(leaving);
+    }
+    // A round of rebalancing counts only now, because the request for its surge can be lost.
+    ending.misplaced = ending.planned.take().or(ending.misplaced);
+    if ending.closing.is_some() {
+        return None;
+    }
+    if let Some(since) = &mut ending.rebalancing_since {
+        let limit = if is_short { LAUNCH_SECONDS } else { group.spec.join_seconds() };
         // The raise may have arrived long after it was planned.
-        let raised = self.run.ledger.changed;
-        let patient = |since| since != SPENT && self.now < after(raised.max(since), limit);
-        if arriving && ending.evening.is_some_and(patient) && self.has_time_to_drain() {
-            self.plan.soon();
-            return true;
+        let is_patient = *since != SPENT && now < after(run.capacity.changed.max(*since), limit);
+        if !run.has_available(group, expected.desired)
+            && is_patient
+            && has_time_to_drain(group, run)
+        {
+            out.soon();
+            return Some(leaving);
         }
         // The wait must not start again when the first drain takes capacity away.
-        if let Some(since) = &mut ending.evening {
-            *since = SPENT;
-        }
-        if self.is_short() && held.desired > home.desired {
-            self.cancel_launches();
-        } else {
-            self.resume(LAUNCH);
-        }
-        if !self.knows_volumes() {
-            return true;
-        }
-        let (surplus, homeless) = self.surplus_seats(ending);
-        let homeless = homeless.filter(|_| surplus.is_empty());
-        self.run.homeless_since =
-            homeless.as_ref().map(|_| self.run.homeless_since.unwrap_or(self.now));
-        if let Some((homeless, since)) = homeless.zip(self.run.homeless_since) {
-            // Nodes that are being released, or are still starting, may bring the room.
-            let is_marked =
-                self.roster.seats.iter().filter_map(|it| it.node).any(|it| !self.is_reopened(it));
-            if !(is_marked || self.is_growing()) && self.now >= after(since, UNSCHEDULED_SECONDS) {
-                ending.stuck = Some(clip(&homeless.to_string(), CAUSE_BYTES));
-            }
-            self.plan.follow_pods = true;
-            return true;
-        }
-        if surplus.is_empty() && !self.is_short() {
-            // With weights, the last units of the surge may be less than any instance. Auto Scaling
-            // terminates nothing that would take the group below its desired capacity.
-            let lightest = self.roster.seats.iter().map(Seat::units).min().unwrap_or_default();
-            let harmless = self.roster.capacity() < home.desired + lightest;
-            if harmless && self.settled {
-                self.resize(Size { desired: home.desired, ..held });
-            }
-            return !self.settled;
-        }
-        let begun = |seat: &&Seat| seat.retiring.is_some_and(|retirement| retirement.surplus);
-        let (begun, fresh): (Vec<&Seat>, Vec<&Seat>) = surplus.iter().partition(|s| begun(s));
-        shedding.extend(surplus.iter().filter(|seat| seat.retiring.is_some()).map(|s| s.id()));
-        let (mut finished, failed) = self.tend(&begun);
-        if let Some((seat, cause)) = failed {
-            ending.stuck = Some(clip(&cause.message, CAUSE_BYTES));
-            shedding.remove(seat.id());
-        }
-        let stranded = self.short_for(UNSCHEDULED_SECONDS).find(|it| it.why == Why::Unscheduled);
-        let stranded = stranded.map(|it| clip(&it.to_string(), CAUSE_BYTES));
-        for seat in std::mem::take(&mut finished) {
-            let is_needed = seat.node_name().is_some_and(|node| {
-                self.shortfalls_of(node).any(|it| self.need_of(it) > Need::Nothing)
-            });
-            if !is_needed && !self.seems_occupied(seat) {
-                finished.push(seat);
-            } else if stranded.is_some() {
-                ending.stuck.clone_from(&stranded);
-                shedding.remove(seat.id());
-            } else {
-                self.plan.soon();
-            }
-        }
-        // Pods need the released nodes to be open before they are evicted again.
-        let reopened = self.roster.seats.iter().all(|seat| {
-            shedding.contains(seat.id()) || seat.node.is_none_or(|it| self.is_reopened(it))
-        });
-        let is_sure = self.settled && !self.memory.nodes_in_doubt;
-        let may_start = is_sure && self.view.directive != Directive::Pause;
-        for seat in fresh.into_iter().take(MOST_EDITS) {
-            if let Some(objection) = self.quorum_objection(seat) {
-                self.plan.blocked(|| objection);
-                self.plan.soon();
-            } else if self.may_yet_join(seat) && self.has_time(3 * CLOSING_SECONDS) {
-                self.plan.blocked(|| format!("{}.", seat.complaint()));
-            } else if seat.node.is_none() && may_start {
-                finished.push(seat);
-            } else if seat.retiring.is_some() || (may_start && reopened) {
-                self.retire(seat, true);
-            }
-        }
-        let mut desired = self.run.ledger.held.desired;
-        for seat in finished {
-            let decrement = desired > home.desired;
-            desired -= if self.terminate_if_empty(seat, decrement) && decrement {
-                seat.units().min(desired)
-            } else {
-                0
-            };
-        }
-        true
+        *since = SPENT;
     }
-
-    /// It is being given back, or it is a new node that never passed a trial or keeps a workload
-    /// down. Others' scale-ups can bring more of those than the surge.
-    fn must_go(&self, seat: &Seat, ending: &Ending) -> bool {
-        let is_reverted = self.run.switch.as_ref().is_some_and(|switch| switch.reverted);
-        let is_untried = self.run.ledger.is_shared && self.memory.replaced == 0 && self.joined_meanwhile(seat);
-        let mut broken =
-            self.short_for(BROKEN_SECONDS).filter(|it| !it.proven && seat.node.is_some());
-        seat.retiring.is_some_and(|retirement| retirement.surplus)
-            || (seat.new
-                && ending.distrust_new
-                && ending.stuck.is_none()
-                && is_reverted
-                && self.has_time_to_drain()
-                && (is_untried || broken.any(|it| it.node() == seat.node_name())))
+    match is_short && expected.desired > original.desired {
+        true => cancel_launches(group, run, out),
+        false => run.suspended.resume(LAUNCH, out),
     }
-
-    fn joined_meanwhile(&self, seat: &Seat) -> bool {
-        let created = seat.node.and_then(|known| known.node.meta.created);
-        created.is_some_and(|at| at > after(self.run.began, SKEW_SECONDS))
+    if !group.knows_volumes() {
+        return Some(leaving);
     }
-
-    /// Moves the nodes that AZRebalance would otherwise terminate undrained, by one more surge: it
-    /// lands in the emptiest zones, and is given back from the fullest. True while that is due.
-    fn even_out(&mut self, ending: &mut Ending) -> bool {
-        let possible = self.run.keep_zones_even
-            && ending.closing.is_none()
-            && ending.stuck.is_none()
-            && !self.is_short()
-            && self.has_time_to_drain();
-        let moves = if possible { self.misplaced() } else { 0 };
-        // A rollout that replaced nothing does not start now.
-        let is_our_doing = self.memory.replaced > 0 || moves > self.run.misplaced;
-        let is_nearer = ending.misplaced.is_none_or(|before| moves < before);
-        let surge = if is_our_doing && is_nearer { moves.min(self.run.window.surge) } else { 0 };
-        let undoing = !self.plan.actions.is_empty() || self.run.suspended.contains_key(LAUNCH);
-        // While Kubernetes cannot be seen, the surge waits, and so must AZRebalance.
-        let may_start = self.view.cluster.is_ok() && self.view.directive != Directive::Pause;
-        if surge > 0 && self.settled && !undoing && may_start {
-            ending.evening = Some(self.now);
-            if ending.planned.replace(moves).is_none() {
-                self.run.last_progress = self.now;
-            }
-            self.raise_to(self.run.ledger.home.desired + surge);
-        }
-        surge > 0
-    }
-
-    /// How many instances AZRebalance would move if we resumed it.
-    pub fn misplaced(&self) -> u32 {
-        let is_ours = self.run.suspended.contains_key(REBALANCE) && self.run.window.node == 1;
-        if is_ours { self.spread(|_| true).misplaced() } else { 0 }
-    }
-
-    pub fn is_reopened(&self, known: &KnownNode) -> bool {
-        known.mark().is_none_or(|mark| mark.holds(&known.node, self.view.rollout, None))
-    }
-
-    fn has_time_to_drain(&self) -> bool {
-        self.has_time(self.run.balancer_seconds + SPARE_SECONDS)
-    }
-
-    pub fn has_time(&self, seconds: u32) -> bool {
-        !matches!(self.view.directive, Directive::Stop { by } if by < after(self.now, seconds))
-    }
-
-    /// The instances to give back: those that cost the fewest pods and the least capacity. Also
-    /// gives a pod that kept one from being chosen.
-    fn surplus_seats(&self, ending: &Ending) -> (Vec<&'a Seat<'a>>, Option<Homeless>) {
-        let ledger = &self.run.ledger;
-        let whole = self.roster.available() + self.run.shortfall >= ledger.home.desired
-            && self.shortfalls.values().all(|it| it.why == Why::Ending || it.is_sure_to_pass());
-        let rank = |seat: &Seat| {
-            let is_drained = seat.node_name().is_some_and(|node| self.memory.is_drained(node));
-            let emptied = is_drained && whole && !ending.distrust_new;
-            match seat.retiring {
-                Some(retirement) if retirement.surplus => Claim::Begun,
-                Some(_) if emptied => Claim::Emptied,
-                _ if (seat.new || ending.evening.is_some()) && seat.lack.is_some() => {
-                    Claim::NewAndUnready
-                }
-                _ if seat.new && ending.distrust_new && self.joined_meanwhile(seat) => Claim::Untried,
-                _ if seat.new && ending.distrust_new => Claim::Distrusted,
-                _ if seat.node.is_none() => Claim::Nodeless,
-                _ if seat.new || self.joined_meanwhile(seat) => Claim::New,
-                _ => Claim::Old,
-            }
-        };
-        let load = |seat: &Seat| Some(self.view.cluster.ok()?.pods.load(seat.node_name()?));
-        let mut ranked: Vec<_> = self.roster.seats.iter().map(|seat| (rank(seat), seat)).collect();
-        ranked.retain(|(rank, seat)| {
-            // An old node is never given up to keep a new one that has failed.
-            let is_spared = ending.distrust_new
-                && ending.evening.is_none()
-                && *rank == Claim::Old
-                && self.roster.seats.iter().any(|it| it.new);
-            // It returns to service first. Then it shows which node the waiting pod needs.
-            let is_needed = seat.retiring.is_some()
-                && *rank > Claim::Emptied
-                && (seat.node_name().into_iter().flat_map(|node| self.shortfalls_of(node)))
-                    .any(|it| it.why == Why::Unscheduled && self.need_of(it) == Need::Itself);
-            !is_spared
-                && !is_needed
-                && (ending.stuck.is_none() || *rank == Claim::Begun || seat.node.is_none())
-        });
-        ranked.sort_by_cached_key(|(rank, seat)| (*rank, load(seat)));
-
-        let (mut capacity, mut desired) = (self.roster.capacity(), ledger.held.desired);
-        let (mut chosen, mut room, mut homeless) = (Vec::new(), None, None);
-        let mut has_room = |seat: &Seat<'a>| match seat
-            .node
-            .filter(|_| seat.retiring.is_none())
-            .zip(self.health())
+    let (surplus, unplaceable) = choose_surplus(group, run, memory, ending);
+    let unplaceable = unplaceable.filter(|_| surplus.is_empty());
+    run.unplaceable_since = unplaceable.as_ref().map(|_| run.unplaceable_since.unwrap_or(now));
+    if let Some((pod, since)) = unplaceable.zip(run.unplaceable_since) {
+        // Nodes that are being released, or are still starting, may bring the room.
+        let is_marked =
+            group.instances.iter().filter_map(|it| it.node).any(|it| !group.is_reopened(it));
+        if !(is_marked || run.capacity.is_growing(group))
+            && now >= after(since, UNSCHEDULED_SECONDS)
         {
-            Some((known, health)) => {
-                room.get_or_insert_with(|| health.room()).vacate(&known.node.meta.name, |_| false)
-            }
-            None => Ok(()),
-        };
-        let mut spread = self.spread(|_| true);
-        while desired > ledger.home.desired {
-            let fits = |seat: &Seat| {
-                capacity >= ledger.home.desired + seat.units()
-                    && desired >= self.view.group.sizes.min + seat.units()
-            };
-            let Some(best) = ranked.iter().position(|(_, seat)| fits(seat)) else { break };
-            // Where the choice is free, it should give AZRebalance nothing to do afterwards.
-            let (first_claim, first) = ranked[best];
-            let any_will_do = ending.evening.is_some() && first.serves();
-            let evens = |(claim, seat): &(Claim, &Seat)| {
-                (any_will_do || *claim == first_claim) && fits(seat) && spread.is_fullest(seat)
-            };
-            let at = ranked.iter().position(evens).unwrap_or(best);
-            let (_, seat) = ranked.remove(at);
-            if let Err(pod) = has_room(seat) {
-                homeless.get_or_insert(pod);
-                continue;
-            }
-            capacity -= seat.units();
-            desired -= seat.units();
-            spread.remove(seat);
-            chosen.push(seat);
+            ending.stuck = Some(clip(&pod.to_string(), CAUSE_BYTES));
         }
-        let broken = ranked.iter().filter(|(_, seat)| self.must_go(seat, ending));
-        for (_, seat) in broken {
-            match has_room(seat) {
-                Ok(()) => chosen.push(seat),
-                Err(pod) => drop(homeless.get_or_insert(pod)),
-            }
+        out.follow_pods = true;
+        return Some(leaving);
+    }
+    if surplus.is_empty() && !is_short {
+        // With weights, the last units of the surge may be less than any instance. Auto Scaling
+        // terminates nothing that would take the group below its desired capacity.
+        let lightest = group.instances.iter().map(InstanceStatus::units).min().unwrap_or_default();
+        if group.capacity() < original.desired + lightest && out.settled {
+            run.capacity.resize(Size { desired: original.desired, ..expected }, now, out);
         }
-        (chosen, homeless)
+        return (!out.settled).then_some(leaving);
     }
 
-    /// Surge that was never launched has no instance to name, so desired capacity has to be
-    /// lowered. With launching suspended for longer than reads lag, that leaves nothing over for
-    /// Auto Scaling to choose a victim from.
-    fn cancel_launches(&mut self) {
-        self.plan.soon();
-        if !self.suspend(LAUNCH) {
-            return;
+    leaving.extend(surplus.iter().filter(|it| it.retiring.is_some()).map(|it| it.id()));
+    let (begun, fresh): (Vec<_>, Vec<_>) = surplus.into_iter().partition(|it| it.is_surplus());
+    let Retirements { mut finished, blocked } = tend(group, run, memory, begun.into_iter(), out);
+    let mut keep = |id: &str, why: &str| {
+        ending.stuck = Some(clip(why, CAUSE_BYTES));
+        leaving.remove(id);
+    };
+    blocked.into_iter().for_each(|(id, cause)| keep(id, &cause.message));
+    let stranded =
+        memory.workloads.short_for(UNSCHEDULED_SECONDS, now).find(|it| it.why == Why::Unscheduled);
+    finished.retain(|it| {
+        let is_needed = needs(it, run, memory).any(|(need, _)| need > Need::Nothing)
+            || seems_occupied(group, memory, it);
+        match stranded {
+            Some(pod) if is_needed => keep(it.id(), &pod.to_string()),
+            None if is_needed => out.soon(),
+            _ => {}
         }
-        let since = self.run.suspended.get(LAUNCH).copied().flatten();
-        let since = since.unwrap_or(self.run.last_progress);
-        if self.settled && self.view.read_at >= after(since, READ_LAG_SECONDS) {
-            let desired = self.roster.capacity().max(self.run.ledger.home.desired);
-            self.resize(Size { desired, ..self.run.ledger.held });
+        !is_needed
+    });
+    // Pods need the released nodes to be open before they are evicted again.
+    let reopened = (group.instances.iter())
+        .all(|it| leaving.contains(it.id()) || it.node.is_none_or(|it| group.is_reopened(it)));
+    let may_start = out.settled && !memory.nodes_in_doubt && !group.is_paused();
+    for it in fresh.into_iter().take(MOST_EDITS) {
+        if !can_spare(group, it, out) {
+        } else if may_yet_join(group, run, it) && group.has_time(BOOT_SECONDS) {
+            out.blocked(format!("{}.", it.complaint()));
+        } else if it.node.is_none() && may_start {
+            finished.push(it);
+        } else if it.retiring.is_some() || (may_start && reopened) {
+            out.actions.extend(retire(group, run, memory, it, true));
         }
+    }
+    let mut desired = expected.desired;
+    for it in finished {
+        if may_terminate(group, memory, it, out) {
+            out.push(terminate(group, run, it, desired > original.desired));
+            desired = desired.saturating_sub(it.units());
+        }
+    }
+    Some(leaving)
+}
+
+/// It is being given back, or it is a new node that was never proven or that keeps a workload
+/// down. Others' scale-ups can bring more of those than the surge.
+fn must_go(
+    group: &Group,
+    run: &Run,
+    memory: &Memory,
+    ending: &Ending,
+    it: &InstanceStatus,
+) -> bool {
+    let is_reverted = run.switch.as_ref().is_some_and(|switch| switch.reverted);
+    let is_untried = run.capacity.is_shared && memory.replaced == 0 && joined_meanwhile(run, it);
+    let mut broken =
+        memory.workloads.short_for(BROKEN_SECONDS, group.now()).filter(|it| !it.proven);
+    it.is_surplus()
+        || (it.new
+            && ending.distrust_new
+            && ending.stuck.is_none()
+            && is_reverted
+            && has_time_to_drain(group, run)
+            && (is_untried
+                || (it.node.is_some() && broken.any(|pod| pod.node() == it.node_name()))))
+}
+
+fn joined_meanwhile(run: &Run, it: &InstanceStatus) -> bool {
+    it.node.and_then(|known| known.node.meta.created) > Some(after(run.began, SKEW_SECONDS))
+}
+
+fn has_time_to_drain(group: &Group, run: &Run) -> bool {
+    group.has_time(run.balancer_seconds + SPARE_SECONDS)
+}
+
+/// Moves the nodes that AZRebalance would otherwise terminate undrained, by one more surge: it
+/// lands in the emptiest zones, and is given back from the fullest. True while that is due.
+fn rebalance(
+    group: &Group,
+    run: &mut Run,
+    replaced: u32,
+    ending: &mut Ending,
+    out: &mut Output,
+) -> bool {
+    let is_possible = run.keep_zones_even
+        && ending.closing.is_none()
+        && ending.stuck.is_none()
+        && !run.capacity.is_short(group)
+        && has_time_to_drain(group, run);
+    let (moves, now) = (if is_possible { misplaced(group, run) } else { 0 }, group.now());
+    // A rollout that replaced nothing does not start now.
+    let is_our_doing = replaced > 0 || moves > run.misplaced;
+    let is_nearer = ending.misplaced.is_none_or(|before| moves < before);
+    let surge = if is_our_doing && is_nearer { moves.min(run.window.surge) } else { 0 };
+    let is_undoing = !out.actions.is_empty() || run.suspended.0.contains_key(LAUNCH);
+    // While Kubernetes cannot be seen, the surge waits, and so must AZRebalance.
+    if surge > 0 && out.settled && !is_undoing && group.cluster.is_ok() && !group.is_paused() {
+        ending.rebalancing_since = Some(now);
+        if ending.planned.replace(moves).is_none() {
+            run.last_progress = now;
+        }
+        run.capacity.raise_to(run.capacity.original.desired + surge, now, out);
+    }
+    surge > 0
+}
+
+/// How many instances AZRebalance would move if we resumed it.
+pub(super) fn misplaced(group: &Group, run: &Run) -> u32 {
+    let is_ours = run.suspended.0.contains_key(REBALANCE) && run.window.node == 1;
+    if is_ours { Spread::of(group, |_| true).misplaced() } else { 0 }
+}
+
+/// The instances that could be given back, those that cost the fewest pods and least capacity first.
+fn ranked<'g>(
+    group: &'g Group,
+    run: &Run,
+    memory: &Memory,
+    ending: &Ending,
+) -> Vec<(Rank, &'g InstanceStatus<'g>)> {
+    let mut shortfalls = memory.workloads.shortfalls.values();
+    let is_whole = run.has_available(group, run.capacity.original.desired)
+        && shortfalls.all(|it| it.why == Why::Ending || it.is_sure_to_pass());
+    let (distrusts, is_rebalancing) = (ending.distrust_new, ending.rebalancing_since.is_some());
+    let rank = |it: &InstanceStatus| {
+        let is_drained = it.node_name().is_some_and(|node| memory.is_drained(node));
+        match () {
+            () if it.is_surplus() => Rank::Begun,
+            () if it.retiring.is_some() && is_drained && is_whole && !distrusts => Rank::Emptied,
+            () if (it.new || is_rebalancing) && it.not_ready.is_some() => Rank::NewAndUnready,
+            () if it.new && distrusts && joined_meanwhile(run, it) => Rank::Untried,
+            () if it.new && distrusts => Rank::Distrusted,
+            () if it.node.is_none() => Rank::Nodeless,
+            () if it.new || joined_meanwhile(run, it) => Rank::New,
+            () => Rank::Old,
+        }
+    };
+    // An old node is never given up to keep a new one that has failed.
+    let spares_old = distrusts && !is_rebalancing && group.instances.iter().any(|it| it.new);
+    let mut ranked: Vec<_> = group.instances.iter().map(|it| (rank(it), it)).collect();
+    ranked.retain(|(rank, it)| {
+        // Such a node returns to service first, which shows whether the waiting pod needs it.
+        let is_needed = it.retiring.is_some()
+            && *rank > Rank::Emptied
+            && needs(it, run, memory)
+                .any(|(need, it)| it.why == Why::Unscheduled && need == Need::Itself);
+        !(is_needed || (spares_old && *rank == Rank::Old))
+            && (ending.stuck.is_none() || *rank == Rank::Begun || it.node.is_none())
+    });
+    let load = |it: &InstanceStatus| Some(group.cluster.ok()?.pods.load(it.node_name()?));
+    ranked.sort_by_cached_key(|(rank, it)| (*rank, load(it)));
+    ranked
+}
+
+/// The instances to give back, and a pod that kept one from being chosen.
+fn choose_surplus<'g>(
+    group: &'g Group,
+    run: &Run,
+    memory: &Memory,
+    ending: &Ending,
+) -> (Vec<&'g InstanceStatus<'g>>, Option<Unplaceable>) {
+    let (original, mut desired) = (run.capacity.original.desired, run.capacity.expected.desired);
+    let (mut ranked, mut capacity) = (ranked(group, run, memory, ending), group.capacity());
+    let (mut chosen, mut room, mut unplaceable) = (Vec::new(), None, None);
+    let mut choose = |it: &'g InstanceStatus<'g>| {
+        let serving = it.node.filter(|_| it.retiring.is_none()).zip(group.scope());
+        let pod = serving.and_then(|(known, scope)| {
+            let room = room.get_or_insert_with(|| scope.health(&memory.workloads.baseline).room());
+            room.vacate(&known.node.meta.name, |_| false).err()
+        });
+        chosen.extend(pod.is_none().then_some(it));
+        pod.map(|pod| unplaceable.get_or_insert(pod)).is_none()
+    };
+    let mut spread = Spread::of(group, |_| true);
+    while desired > original {
+        let fits = |it: &InstanceStatus| {
+            capacity >= original + it.units() && desired >= group.seen.group.sizes.min + it.units()
+        };
+        let Some(best) = ranked.iter().position(|(_, it)| fits(it)) else { break };
+        // Where the choice is free, it should give AZRebalance nothing to do afterwards.
+        let (best_rank, first) = ranked[best];
+        let any_will_do = ending.rebalancing_since.is_some() && first.serves();
+        let evens = |(rank, it): &(Rank, &InstanceStatus)| {
+            (any_will_do || *rank == best_rank) && fits(it) && spread.is_fullest(it)
+        };
+        let (_, it) = ranked.remove(ranked.iter().position(evens).unwrap_or(best));
+        if choose(it) {
+            (capacity, desired) = (capacity - it.units(), desired - it.units());
+            spread.remove(it);
+        }
+    }
+    for (_, it) in ranked.iter().filter(|(_, it)| must_go(group, run, memory, ending, it)) {
+        choose(it);
+    }
+    (chosen, unplaceable)
+}
+
+/// Surge that was never launched has no instance to name, so desired capacity has to be lowered.
+/// With launching suspended for longer than reads lag, that leaves no instance over for Auto
+/// Scaling to terminate.
+fn cancel_launches(group: &Group, run: &mut Run, out: &mut Output) {
+    out.soon();
+    let is_suspended = run.suspended.suspend(LAUNCH, &group.seen.group, out);
+    let since = run.suspended.0.get(LAUNCH).copied().flatten().unwrap_or(run.last_progress);
+    if is_suspended && out.settled && group.seen.read_at >= after(since, READ_LAG_SECONDS) {
+        let desired = group.capacity().max(run.capacity.original.desired);
+        run.capacity.resize(Size { desired, ..run.capacity.expected }, group.now(), out);
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Without it they join and run pods, which then cannot reach any Service.
 
-use crate::{access::effective_grants, code::Code, finding::Finding, fleet::AuthenticationMode};
+use crate::{Code, Finding, access::effective_grants, fleet::AuthenticationMode};
 use std::collections::{BTreeMap, BTreeSet};
 
 const CODE: Code = Code::WindowsRoleMapping;
@@ -55,7 +55,7 @@ pub fn check_windows_mapping(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::finding::Severity;
+    use crate::Severity;
 
     const LINUX: &str =
         "- rolearn: arn:aws:iam::111122223333:role/nodes\n  groups: [system:nodes]\n";

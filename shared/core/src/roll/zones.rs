@@ -3,47 +3,41 @@
 //! Auto Scaling launches into a zone with the fewest instances, and we cannot name one. If the
 //! group ends uneven, AZRebalance terminates a node undrained as soon as it is resumed.
 
-use super::{planner::Turn, roster::Seat};
+use super::group::{Group, InstanceStatus};
 use crate::fleet::{Member, ScalingGroup};
 use std::{cmp::Reverse, collections::BTreeMap};
 
-/// It would terminate nodes of its own choice to even out the zones.
 pub(super) const REBALANCE: &str = "AZRebalance";
 
-/// Instances in each of a group's zones.
+/// How many instances are in each of a group's zones.
 pub(super) struct Spread<'a>(BTreeMap<&'a str, u32>);
 
 impl<'a> Spread<'a> {
-    pub fn of(group: &'a ScalingGroup, members: impl Iterator<Item = &'a Member>) -> Self {
-        let mut zones: BTreeMap<_, _> = group.zones.iter().map(|zone| (zone.as_str(), 0)).collect();
-        members.for_each(|member| *zones.entry(&member.zone).or_default() += 1);
-        Self(zones)
+    pub fn of(group: &Group<'a>, counts: impl Fn(&InstanceStatus) -> bool) -> Self {
+        let instances = group.instances.iter().filter(|it| counts(it) && !it.member.is_warm());
+        Self::of_members(&group.seen.group, instances.map(|it| it.member))
     }
 
-    pub fn is_even(&self) -> bool {
-        self.0
-            .values()
-            .max()
-            .zip(self.0.values().min())
-            .is_none_or(|(most, least)| most - least <= 1)
+    pub fn of_members(group: &'a ScalingGroup, members: impl Iterator<Item = &'a Member>) -> Self {
+        let mut spread = Self(group.zones.iter().map(|zone| (zone.as_str(), 0)).collect());
+        members.for_each(|member| spread.add(member));
+        spread
     }
 
-    pub fn count(&self, seat: &Seat) -> u32 {
-        self.0.get(seat.member.zone.as_str()).copied().unwrap_or_default()
+    pub fn count(&self, it: &InstanceStatus) -> u32 {
+        self.0.get(it.member.zone.as_str()).copied().unwrap_or_default()
     }
 
-    pub fn is_fullest(&self, seat: &Seat) -> bool {
-        self.0.values().all(|count| *count <= self.count(seat))
+    pub fn is_fullest(&self, it: &InstanceStatus) -> bool {
+        self.0.values().all(|count| *count <= self.count(it))
     }
 
-    pub fn remove(&mut self, seat: &Seat) {
-        if let Some(count) = self.0.get_mut(seat.member.zone.as_str()) {
-            *count = count.saturating_sub(1);
-        }
+    pub fn remove(&mut self, it: &InstanceStatus<'a>) {
+        self.0.entry(&it.member.zone).and_modify(|count| *count = count.saturating_sub(1));
     }
 
-    pub fn add(&mut self, seat: &Seat<'a>) {
-        *self.0.entry(&seat.member.zone).or_default() += 1;
+    pub fn add(&mut self, member: &'a Member) {
+        *self.0.entry(&member.zone).or_default() += 1;
     }
 
     /// How many launches it takes until one is in any of `zones`, however ties are broken.
@@ -58,7 +52,7 @@ impl<'a> Spread<'a> {
     /// How many instances AZRebalance would move.
     pub fn misplaced(mut self) -> u32 {
         let mut moves = 0;
-        while !self.is_even() {
+        while self.0.values().max().copied() > self.0.values().min().map(|least| least + 1) {
             self.0.values_mut().max().into_iter().for_each(|count| *count -= 1);
             self.0.values_mut().min().into_iter().for_each(|count| *count += 1);
             moves += 1;
@@ -68,58 +62,33 @@ impl<'a> Spread<'a> {
 }
 
 /// The serving nodes that are still to go.
-pub(super) struct ZoneQueue<'a> {
-    waiting: BTreeMap<&'a str, Vec<&'a Seat<'a>>>,
+pub(super) struct ZoneQueue<'g> {
+    waiting: BTreeMap<&'g str, Vec<&'g InstanceStatus<'g>>>,
     /// The nodes that stay.
-    kept: Spread<'a>,
-    on_trial: bool,
+    kept: Spread<'g>,
+    is_canary: bool,
 }
 
-impl<'a> ZoneQueue<'a> {
+impl<'g> ZoneQueue<'g> {
+    pub fn new(group: &'g Group, instances: Vec<&'g InstanceStatus<'g>>, is_canary: bool) -> Self {
+        let mut waiting = BTreeMap::<&str, Vec<_>>::new();
+        instances.into_iter().for_each(|it| waiting.entry(&it.member.zone).or_default().push(it));
+        Self { waiting, kept: Spread::of(group, |it| !it.unwanted), is_canary }
+    }
+
     /// Old nodes go from each zone in turn, and those of the zones that already have the most new
-    /// ones go last, when they are no longer replaced. The canary's donor is from the canary's own
-    /// zone, because its pods may be bound to that zone.
-    pub fn pop(&mut self, most_units: u32) -> Option<&'a Seat<'a>> {
-        let fits = |seat: &&Seat| seat.units() <= most_units;
-        let zones = self.waiting.values_mut().filter(|seats| seats.iter().any(fits));
-        let seats = zones.min_by_key(|seats| {
-            let (old, kept) = (seats.len() as u32, self.kept.count(seats[0]));
-            if self.on_trial {
-                (Reverse(old + kept), Reverse(kept), 0)
-            } else {
-                (Reverse(old), Reverse(0), kept)
-            }
-        })?;
-        Some(seats.remove(seats.iter().rposition(fits)?))
-    }
-}
-
-impl<'a> Turn<'a> {
-    pub fn spread(&self, of: impl Fn(&Seat) -> bool) -> Spread<'a> {
-        let seats = self.roster.seats.iter().filter(|seat| of(seat) && !seat.member.is_warm());
-        Spread::of(self.view.group, seats.map(|seat| seat.member))
-    }
-
-    pub fn queue_by_zone(&self) -> ZoneQueue<'a> {
-        let on_trial = self.trial().is_some();
-        let mut seats: Vec<&Seat> = self.roster.unwanted().filter(|seat| seat.serves()).collect();
-        let mut prefer = |is_better: &dyn Fn(&Seat) -> bool| {
-            if seats.iter().any(|seat| is_better(seat)) {
-                seats.retain(|seat| is_better(seat));
-            }
-        };
-        // What may stop the rollout is tried while it has cost least.
-        prefer(&|seat| self.is_in_doubt(seat));
-        prefer(&|seat| !on_trial || self.could_prove_canary(seat));
-        seats.reverse();
-        if on_trial {
-            // The more workloads the canary is given, the more its trial shows.
-            seats.sort_by_cached_key(|seat| self.workloads_of(seat));
-        }
-        let mut waiting: BTreeMap<&str, Vec<&Seat>> = BTreeMap::new();
-        for seat in seats {
-            waiting.entry(&seat.member.zone).or_default().push(seat);
-        }
-        ZoneQueue { waiting, kept: self.spread(|seat| !seat.unwanted), on_trial }
+    /// ones go last, when they are no longer replaced. The node whose pods prove the canary is from
+    /// the canary's own zone, because its pods may be bound to that zone.
+    pub fn pop(&mut self, most_units: u32) -> Option<&'g InstanceStatus<'g>> {
+        let fits = |it: &&InstanceStatus| it.units() <= most_units;
+        let zone =
+            self.waiting.values_mut().filter(|zone| zone.iter().any(fits)).min_by_key(|zone| {
+                let (old, kept) = (zone.len() as u32, self.kept.count(zone[0]));
+                match self.is_canary {
+                    true => (Reverse(old + kept), Reverse(kept), 0),
+                    false => (Reverse(old), Reverse(0), kept),
+                }
+            })?;
+        Some(zone.remove(zone.iter().rposition(fits)?))
     }
 }

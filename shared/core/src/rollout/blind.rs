@@ -1,12 +1,12 @@
 //! What a plan is worth when the cluster could not be read.
 
 use super::Plan;
-use crate::{code::Code, finding::Finding};
+use crate::{Code, Finding};
 
 impl Plan {
     /// `refusal` says why the cluster cannot be read. Only EKS can replace nodes without it.
     pub fn note_unseen_cluster(&mut self, refusal: Finding, may_roll_blind: bool) {
-        if self.stages.is_empty() {
+        if self.steps.is_empty() {
             return;
         }
         self.findings.retain(|finding| *finding != kubernetes_not_checked());

@@ -1,7 +1,7 @@
 //! What people and deadlines ask of a running rollout.
 
-use super::{Record, Stage, Waiter};
-use crate::{code::Code, outcome::Cause, progress::Directive, target::GroupName};
+use super::{Record, Step, Waiter};
+use crate::{Cause, Code, Directive, GroupName};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -33,8 +33,8 @@ impl Stop {
 }
 
 /// How long before the end of a wait of `seconds` the work must stop.
-pub fn cleanup_seconds(stages: &[Stage], seconds: u32) -> u32 {
-    let ours = stages.iter().any(|stage| matches!(stage.group, GroupName::SelfManaged(_)));
+pub fn cleanup_seconds(steps: &[Step], seconds: u32) -> u32 {
+    let ours = steps.iter().any(|step| matches!(step.group, GroupName::SelfManaged(_)));
     if ours { CLEANUP_SECONDS.min(seconds / 4) } else { MANAGED_CLEANUP_SECONDS }
 }
 
@@ -63,7 +63,7 @@ pub fn directive(record: &Record, control: &Control, now: Timestamp) -> (Directi
 
 /// EKS cannot be stopped when a window closes, so its update starts only if the estimate fits.
 fn last_start(record: &Record) -> Option<Timestamp> {
-    let managed = record.stage().filter(|stage| matches!(stage.group, GroupName::Managed(_)));
-    let needs = std::time::Duration::from_secs(managed.map_or(0, |stage| stage.estimate_seconds));
+    let managed = record.step().filter(|step| matches!(step.group, GroupName::Managed(_)));
+    let needs = std::time::Duration::from_secs(managed.map_or(0, |step| step.estimate_seconds));
     record.wind_down_at.map(|closes| closes - needs)
 }

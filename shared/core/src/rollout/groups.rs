@@ -1,19 +1,12 @@
 //! Which groups a tag stands for.
 
 use crate::{
-    code::Code,
-    finding::Finding,
+    Code, Finding, GroupName,
     fleet::ScalingGroup,
-    ownership::{Joined, clusters_named, is_tagged_for},
-    target::GroupName,
-    text::some_of,
+    ownership::{Joined, clusters_named, is_tagged_for, managing_node_group},
+    some_of,
 };
 use std::collections::BTreeSet;
-
-/// The managed node group that owns `group`, if EKS made it.
-pub fn managing_node_group(group: &ScalingGroup) -> Option<&str> {
-    group.tags.get("eks:nodegroup-name").map(String::as_str)
-}
 
 /// What to roll of the groups that have a tag, and a warning about those that cannot be placed.
 ///
@@ -37,7 +30,7 @@ pub fn tagged_groups(
             None => clusters_named(&group.tags).map(|name| our_names.contains(name)).max(),
         };
         let name = GroupName::SelfManaged(group.name.clone());
-        match (is_ours, managing_node_group(group)) {
+        match (is_ours, managing_node_group(&group.tags)) {
             (Some(false), _) => {}
             (Some(true), None) => drop(ours.insert(name)),
             (Some(true), Some(managed)) if cluster.is_some() => {

@@ -1,23 +1,16 @@
 //! Parts of an order that would do nothing, or that are likely to be a mistake.
 
-use super::Order;
-use crate::{
-    code::Code,
-    drain,
-    finding::{Finding, Severity},
-    roll,
-    target::{GroupName, TemplateVersion},
-    text::some_of,
-};
+use super::RolloutSpec;
+use crate::{Code, Finding, GroupName, Severity, TemplateVersion, drain, roll, some_of};
 
 /// A setting that no group takes is a blocker. A gate that only some groups take is a warning.
-pub fn unapplied_settings(order: &Order, groups: &[GroupName]) -> Vec<Finding> {
+pub fn unapplied_settings(spec: &RolloutSpec, groups: &[GroupName]) -> Vec<Finding> {
     let (managed, own): (Vec<&GroupName>, Vec<_>) =
         groups.iter().partition(|group| matches!(group, GroupName::Managed(_)));
     let set = |settings: &[(&'static str, bool)]| -> Vec<&str> {
         settings.iter().filter(|(_, set)| *set).map(|(name, _)| *name).collect()
     };
-    let (target, roll, drain) = (&order.target, &order.roll, &order.drain);
+    let (target, roll, drain) = (&spec.target, &spec.roll, &spec.drain);
     let (usual_roll, usual_drain) = (roll::Settings::default(), drain::Options::default());
     let for_managed = set(&[
         ("KubernetesVersion", target.kubernetes_version.is_some()),
@@ -59,14 +52,14 @@ pub fn unapplied_settings(order: &Order, groups: &[GroupName]) -> Vec<Finding> {
 
 /// Each template counts its own versions, so one number for several groups is easily wrong for some.
 pub fn lower_template_version(
-    order: &Order,
+    spec: &RolloutSpec,
     groups: usize,
     group: &GroupName,
     (from, to): (u64, u64),
 ) -> Finding {
     let message = format!("{group} would go back from launch template version {from} to {to}.");
-    let is_number = matches!(order.target.template_version, Some(TemplateVersion::Number(_)));
-    let finding = if is_number && groups > 1 && !order.allow_downgrade {
+    let is_number = matches!(spec.target.template_version, Some(TemplateVersion::Number(_)));
+    let finding = if is_number && groups > 1 && !spec.allow_downgrade {
         let fix = "Roll it by itself, give $Latest, or set AllowDowngrade=true if you mean it.";
         Finding::blocker(Code::Downgrade, message, fix)
     } else {

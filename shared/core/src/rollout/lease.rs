@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 pub const LEASE_LENGTH: SignedDuration = SignedDuration::from_secs(30);
 /// A write needs this much lease: its 10 s timeout, and room for clocks that disagree.
 pub const WRITE_MARGIN: SignedDuration = SignedDuration::from_secs(16);
-/// What a pin adds to a lease. Any longer, and a holder that hangs would use up a stop's time.
+/// What a write guard adds to a lease. Any longer, and a holder that hangs would use up a stop's time.
 const LONGEST_FREEZE: SignedDuration = SignedDuration::from_mins(4);
 /// The schedule's minute, and EventBridge's lateness.
 const NEXT_TICK: SignedDuration = SignedDuration::from_secs(90);
@@ -20,7 +20,7 @@ pub struct Lease {
     /// worker's. A frozen holder would still send it on waking, so others wait longer. Lambda tries
     /// an event again under the same id once the earlier attempt has ended, so that need not wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pinned_by: Option<String>,
+    pub guarded_by: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,12 +42,12 @@ pub fn approach(
         return Approach::Leave;
     }
     let Some(lease) = lease else { return Approach::Take };
-    let is_our_pin = lease.pinned_by.as_deref() == Some(request_id);
-    let must_wait = lease.pinned_by.is_some() && !is_our_pin;
+    let is_our_guard = lease.guarded_by.as_deref() == Some(request_id);
+    let must_wait = lease.guarded_by.is_some() && !is_our_guard;
     let ends = lease.expires + if must_wait { LONGEST_FREEZE } else { SignedDuration::ZERO };
     if ends <= now {
         Approach::Take
-    } else if is_our_pin || lease.stops_at < stops_at.min(now + NEXT_TICK) {
+    } else if is_our_guard || lease.stops_at < stops_at.min(now + NEXT_TICK) {
         Approach::WaitUntil(lease.stops_at.min(ends))
     } else {
         Approach::Leave
@@ -63,7 +63,7 @@ mod tests {
     }
 
     fn lease(expires: i64, stops_at: i64) -> Lease {
-        Lease { expires: at(expires), stops_at: at(stops_at), pinned_by: None }
+        Lease { expires: at(expires), stops_at: at(stops_at), guarded_by: None }
     }
 
     #[test]
@@ -77,9 +77,9 @@ mod tests {
     }
 
     #[test]
-    fn a_pinned_lease_passes_to_a_retry_at_once_and_to_others_four_minutes_later() {
-        let pinned = Lease { pinned_by: Some("holder".to_owned()), ..lease(100, 880) };
-        let arrives = |id, now| approach(Some(&pinned), id, at(now), at(now + 880));
+    fn a_guarded_lease_passes_to_a_retry_at_once_and_to_others_four_minutes_later() {
+        let guarded = Lease { guarded_by: Some("holder".to_owned()), ..lease(100, 880) };
+        let arrives = |id, now| approach(Some(&guarded), id, at(now), at(now + 880));
         assert_eq!(arrives("tick", 339), Approach::Leave);
         assert_eq!(arrives("tick", 340), Approach::Take);
         assert_eq!(arrives("holder", 90), Approach::WaitUntil(at(100)));

@@ -1,6 +1,6 @@
 //! Whether the stack lets us pass a group's node role to EC2, as changing its template needs.
 
-use crate::{code::Code, finding::Finding, target::GroupName, text::some_of};
+use crate::{Code, Finding, GroupName, some_of};
 use std::collections::BTreeSet;
 use wildmatch::WildMatch;
 

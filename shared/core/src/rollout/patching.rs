@@ -1,10 +1,7 @@
 //! A maintenance window that has just opened.
 
-use super::{Order, Record};
-use crate::{
-    digest::digest,
-    target::{Release, Target},
-};
+use super::{Record, RolloutSpec};
+use crate::{Release, Target, digest};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
@@ -21,13 +18,13 @@ pub struct PatchWindow {
 }
 
 impl PatchWindow {
-    pub fn record(&self, order: Order, now: Timestamp) -> Record {
+    pub fn record(&self, spec: RolloutSpec, now: Timestamp) -> Record {
         let target = Target { release: Some(Release::Latest), ..Target::default() };
         let id = digest(&[OWNER, &self.resource, &self.opened.to_string()]);
         let length = SignedDuration::from_mins(self.minutes.into());
         Record {
             wind_down_at: Some(self.opened.checked_add(length).unwrap_or(now)),
-            ..Record::unplanned(id, OWNER, now, Order { target, patching: true, ..order })
+            ..Record::unplanned(id, OWNER, now, RolloutSpec { target, patching: true, ..spec })
         }
     }
 }

@@ -1,14 +1,7 @@
 //! What a rollout would do, worked out before anything is touched.
 
-use super::{Stage, cleanup_seconds};
-use crate::{
-    code::Code,
-    drain,
-    finding::Finding,
-    outcome::Cause,
-    text::{counted, span},
-    waiver::{Waivers, waiver},
-};
+use super::{Step, cleanup_seconds};
+use crate::{Cause, Code, Finding, Waivers, counted, drain, span, waiver};
 use serde::Serialize;
 
 /// Keeps the record small. A drain that is held by one more prints its waiver.
@@ -30,22 +23,23 @@ pub struct Plan {
     pub findings: Vec<Finding>,
     pub estimate_seconds: u64,
     /// The groups that need work, in the order that they get it.
-    pub stages: Vec<Stage>,
+    #[serde(rename = "stages")]
+    pub steps: Vec<Step>,
     /// The waivers that objects carry as annotations.
     #[serde(skip)]
     pub annotated: Waivers,
 }
 
 impl Plan {
-    pub fn new(stages: Vec<Stage>, replace: Vec<String>, mut findings: Vec<Finding>) -> Self {
+    pub fn new(steps: Vec<Step>, replace: Vec<String>, mut findings: Vec<Finding>) -> Self {
         findings.sort_by_key(|finding| finding.severity);
-        let verdict = match stages.is_empty() {
+        let verdict = match steps.is_empty() {
             _ if findings.iter().any(Finding::blocks) => Verdict::Refused,
             true => Verdict::NothingToDo,
             false => Verdict::Ready,
         };
-        let estimate_seconds = stages.iter().map(|stage| stage.estimate_seconds).sum();
-        Self { verdict, replace, findings, estimate_seconds, stages, annotated: Waivers::default() }
+        let estimate_seconds = steps.iter().map(|step| step.estimate_seconds).sum();
+        Self { verdict, replace, findings, estimate_seconds, steps, annotated: Waivers::default() }
     }
 
     /// Adds a finding, ahead of the others that are as grave.
@@ -90,7 +84,7 @@ impl Plan {
 
     /// A blocker if the estimate does not fit a wait of `seconds`.
     pub fn overrun(&self, seconds: u32) -> Option<Finding> {
-        let usable = u64::from(seconds.saturating_sub(cleanup_seconds(&self.stages, seconds)));
+        let usable = u64::from(seconds.saturating_sub(cleanup_seconds(&self.steps, seconds)));
         (self.estimate_seconds > usable).then(|| {
             Finding::blocker(
                 Code::WaitTooShort,

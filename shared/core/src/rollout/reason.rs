@@ -1,13 +1,13 @@
 //! Puts a record's result into sentences, for a stack's events, a notification or a terminal.
 
 use super::Record;
-use crate::text::{sentences, some_of};
+use crate::{sentences, some_of};
 
 impl Record {
     /// Absent until the rollout has ended.
     pub fn reason(&self) -> Option<String> {
         let outcome = self.outcome.as_ref()?;
-        let done = self.stages.iter().filter(|stage| stage.done).map(|stage| stage.group.name());
+        let done = self.steps.iter().filter(|step| step.done).map(|step| step.group.name());
         let more = match (outcome.is_success(), some_of(done, 3)) {
             (true, _) => self.warnings().map(|warnings| format!("Warnings: {warnings}")),
             (false, done) => (!done.is_empty()).then(|| format!("Already at the target: {done}.")),

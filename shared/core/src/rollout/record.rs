@@ -1,16 +1,9 @@
 //! The stored state of one rollout. Everything else is read again from AWS and Kubernetes.
 
-use super::{Lease, Order, Plan, Waiter, cleanup_seconds};
+use super::{Lease, Plan, RolloutSpec, Waiter, cleanup_seconds};
 use crate::{
-    code::Code,
-    finding::{Finding, Severity},
-    managed,
-    nodeevents::Departure,
-    outcome::{Cause, LeftBehind, Outcome, Status},
-    progress::Progress,
-    roll,
-    target::{GroupName, Target},
-    text::{clip, counted},
+    Cause, Code, Finding, GroupName, LeftBehind, Outcome, Progress, Severity, Status, Target, clip,
+    counted, managed, nodeevents::Interruption, roll,
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -18,9 +11,9 @@ use serde::{Deserialize, Serialize};
 /// The limit on a rollout that no stack waits for.
 const UNWATCHED_SECONDS: u32 = 7 * 24 * 3600;
 
-const DEPARTURE_OWNER: &str = "nodeevents";
+const INTERRUPTION_OWNER: &str = "nodeevents";
 /// A drain ends by itself well within this, after its own deadline.
-const DEPARTURE_OVERRUN: SignedDuration = SignedDuration::from_mins(5);
+const INTERRUPTION_OVERRUN: SignedDuration = SignedDuration::from_mins(5);
 const FINDINGS_KEPT: usize = 10;
 const FINDING_OBJECTS_KEPT: usize = 3;
 const TEXT_BYTES_KEPT: usize = 300;
@@ -31,12 +24,12 @@ pub struct Record {
     /// The custom resource's physical id, or what else started this.
     pub owner: String,
     pub created: Timestamp,
-    pub order: Order,
-    /// Until then `stages` is empty. A worker plans it, with the functions' own access.
+    pub spec: RolloutSpec,
+    /// Until then `steps` is empty. A worker plans it, with the functions' own access.
     pub planned: bool,
-    pub stages: Vec<Stage>,
+    pub steps: Vec<Step>,
     /// The driver's state for the first stage that is not done.
-    pub work: Option<Work>,
+    pub step_state: Option<StepState>,
     pub progress: Progress,
     /// When the phase or the count of replaced nodes last changed.
     pub progressed: Timestamp,
@@ -62,7 +55,7 @@ pub struct Record {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Stage {
+pub struct Step {
     pub group: GroupName,
     /// With aliases resolved, so that a later template version does not move the goal.
     pub target: Target,
@@ -73,11 +66,11 @@ pub struct Stage {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Work {
+pub enum StepState {
     Managed(Box<managed::State>),
     SelfManaged(Box<roll::State>),
     /// One node's drain after a lifecycle, Spot or health event. Its record has no stages.
-    Departure(Box<Departure>),
+    Interruption(Box<Interruption>),
 }
 
 impl Record {
@@ -86,28 +79,28 @@ impl Record {
         id: String,
         owner: String,
         now: Timestamp,
-        mut order: Order,
+        mut spec: RolloutSpec,
         plan: &Plan,
         (waiter, wait_seconds): (Waiter, Option<u32>),
     ) -> Self {
-        plan.brief(&mut order.drain);
+        plan.brief(&mut spec.drain);
         let seconds = wait_seconds.unwrap_or(UNWATCHED_SECONDS);
         let after = |seconds: u32| now + SignedDuration::from_secs(seconds.into());
         Self {
             id,
             owner,
             created: now,
-            order,
+            spec,
             planned: true,
-            stages: plan.stages.clone(),
-            work: None,
+            steps: plan.steps.clone(),
+            step_state: None,
             progress: Progress::default(),
             progressed: now,
             follows: Vec::new(),
             findings: gravest(plan),
             left_behind: Vec::new(),
             waiter,
-            stop_at: after(seconds.saturating_sub(cleanup_seconds(&plan.stages, seconds))),
+            stop_at: after(seconds.saturating_sub(cleanup_seconds(&plan.steps, seconds))),
             deadline: after(seconds),
             wind_down_at: None,
             eks_update: None,
@@ -117,45 +110,45 @@ impl Record {
         }
     }
 
-    pub fn unplanned(id: String, owner: &str, now: Timestamp, order: Order) -> Self {
+    pub fn unplanned(id: String, owner: &str, now: Timestamp, spec: RolloutSpec) -> Self {
         let record =
-            Self::new(id, owner.to_owned(), now, order, &Plan::empty(), (Waiter::Nobody, None));
+            Self::new(id, owner.to_owned(), now, spec, &Plan::empty(), (Waiter::Nobody, None));
         Self { planned: false, ..record }
     }
 
     /// A plan that refuses, or has nothing to do, ends the rollout.
     pub fn adopt_plan(&mut self, plan: &Plan) {
         (self.planned, self.findings) = (true, gravest(plan));
-        plan.brief(&mut self.order.drain);
+        plan.brief(&mut self.spec.drain);
         match plan.refusal() {
             Some(refusal) => {
                 self.conclude(refusal.between("Nothing was changed.", "").ends(Status::Failed))
             }
-            None if plan.stages.is_empty() => self.conclude(nothing_to_do(plan)),
+            None if plan.steps.is_empty() => self.conclude(nothing_to_do(plan)),
             None => {
-                self.stages.clone_from(&plan.stages);
-                let cleanup = cleanup_seconds(&plan.stages, UNWATCHED_SECONDS);
+                self.steps.clone_from(&plan.steps);
+                let cleanup = cleanup_seconds(&plan.steps, UNWATCHED_SECONDS);
                 self.stop_at = self.deadline - SignedDuration::from_secs(cleanup.into());
             }
         }
     }
 
-    pub fn for_departure(departure: &Departure, now: Timestamp) -> Self {
+    pub fn for_interruption(interruption: &Interruption, now: Timestamp) -> Self {
         let (cluster, kubeconfig_secret) =
-            (departure.cluster.clone(), departure.kubeconfig_secret.clone());
-        let order = Order { cluster, kubeconfig_secret, ..Order::default() };
-        let (id, owner) = (departure.id.clone(), DEPARTURE_OWNER.to_owned());
-        let stop_at = departure.job.deadline.max(now) + DEPARTURE_OVERRUN;
+            (interruption.cluster.clone(), interruption.kubeconfig_secret.clone());
+        let spec = RolloutSpec { cluster, kubeconfig_secret, ..RolloutSpec::default() };
+        let (id, owner) = (interruption.id.clone(), INTERRUPTION_OWNER.to_owned());
+        let stop_at = interruption.job.deadline.max(now) + INTERRUPTION_OVERRUN;
         Self {
-            work: Some(Work::Departure(Box::new(departure.clone()))),
+            step_state: Some(StepState::Interruption(Box::new(interruption.clone()))),
             stop_at,
-            deadline: stop_at + DEPARTURE_OVERRUN,
-            ..Self::new(id, owner, now, order, &Plan::empty(), (Waiter::Nobody, None))
+            deadline: stop_at + INTERRUPTION_OVERRUN,
+            ..Self::new(id, owner, now, spec, &Plan::empty(), (Waiter::Nobody, None))
         }
     }
 
     pub fn is_rollout(&self) -> bool {
-        self.owner != DEPARTURE_OWNER
+        self.owner != INTERRUPTION_OWNER
     }
 
     /// The `UpdateID` attribute.
@@ -163,16 +156,16 @@ impl Record {
         self.eks_update.as_deref().unwrap_or(&self.id)
     }
 
-    pub fn stage(&self) -> Option<&Stage> {
-        self.stages.iter().find(|stage| !stage.done)
+    pub fn step(&self) -> Option<&Step> {
+        self.steps.iter().find(|step| !step.done)
     }
 
     /// Nodes replaced, and nodes in all, over every group.
     pub fn nodes(&self) -> (u32, u32) {
-        let done: u32 = self.stages.iter().filter(|s| s.done).map(|s| s.nodes).sum();
-        let mut open = self.stages.iter().filter(|stage| !stage.done);
-        let current = open.next().map_or(0, |stage| stage.nodes.max(self.progress.total));
-        let later: u32 = open.map(|stage| stage.nodes).sum();
+        let done: u32 = self.steps.iter().filter(|s| s.done).map(|s| s.nodes).sum();
+        let mut open = self.steps.iter().filter(|step| !step.done);
+        let current = open.next().map_or(0, |step| step.nodes.max(self.progress.total));
+        let later: u32 = open.map(|step| step.nodes).sum();
         (done + self.progress.replaced.min(current), done + current + later)
     }
 
@@ -180,7 +173,7 @@ impl Record {
     pub fn seconds_left(&self, now: Timestamp) -> u64 {
         let (replaced, total) = self.nodes();
         let (replaced, total) = (u64::from(replaced), u64::from(total));
-        let estimate: u64 = self.stages.iter().map(|stage| stage.estimate_seconds).sum();
+        let estimate: u64 = self.steps.iter().map(|step| step.estimate_seconds).sum();
         let since = |moment: Timestamp| now.duration_since(moment).as_secs().max(0).unsigned_abs();
         let elapsed = since(self.created);
         if self.outcome.is_some() || total == 0 {
@@ -195,16 +188,16 @@ impl Record {
         expected.saturating_sub(since(self.progressed))
     }
 
-    pub fn set_work(&mut self, work: Work) {
-        if let (None, Work::Managed(state)) = (&self.eks_update, &work) {
+    pub fn set_step_state(&mut self, step_state: StepState) {
+        if let (None, StepState::Managed(state)) = (&self.eks_update, &step_state) {
             self.eks_update = state.update().map(str::to_owned);
         }
-        self.work = Some(work);
+        self.step_state = Some(step_state);
     }
 
     /// Takes in how the current stage ended. `stop` is the cause of the directive in force.
-    pub fn end_stage(&mut self, mut outcome: Outcome, stop: Option<Cause>) {
-        self.work = None;
+    pub fn end_step(&mut self, mut outcome: Outcome, stop: Option<Cause>) {
+        self.step_state = None;
         if let (Status::Stopped, Some(stop)) = (outcome.status, stop) {
             // Nobody asked for this stop.
             if stop.code == Code::RecordUnreadable {
@@ -215,20 +208,20 @@ impl Record {
         if !outcome.is_success() {
             return self.conclude(outcome);
         }
-        if let Some(stage) = self.stages.iter_mut().find(|stage| !stage.done) {
-            stage.done = true;
-            stage.nodes = stage.nodes.max(self.progress.total);
+        if let Some(step) = self.steps.iter_mut().find(|step| !step.done) {
+            step.done = true;
+            step.nodes = step.nodes.max(self.progress.total);
         }
-        if self.stage().is_some() {
+        if self.step().is_some() {
             self.left_behind.append(&mut outcome.left_behind);
             self.progress = Progress::default();
             return;
         }
-        if let groups @ 2.. = self.stages.len() {
+        if let groups @ 2.. = self.steps.len() {
             let nodes = counted(self.nodes().1 as usize, "node");
             let message = format!("All {groups} groups are at the target; {nodes} replaced.");
-            let stages = self.stages.iter().map(|stage| &stage.group);
-            outcome.cause = Cause::new(Code::Replaced, message).about(stages);
+            let steps = self.steps.iter().map(|step| &step.group);
+            outcome.cause = Cause::new(Code::Replaced, message).about(steps);
         }
         self.conclude(outcome);
     }

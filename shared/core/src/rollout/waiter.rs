@@ -1,6 +1,6 @@
 //! Who waits for a rollout's verdict.
 
-use crate::secret::Secret;
+use crate::{Secret, digest};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,4 +22,11 @@ pub struct ReturnAddress {
     pub request_id: String,
     pub logical_id: String,
     pub physical_id: String,
+}
+
+impl ReturnAddress {
+    /// The same for every delivery of one request.
+    pub fn rollout_id(&self) -> String {
+        digest(&[&self.stack_id, &self.logical_id, &self.request_id])
+    }
 }

@@ -1,6 +1,6 @@
 //! The scheduler's filters, for one pod.
 
-use super::{Shape, Trial};
+use super::{Shape, Simulation};
 use crate::kube::{Labels, Node, PodTerm, Resources, Selector, SpreadConstraint, Text, Volume};
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -45,7 +45,7 @@ impl fmt::Display for Objection {
 type Domains<'a> = BTreeMap<&'a str, HashSet<&'a str>>;
 
 pub struct Filter<'a> {
-    trial: &'a Trial<'a>,
+    simulation: &'a Simulation<'a>,
     pod: &'a Shape,
     volumes: Vec<&'a Volume>,
     repelled: Domains<'a>,
@@ -56,12 +56,12 @@ pub struct Filter<'a> {
 }
 
 impl<'a> Filter<'a> {
-    pub(super) fn new(trial: &'a Trial<'a>, pod: &'a Shape) -> Self {
+    pub(super) fn new(simulation: &'a Simulation<'a>, pod: &'a Shape) -> Self {
         let placement = &pod.spec.placement;
         let covers =
-            |term, namespace: &Text| trial.base.term_covers(term, &pod.namespace, namespace);
+            |term, namespace: &Text| simulation.base.term_covers(term, &pod.namespace, namespace);
         let avoided = placement.anti_affinity.iter().flat_map(|term| {
-            let pods = trial.pods(move |it| covers(term, it), |it| term.selects(it));
+            let pods = simulation.pods(move |it| covers(term, it), |it| term.selects(it));
             pods.map(move |(node, _)| (term, node))
         });
 
@@ -70,19 +70,19 @@ impl<'a> Filter<'a> {
         let in_namespace = |it: &Text| terms.iter().all(|term| covers(term, it));
         let has_labels = |it: &Labels| terms.iter().all(|term| term.selects(it));
         let attracted = (!terms.is_empty()).then(|| {
-            let hosts = trial.pods(in_namespace, has_labels);
+            let hosts = simulation.pods(in_namespace, has_labels);
             domains(hosts.flat_map(|(node, _)| terms.iter().map(move |term| (term, node))))
         });
         let likes_itself = in_namespace(&pod.namespace) && has_labels(&pod.labels);
 
         let spread = placement.spread.iter();
         Self {
-            trial,
+            simulation,
             pod,
-            volumes: trial.base.volumes_of(pod).flatten().collect(),
-            repelled: domains(avoided.chain(trial.repelling(pod))),
+            volumes: simulation.base.volumes_of(pod).flatten().collect(),
+            repelled: domains(avoided.chain(simulation.repelling(pod))),
             attracted: attracted.filter(|found| !(found.is_empty() && likes_itself)),
-            crowded: spread.map(|it| (&*it.topology_key, crowded(trial, pod, it))).collect(),
+            crowded: spread.map(|it| (&*it.topology_key, crowded(simulation, pod, it))).collect(),
         }
     }
 
@@ -109,7 +109,7 @@ impl<'a> Filter<'a> {
     }
 
     pub fn objection(&self, node: &Node) -> Option<Objection> {
-        let room = self.trial.room_on(node, self.pod.spec.priority);
+        let room = self.simulation.room_on(node, self.pod.spec.priority);
         self.lasting_objection(node, room).or_else(|| self.objection_of_neighbours(node))
     }
 
@@ -123,8 +123,8 @@ impl<'a> Filter<'a> {
             None => !labels.contains_key(&term.topology_key),
         };
         let mut ports = placement.host_ports.iter();
-        if let Some(port) =
-            ports.find(|port| self.trial.ports_on(&node.meta.name).any(|it| it.clashes_with(port)))
+        if let Some(port) = ports
+            .find(|port| self.simulation.ports_on(&node.meta.name).any(|it| it.clashes_with(port)))
         {
             Some(Objection::HostPort(port.port))
         } else if placement.affinity.iter().any(is_lonely) {
@@ -149,7 +149,11 @@ fn domains<'a>(hosts: impl Iterator<Item = (&'a PodTerm, &'a Node)>) -> Domains<
 }
 
 /// The domains in which one more such pod would pass the constraint's skew.
-fn crowded<'a>(trial: &'a Trial, pod: &Shape, constraint: &SpreadConstraint) -> HashSet<&'a str> {
+fn crowded<'a>(
+    simulation: &'a Simulation,
+    pod: &Shape,
+    constraint: &SpreadConstraint,
+) -> HashSet<&'a str> {
     let placement = &pod.spec.placement;
     let domain_of = |node: &'a Node| {
         let counts =
@@ -166,8 +170,8 @@ fn crowded<'a>(trial: &'a Trial, pod: &Shape, constraint: &SpreadConstraint) -> 
     let is_sibling = |it: &Labels| counts_any && selector.matches(it) && it.includes(&alike);
 
     let mut counts: HashMap<&str, u32> =
-        trial.nodes().filter_map(domain_of).map(|domain| (domain, 0)).collect();
-    let siblings = trial.pods(|namespace| *namespace == pod.namespace, is_sibling);
+        simulation.nodes().filter_map(domain_of).map(|domain| (domain, 0)).collect();
+    let siblings = simulation.pods(|namespace| *namespace == pod.namespace, is_sibling);
     for domain in siblings.filter(|(_, ends)| !ends).filter_map(|(node, _)| domain_of(node)) {
         *counts.entry(domain).or_default() += 1;
     }

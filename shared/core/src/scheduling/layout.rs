@@ -1,7 +1,7 @@
 //! A cluster's nodes, and what is bound to each.
 
 use crate::kube::{
-    Claim, HostPort, Key, Kind, Labels, NAMESPACE_NAME_LABEL, Node, Object, Pod, PodSpec, PodTerm,
+    HostPort, Key, Kind, Labels, NAMESPACE_NAME_LABEL, Node, Object, Pod, PodSpec, PodTerm, Pvc,
     Resources, Text, Volume,
 };
 use std::{
@@ -63,7 +63,7 @@ pub struct Layout {
     pub(super) pods: HashMap<Text, HashMap<Labels, Vec<Binding>>>,
     /// The pods that have each anti-affinity, by their namespace and the term.
     pub(super) repelling: HashMap<(Text, PodTerm), Vec<Binding>>,
-    claims: HashMap<Key, Arc<Claim>>,
+    claims: HashMap<Key, Arc<Pvc>>,
     volumes: HashMap<Text, Arc<Volume>>,
     namespaces: HashMap<Text, Labels>,
 }
@@ -74,7 +74,7 @@ impl Layout {
         let name = object.meta().name.clone();
         match object {
             Object::Node(node) => drop(self.nodes.insert(name, Arc::clone(node))),
-            Object::Claim(claim) => drop(self.claims.insert(claim.meta.key(), Arc::clone(claim))),
+            Object::Pvc(claim) => drop(self.claims.insert(claim.meta.key(), Arc::clone(claim))),
             Object::Volume(volume) => drop(self.volumes.insert(name, Arc::clone(volume))),
             Object::Namespace(it) => drop(self.namespaces.insert(name, it.meta.labels.clone())),
             _ => {}
@@ -87,7 +87,7 @@ impl Layout {
 
     pub fn clear(&mut self, kind: Kind) {
         match kind {
-            Kind::Claim => self.claims.clear(),
+            Kind::Pvc => self.claims.clear(),
             Kind::Volume => self.volumes.clear(),
             Kind::Pod => (self.loads, self.pods, self.repelling) = Default::default(),
             _ => {}

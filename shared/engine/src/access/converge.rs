@@ -6,18 +6,15 @@ use super::{
 };
 use futures::{StreamExt, stream};
 use noderoll_core::{
-    access::{Change, Plan, Wish},
-    digest::digest,
-    finding::Finding,
+    Finding,
+    access::{AccessPlan, Change, Wish},
 };
-use noderoll_ports::{Call, CallError, Fault, access::Site};
+use noderoll_ports::{Call, CallError, Fault, access::Site, backoff};
 use std::{collections::BTreeSet, time::Duration};
 use tokio::time::{Instant, sleep};
 
 /// Long enough for a new access entry to take effect, and short enough to report a dead route soon.
 const PATIENCE: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// Filled in along the way, so that it also describes work that was cut short.
 #[derive(Default)]
@@ -35,7 +32,7 @@ pub async fn converge(
     report: &mut Report,
 ) -> Call<()> {
     let mut failing_since = None;
-    let mut pause = Duration::ZERO;
+    let mut pauses = std::iter::once(Duration::ZERO).chain(backoff());
     loop {
         let started = Instant::now();
         match round(site, wish, earlier, report).await {
@@ -57,8 +54,7 @@ pub async fn converge(
                 report.last_error = Some(error);
             }
         }
-        sleep(scattered(pause, wish, site)).await;
-        pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+        sleep(pauses.next().unwrap_or_default()).await;
     }
 }
 
@@ -83,7 +79,7 @@ async fn round(
     Ok(false)
 }
 
-async fn write(site: &Site, wish: &Wish<'_>, plan: &Plan) -> Call<()> {
+async fn write(site: &Site, wish: &Wish<'_>, plan: &AccessPlan) -> Call<()> {
     // The guards judged the end. On the way there, nothing is taken before all is given.
     let entries = async |taking: bool| {
         let changes = plan.entries.iter().filter(|change| change.takes_away() == taking);
@@ -96,10 +92,4 @@ async fn write(site: &Site, wish: &Wish<'_>, plan: &Plan) -> Call<()> {
         site.cluster.write(map).await?;
     }
     entries(true).await
-}
-
-/// From half to one and a half times `pause`, so that writers that collided part ways.
-fn scattered(pause: Duration, wish: &Wish, site: &Site) -> Duration {
-    let hash = digest(&[&wish.owner.to_string(), &site.clock.now().to_string()]);
-    pause * (128 + u32::from_str_radix(&hash[..2], 16).unwrap_or(0)) / 256
 }

@@ -4,10 +4,9 @@ use super::converge::{Report, converge};
 use futures::FutureExt;
 use noderoll_cfn::{Kind, Reply, Request};
 use noderoll_core::{
+    Code, Severity,
     access::{Mappings, MayLeave, Owner, Principal, Wish},
-    code::Code,
-    finding::Severity,
-    text::{counted, sentences},
+    counted, sentences,
 };
 use noderoll_ports::{Call, CallError, Fault, access::Site, retry_for, stack::Stacks};
 use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};

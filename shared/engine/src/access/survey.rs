@@ -2,7 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use noderoll_core::{
-    access::{Entry, Facts, Observed, Plan, Principal, RunningNode, Wish, plan},
+    access::{AccessPlan, Entry, Facts, Observed, Principal, RunningNode, Wish, plan},
     fleet::AuthenticationMode as Mode,
 };
 use noderoll_ports::{Call, access::Site, retry_for};
@@ -22,7 +22,7 @@ pub async fn survey(
     site: &Site,
     wish: &Wish<'_>,
     earlier: &BTreeSet<String>,
-) -> Call<(Observed, Plan)> {
+) -> Call<(Observed, AccessPlan)> {
     let mut observed = Observed { mode: site.mode, ..Observed::default() };
     if site.mode != Mode::Api {
         observed.map = site.cluster.read().await?;

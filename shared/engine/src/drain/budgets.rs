@@ -1,11 +1,11 @@
 //! One watch of the cluster's disruption budgets, for any number of drains.
 
 use super::Drainer;
-use crate::mirror::{Bell, Mirror, View, lock};
+use crate::informer::{ObjectInformer, Objects, lock};
 use jiff::Timestamp;
 use noderoll_core::{
-    drain::{Action, Ledger, Plan, Turns},
-    kube::{Budget, Key, Kind, Labels, Node, Pod, Text},
+    drain::{Action, EvictionTracker, NextEvictions, PdbPermits},
+    kube::{Key, Kind, Labels, Node, Pdb, Pod, Text},
 };
 use noderoll_ports::{
     Call,
@@ -15,10 +15,11 @@ use std::{
     collections::{BTreeMap, HashMap},
     sync::{Arc, Mutex},
 };
+use tokio::sync::Notify;
 
-pub(super) struct Budgets {
-    pub mirror: Mirror<Budget>,
-    turns: Mutex<Turns>,
+pub(super) struct Pdbs {
+    pub informer: ObjectInformer<Pdb>,
+    permits: Mutex<PdbPermits>,
     matches: Mutex<Matches>,
 }
 
@@ -26,13 +27,13 @@ pub(super) struct Budgets {
 /// not once for each of its pods.
 #[derive(Default)]
 struct Matches {
-    edition: u64,
+    generation: u64,
     found: HashMap<(Text, Labels), Vec<Key>>,
 }
 
 impl Matches {
-    fn of(&mut self, pod: &Pod, view: &View<Budget>) -> Vec<Key> {
-        if std::mem::replace(&mut self.edition, view.edition()) != view.edition() {
+    fn of(&mut self, pod: &Pod, view: &Objects<Pdb>) -> Vec<Key> {
+        if std::mem::replace(&mut self.generation, view.generation) != view.generation {
             self.found.clear();
         }
         let search = || {
@@ -44,18 +45,18 @@ impl Matches {
     }
 }
 
-impl Budgets {
+impl Pdbs {
     pub fn start(cluster: &dyn Cluster) -> Self {
-        let mirror = Mirror::start(cluster, Query::all(Kind::Budget));
-        Self { mirror, turns: Mutex::default(), matches: Mutex::default() }
+        let informer = ObjectInformer::start(cluster, Query::all(Kind::Pdb));
+        Self { informer, permits: Mutex::default(), matches: Mutex::default() }
     }
 }
 
 impl Drainer {
     /// Looks whether the pods that other drains left on their nodes still count against a budget.
     pub(super) async fn review_staying(&self, node: &str) -> Call<()> {
-        let turns = &self.budgets().turns;
-        let pods: Vec<_> = lock(turns).staying_beside(node).cloned().collect();
+        let permits = &self.budgets().permits;
+        let pods: Vec<_> = lock(permits).staying_beside(node).cloned().collect();
         for pod in pods {
             let host = Query::all(Kind::Node).named(pod.node.as_deref().unwrap_or_default());
             let same = Query::all(Kind::Pod).within(&pod.meta.namespace).named(&pod.meta.name);
@@ -66,7 +67,7 @@ impl Drainer {
                         .await?
                         .is_some_and(|it| it.meta.uid == pod.meta.uid && !it.is_terminating());
             if !is_due {
-                lock(turns).forget_staying(&pod);
+                lock(permits).forget_staying(&pod);
             }
         }
         Ok(())
@@ -74,59 +75,59 @@ impl Drainer {
 }
 
 /// The right to ask one budget. Dropping it gives it back, also when a drain is dropped.
-pub(super) struct Turn<'a> {
-    budgets: &'a Budgets,
+pub(super) struct Permit<'a> {
+    budgets: &'a Pdbs,
     key: Key,
     pub granted: Option<bool>,
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        lock(&self.budgets.turns).give_back(&self.key, self.granted);
-        self.budgets.mirror.view().touch(&self.key);
+        lock(&self.budgets.permits).give_back(&self.key, self.granted);
+        self.budgets.informer.lock().store.touch(&self.key);
     }
 }
 
-/// The budgets of one node's pods. Only changes to those ring the drain's bell.
+/// The budgets of one node's pods. Only changes to those wake the drain.
 pub(super) struct Covers<'a> {
-    budgets: &'a Budgets,
-    bell: Bell,
+    budgets: &'a Pdbs,
+    notify: Arc<Notify>,
     by_pod: BTreeMap<Text, Vec<Key>>,
 }
 
 impl<'a> Covers<'a> {
-    pub fn new(budgets: &'a Budgets, bell: &Bell) -> Self {
-        Self { budgets, bell: bell.clone(), by_pod: BTreeMap::new() }
+    pub fn new(budgets: &'a Pdbs, notify: &Arc<Notify>) -> Self {
+        Self { budgets, notify: notify.clone(), by_pod: BTreeMap::new() }
     }
 
     pub fn plan(
         &mut self,
-        ledger: &mut Ledger,
+        tracker: &mut EvictionTracker,
         pods: &[Arc<Pod>],
         room: usize,
         now: Timestamp,
-    ) -> Plan {
-        let mut turns = lock(&self.budgets.turns);
-        let mut view = self.budgets.mirror.view();
+    ) -> NextEvictions {
+        let mut permits = lock(&self.budgets.permits);
+        let view = &mut self.budgets.informer.lock().store;
         let budgets_of = |pod: &Pod| {
-            let search = || lock(&self.budgets.matches).of(pod, &view);
+            let search = || lock(&self.budgets.matches).of(pod, view);
             let keys = self.by_pod.entry(pod.meta.uid.clone()).or_insert_with(search);
-            let known = keys.iter().filter_map(|key| view.follow(key, &self.bell));
+            let known = keys.iter().filter_map(|key| view.follow(key, &self.notify));
             known.filter(|budget| budget.covers(pod)).collect()
         };
-        ledger.plan(pods, budgets_of, &mut turns, room, now)
+        tracker.plan(pods, budgets_of, &mut permits, room, now)
     }
 
-    /// Searches again, for when the server knows of a budget that we had not matched.
-    pub fn afresh(&mut self, pod: &Pod) -> Vec<Arc<Budget>> {
+    /// Matches the pod again, for when the server knows of a budget that we had not seen.
+    pub fn rematch(&mut self, pod: &Pod) -> Vec<Arc<Pdb>> {
         self.by_pod.remove(&pod.meta.uid);
-        let view = self.budgets.mirror.view();
-        let keys = lock(&self.budgets.matches).of(pod, &view);
-        keys.iter().filter_map(|(namespace, name)| view.get(namespace, name)).cloned().collect()
+        let Pdbs { informer, matches, .. } = self.budgets;
+        let keys = lock(matches).of(pod, &informer.lock().store);
+        keys.iter().filter_map(|(namespace, name)| informer.get(namespace, name)).collect()
     }
 
-    pub fn turn(&self, action: &Action) -> Option<Turn<'a>> {
-        let Action::Evict { turn: Some(key), .. } = action else { return None };
-        Some(Turn { budgets: self.budgets, key: key.clone(), granted: None })
+    pub fn permit(&self, action: &Action) -> Option<Permit<'a>> {
+        let Action::Evict { permit: Some(key), .. } = action else { return None };
+        Some(Permit { budgets: self.budgets, key: key.clone(), granted: None })
     }
 }

@@ -1,25 +1,22 @@
 //! Starts a single replica's replacement before the replica goes.
 
-use super::{Drainer, Fence, Halt, part};
-use crate::mirror::{Bell, Mirror};
+use super::Drainer;
+use crate::informer::ObjectInformer;
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use noderoll_core::{
-    code::Code,
-    drain::{
-        Answer, Edit, Options,
-        moves::{self, Stage},
-    },
-    finding::Finding,
-    kube::{Claim, Kind, Pod, Workload, WorkloadKind},
-    text::some_of,
+    Code, Finding,
+    drain::{Answer, Edit, Options, moves, moves::MoveStatus},
+    kube::{Kind, Pod, Pvc, Workload, WorkloadKind},
+    some_of,
 };
 use noderoll_ports::{
-    Call, CallError, Fault, LeaseLost, OrAbsent,
+    Call, CallError, Fault, Fence, LeaseLost, OrAbsent, StepError,
     cluster::{Query, Subject},
+    unless_lease_lost,
 };
 use std::{sync::Arc, time::Duration};
-use tokio::time::timeout;
+use tokio::{sync::Notify, time::timeout};
 
 /// For the ReplicaSet to delete the old pod, after which the move starts over.
 const SCALE_DOWN: Duration = Duration::from_secs(30);
@@ -37,19 +34,18 @@ impl Drainer {
         deadline: Timestamp,
         fence: &dyn Fence,
     ) -> Result<Vec<Finding>, LeaseLost> {
-        let mirror = Mirror::<Pod>::start(self.cluster(), Query::pods_on(node));
-        let synced = self.persist(deadline, || async { Ok(mirror.synced().await?) }).await;
-        if let Err(error) = part(synced)? {
+        let informer = self.pods_on(node);
+        let synced = self.persist(deadline, || async { Ok(informer.synced().await?) }).await;
+        if let Err(error) = unless_lease_lost(synced)? {
             let message = format!("No single replica was moved off {node}: {error}.");
             return Ok(vec![Finding::warning(Code::CannotMove, message, "Apply rbac.yaml.")]);
         }
         let now = self.clock.now();
         let is_free = |pod: &Pod| !pod.do_not_disrupt().is_some_and(|hold| hold.applies_at(now));
-        let pods: Vec<_> = mirror.view().iter().cloned().collect();
-        let pods = pods.into_iter().filter(|pod| options.may_move(pod) && is_free(pod));
-        let mirror = &mirror;
+        let pods = informer.all().into_iter().filter(|pod| options.may_move(pod) && is_free(pod));
+        let informer = &informer;
         let one = |pod: Arc<Pod>| async move {
-            let moved = self.move_pod(&pod, node, mirror, fence, &drop);
+            let moved = self.move_pod(&pod, node, informer, fence, &drop);
             Ok(match timeout(self.clock.until(deadline), moved).await {
                 Ok(Ok(Answer::NotMoved(cause))) => cause.map(|cause| (pod, cause)),
                 Ok(Ok(_)) => None,
@@ -79,7 +75,7 @@ impl Drainer {
             let ours = deployments.iter().filter(|it| moves::scale_back(it).is_some());
             Ok(ours.map(|it| it.reference()).collect())
         };
-        part(self.persist(self.clock.now() + UNDO_PATIENCE, undo).await)
+        unless_lease_lost(self.persist(self.clock.now() + UNDO_PATIENCE, undo).await)
     }
 
     /// Has no deadline of its own. `waits` hears the Deployment that the pod is waiting for.
@@ -87,12 +83,12 @@ impl Drainer {
         &self,
         pod: &Pod,
         node: &str,
-        pods: &Mirror<Pod>,
+        pods: &ObjectInformer<Pod>,
         fence: &dyn Fence,
         waits: &(dyn Fn(String) + Sync),
     ) -> Result<Answer, LeaseLost> {
         let attempt = || self.try_move(pod, node, pods, fence, waits);
-        let moved = part(self.persist(Timestamp::MAX, attempt).await)?;
+        let moved = unless_lease_lost(self.persist(Timestamp::MAX, attempt).await)?;
         Ok(moved.unwrap_or_else(|error| Answer::NotMoved(Some(error.to_string()))))
     }
 
@@ -100,20 +96,21 @@ impl Drainer {
         &self,
         pod: &Pod,
         node: &str,
-        pods: &Mirror<Pod>,
+        pods: &ObjectInformer<Pod>,
         fence: &dyn Fence,
         waits: &(dyn Fn(String) + Sync),
-    ) -> Result<Answer, Halt> {
+    ) -> Result<Answer, StepError> {
         let found = self.deployment_of(pod).await?;
-        let Some(found) = found.filter(|found| moves::stage(found, node) != Stage::NotSingle)
+        let Some(found) =
+            found.filter(|found| moves::move_status(found, node) != MoveStatus::NotSingle)
         else {
             return Ok(Answer::NotMoved(None));
         };
         let (namespace, name) = (&*found.meta.namespace, &*found.meta.name);
         let mut claims = Vec::new();
         for claim in &found.template.claims {
-            let query = Query::all(Kind::Claim).within(namespace).named(claim);
-            claims.extend(self.read_one::<Claim>(query).await?);
+            let query = Query::all(Kind::Pvc).within(namespace).named(claim);
+            claims.extend(self.read_one::<Pvc>(query).await?);
         }
         if found.meta.waives(Code::SingleReplica) {
             return Ok(Answer::NotMoved(None));
@@ -124,22 +121,23 @@ impl Drainer {
         waits(found.reference());
 
         let query = Query::all(Kind::Deployment).within(namespace).named(name);
-        let (mirror, bell) = (Mirror::<Workload>::start(self.cluster(), query), Bell::default());
-        mirror.ring_on_change(&bell);
-        pods.ring_on_change(&bell);
+        let (informer, notify) =
+            (ObjectInformer::<Workload>::start(self.cluster(), query), Arc::<Notify>::default());
+        informer.subscribe(&notify);
+        pods.subscribe(&notify);
         let is_leaving = || {
-            let seen = pods.view().get(namespace, &pod.meta.name).cloned();
+            let seen = pods.get(namespace, &pod.meta.name);
             seen.is_none_or(|seen| seen.meta.uid != pod.meta.uid || seen.is_terminating())
         };
         let (mut scaled_from, rolled_out_by) = (None, self.clock.now() + ROLLING_UPDATE);
         loop {
-            mirror.synced().await?;
-            let Some(deployment) = mirror.view().get(namespace, name).cloned() else {
+            informer.synced().await?;
+            let Some(deployment) = informer.get(namespace, name) else {
                 return Ok(Answer::NotMoved(None));
             };
             let version = &deployment.meta.resource_version;
             let is_ours = deployment.meta.labels.get(moves::LABEL) == Some(&moves::mark(node));
-            match moves::stage(&deployment, node) {
+            match moves::move_status(&deployment, node) {
                 // The watch has yet to show our own write.
                 _ if scaled_from.as_ref() == Some(version) => {}
                 _ if is_leaving() => {
@@ -148,34 +146,34 @@ impl Drainer {
                     }
                     return Ok(Answer::Moved);
                 }
-                Stage::NotSingle => return Ok(Answer::NotMoved(None)),
-                Stage::Rolling if self.clock.now() >= rolled_out_by => {
+                MoveStatus::NotSingle => return Ok(Answer::NotMoved(None)),
+                MoveStatus::Rolling if self.clock.now() >= rolled_out_by => {
                     let cause = format!("{} is stuck in a rolling update", found.reference());
                     return Ok(Answer::NotMoved(Some(cause)));
                 }
-                Stage::Rolling => {
-                    timeout(self.clock.until(rolled_out_by), bell.rung()).await.ok();
+                MoveStatus::Rolling => {
+                    timeout(self.clock.until(rolled_out_by), notify.notified()).await.ok();
                     continue;
                 }
-                Stage::Wait => {}
-                Stage::Start => {
-                    let _pinned = fence.pin().await?;
+                MoveStatus::Wait => {}
+                MoveStatus::Start => {
+                    let _guard = fence.guard_write().await?;
                     let subject = Subject::Deployment { namespace, name };
                     self.cluster.edit(subject, &moves::scale_up(&deployment, node)).await?;
                     scaled_from = Some(version.clone());
                 }
-                Stage::Overruled => {
+                MoveStatus::Overruled => {
                     self.scale_back(&deployment, fence).await?;
                     let cause =
                         format!("something else sets the replicas of {}", found.reference());
                     return Ok(Answer::NotMoved((deployment.replicas < 2).then_some(cause)));
                 }
-                Stage::Finish => {
+                MoveStatus::Finish => {
                     self.edit_pod(pod, &moves::goes_first(true), fence).await?;
                     self.scale_back(&deployment, fence).await?;
                     let left = async {
                         while !is_leaving() {
-                            bell.rung().await;
+                            notify.notified().await;
                         }
                     };
                     if timeout(SCALE_DOWN, left).await.is_ok() {
@@ -186,30 +184,30 @@ impl Drainer {
                     return Err(CallError::new("patch deployments", Fault::Conflict, kept).into());
                 }
             }
-            bell.rung().await;
+            notify.notified().await;
         }
     }
 
     async fn deployment_of(&self, pod: &Pod) -> Call<Option<Arc<Workload>>> {
         // A move in progress has two replicas. More than that saves a call.
-        if (self.ready_pods)(pod, &[]) > Some(2) {
+        if self.ready_pods(pod, &[]) > Some(2) {
             return Ok(None);
         }
-        let workload = self.family_of(pod).await?.workload.clone();
+        let workload = self.siblings_of(pod).await?.workload.clone();
         Ok(workload.filter(|workload| workload.kind == WorkloadKind::Deployment))
     }
 
-    async fn scale_back(&self, deployment: &Workload, fence: &dyn Fence) -> Result<(), Halt> {
+    async fn scale_back(&self, deployment: &Workload, fence: &dyn Fence) -> Result<(), StepError> {
         let Some(edit) = moves::scale_back(deployment) else { return Ok(()) };
         let (namespace, name) = (&*deployment.meta.namespace, &*deployment.meta.name);
-        let _pinned = fence.pin().await?;
+        let _guard = fence.guard_write().await?;
         self.cluster.edit(Subject::Deployment { namespace, name }, &edit).await.or_absent()?;
         Ok(())
     }
 
-    async fn edit_pod(&self, pod: &Pod, edit: &Edit, fence: &dyn Fence) -> Result<(), Halt> {
+    async fn edit_pod(&self, pod: &Pod, edit: &Edit, fence: &dyn Fence) -> Result<(), StepError> {
         let subject = Subject::Pod { namespace: &pod.meta.namespace, name: &pod.meta.name };
-        let _pinned = fence.pin().await?;
+        let _guard = fence.guard_write().await?;
         self.cluster.edit(subject, edit).await.or_absent()?;
         Ok(())
     }

@@ -1,21 +1,30 @@
 //! One node's drain: cordon, remove the pods, wait for volumes, and prove it.
 
-use super::{Drainer, Fence, Halt, budgets::Covers, may_pass, part, work::Work};
-use crate::mirror::{Bell, Mirror, lock};
+use super::{Drainer, budgets::Covers, work::PodActor};
+use crate::informer::lock;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::SignedDuration;
 use noderoll_core::{
-    code::Code,
-    drain::{Action, Answer, Edit, Eviction, Job, Ledger, Plan, Report, Status, Verdict, Why},
-    finding::Finding,
+    Code, Finding,
+    drain::{
+        Action, Answer, Edit, Eviction, EvictionTracker, Job, NextEvictions, Report, Status,
+        Verdict, Why,
+    },
     kube::{Kind, Node, Pod},
 };
 use noderoll_ports::{
-    CallError, LeaseLost, OrAbsent,
+    CallError, Fence, LeaseLost, OrAbsent, StepError,
     cluster::{Query, Subject},
+    unless_lease_lost,
 };
-use std::{sync::Mutex, time::Duration};
-use tokio::time::{sleep, timeout};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
 /// Calls in flight for one node. Moves mostly wait, so they do not count.
 const CALLS_AT_ONCE: usize = 16;
@@ -33,29 +42,29 @@ pub(super) async fn drain(
     fence: &dyn Fence,
     tell: &(dyn Fn(&Status) + Sync),
 ) -> Result<Report, LeaseLost> {
-    let bell = Bell::default();
+    let notify = Arc::<Notify>::default();
     let mut run = Run {
         drainer,
         job,
         fence,
         tell,
         told: Status::default(),
-        ledger: Ledger::new(job, drainer.clock.now()),
-        covers: Covers::new(drainer.budgets(), &bell),
-        bell,
-        plan: Plan::default(),
+        tracker: EvictionTracker::new(job, drainer.clock.now()),
+        covers: Covers::new(drainer.budgets(), &notify),
+        notify,
+        plan: NextEvictions::default(),
         findings: Vec::new(),
     };
-    let ended = part(run.until_verdict().await)?;
-    let overslept = drainer.clock.now().duration_since(run.ledger.end()) > OVERSLEPT;
-    let in_outage = ended.as_ref().err().map(may_pass);
+    let ended = unless_lease_lost(run.until_verdict().await)?;
+    let overslept = drainer.clock.now().duration_since(run.tracker.end()) > OVERSLEPT;
+    let in_outage = ended.as_ref().err().map(CallError::may_pass);
     let verdict = ended.unwrap_or_else(|error| {
         run.findings.push(unreachable(&error));
         Verdict::Blocked
     });
     // An earlier drain may have been killed during a move, whatever this one was asked.
     run.findings.extend(super::undone(drainer.undo_moves(Some(&job.node), fence).await?));
-    let mut report = run.ledger.report(verdict, &run.plan);
+    let mut report = run.tracker.report(verdict, &run.plan);
     report.inconclusive = in_outage.unwrap_or(report.inconclusive || overslept);
     report.findings.append(&mut run.findings);
     report.findings.sort_by_key(|finding| finding.severity);
@@ -73,17 +82,17 @@ struct Run<'a> {
     fence: &'a dyn Fence,
     tell: &'a (dyn Fn(&Status) + Sync),
     told: Status,
-    ledger: Ledger,
+    tracker: EvictionTracker,
     covers: Covers<'a>,
-    bell: Bell,
+    notify: Arc<Notify>,
     /// The latest, which names what is left.
-    plan: Plan,
+    plan: NextEvictions,
     findings: Vec<Finding>,
 }
 
 impl Run<'_> {
-    async fn until_verdict(&mut self) -> Result<Verdict, Halt> {
-        let (drainer, job, fence, end) = (self.drainer, self.job, self.fence, self.ledger.end());
+    async fn until_verdict(&mut self) -> Result<Verdict, StepError> {
+        let (drainer, job, fence, end) = (self.drainer, self.job, self.fence, self.tracker.end());
         let cordon = || drainer.persist(end, move || cordon(drainer, &job.node, fence));
         let list = || async { Ok(drainer.read::<Pod>(Query::pods_on(&job.node)).await?) };
         if !cordon().await? {
@@ -97,12 +106,12 @@ impl Run<'_> {
             };
             // Someone may have uncordoned it meanwhile, and an open node does not stay empty.
             if !cordon().await? {
-                self.plan = Plan::default();
+                self.plan = NextEvictions::default();
                 return Ok(Verdict::NodeGone);
             }
             let pods = drainer.persist(end, list).await?;
             let now = drainer.clock.now();
-            self.plan = self.covers.plan(&mut self.ledger, &pods, 0, now);
+            self.plan = self.covers.plan(&mut self.tracker, &pods, 0, now);
             self.tell_status();
             if self.plan.waiting.is_empty() {
                 self.findings.extend(attached);
@@ -116,35 +125,40 @@ impl Run<'_> {
     }
 
     /// Until the watch shows nothing to wait for, or waiting is over.
-    async fn remove_pods(&mut self) -> Result<(), Halt> {
-        let (drainer, end) = (self.drainer, self.ledger.end());
-        let mirror = Mirror::<Pod>::of((drainer.pods_on)(&self.job.node));
-        mirror.ring_on_change(&self.bell);
-        let _ = timeout(BUDGET_LISTING, drainer.budgets().mirror.synced()).await;
+    async fn remove_pods(&mut self) -> Result<(), StepError> {
+        let (drainer, end) = (self.drainer, self.tracker.end());
+        let informer = drainer.pods_on(&self.job.node);
+        informer.subscribe(&self.notify);
+        let _ = timeout(BUDGET_LISTING, drainer.budgets().informer.synced()).await;
 
-        self.ledger.forget_actions();
+        self.tracker.forget_actions();
         let scaled_up = Mutex::new(Vec::new());
-        let (job, fence, bell) = (self.job, self.fence, self.bell.clone());
-        let work = Work { drainer, job, fence, pods: &mirror, scaled_up: &scaled_up, bell: &bell };
+        let (job, fence, notify) = (self.job, self.fence, self.notify.clone());
+        let work = PodActor {
+            drainer,
+            job,
+            fence,
+            pods: &informer,
+            scaled_up: &scaled_up,
+            notify: &notify,
+        };
         let mut running = FuturesUnordered::new();
         let (mut calls, mut refused_since) = (0, None);
         loop {
             let now = drainer.clock.now();
-            let (pods, is_live, trouble) = {
-                let view = mirror.view();
-                (view.iter().cloned().collect::<Vec<_>>(), view.is_live(), view.trouble().cloned())
-            };
+            let is_live = informer.lock().is_current();
+            let (pods, trouble) = (informer.all(), informer.lock().error().cloned());
             for (pod, deployment) in lock(&scaled_up).drain(..) {
-                self.ledger.moving(&pod, deployment);
+                self.tracker.moving(&pod, deployment);
             }
             // A stale view is safe to act on: every removal names a UID.
             let room = if now < end { CALLS_AT_ONCE.saturating_sub(calls) } else { 0 };
-            self.plan = self.covers.plan(&mut self.ledger, &pods, room, now);
+            self.plan = self.covers.plan(&mut self.tracker, &pods, room, now);
             let is_full = room > 0 && self.plan.actions.len() == room;
             for (pod, action) in std::mem::take(&mut self.plan.actions) {
                 calls += usize::from(action != Action::Move);
-                let turn = self.covers.turn(&action);
-                running.push(work.perform(pod, action, turn));
+                let permit = self.covers.permit(&action);
+                running.push(work.perform(pod, action, permit));
             }
             if is_full && calls < CALLS_AT_ONCE {
                 continue;
@@ -155,7 +169,7 @@ impl Run<'_> {
             }
             let mut wake_at = self.plan.wake_at;
             match trouble {
-                Some(error) if !may_pass(&error) => {
+                Some(error) if !error.may_pass() => {
                     let give_up = *refused_since.get_or_insert(now) + BROKEN_FOR;
                     if now >= give_up {
                         return Err(error.into());
@@ -172,7 +186,7 @@ impl Run<'_> {
             let mut ended = tokio::select! {
             biased;
             Some(ended) = running.next() => Some(ended),
-            () = bell.rung() => None,
+            () = notify.notified() => None,
             () = drainer.sleep_until(wake_at) => None,
             };
             if running.is_empty()
@@ -180,7 +194,7 @@ impl Run<'_> {
                     .plan
                     .waiting
                     .iter()
-                    .any(|(_, why)| matches!(why, Why::Returns(_) | Why::Budget(_)))
+                    .any(|(_, why)| matches!(why, Why::Returns(_) | Why::Pdb(_)))
             {
                 // A failure leaves them counted, which is the safe side.
                 drainer.review_staying(&job.node).await.ok();
@@ -190,11 +204,11 @@ impl Run<'_> {
                 calls -= usize::from(!matches!(answer, Answer::Moved | Answer::NotMoved(_)));
                 let budgets = match answer {
                     Answer::Eviction(Eviction::Blocked(_) | Eviction::SeveralBudgets) => {
-                        self.covers.afresh(&pod)
+                        self.covers.rematch(&pod)
                     }
                     _ => Vec::new(),
                 };
-                self.ledger.answered(&pod, answer, &budgets, drainer.clock.now());
+                self.tracker.answered(&pod, answer, &budgets, drainer.clock.now());
                 ended = running.next().now_or_never().flatten();
             }
         }
@@ -205,7 +219,7 @@ impl Run<'_> {
     }
 
     fn tell(&mut self, blocker: Option<String>) {
-        let (pods_left, workloads) = (self.plan.waiting.len(), self.ledger.workloads());
+        let (pods_left, workloads) = (self.plan.waiting.len(), self.tracker.workloads());
         let told = &mut self.told;
         let moved_more = told.workloads.len() != workloads.len();
         if moved_more {
@@ -219,12 +233,12 @@ impl Run<'_> {
 }
 
 /// False if the node does not exist.
-async fn cordon(drainer: &Drainer, node: &str, fence: &dyn Fence) -> Result<bool, Halt> {
+async fn cordon(drainer: &Drainer, node: &str, fence: &dyn Fence) -> Result<bool, StepError> {
     match drainer.read_one::<Node>(Query::all(Kind::Node).named(node)).await? {
         None => Ok(false),
         Some(node) if node.unschedulable => Ok(true),
         Some(_) => {
-            let _pinned = fence.pin().await?;
+            let _guard = fence.guard_write().await?;
             let edit = Edit { cordon: Some(true), ..Edit::default() };
             Ok(drainer.cluster.edit(Subject::Node(node), &edit).await.or_absent()?.is_some())
         }

@@ -1,10 +1,10 @@
-//! Reads a pod's workload and siblings, and holds a pod's place among the departures.
+//! Reads a pod's workload and siblings, and holds a pod's place among those in flight.
 
 use super::Drainer;
-use crate::mirror::lock;
+use crate::informer::lock;
 use jiff::SignedDuration;
 use noderoll_core::{
-    drain::{Departures, Family},
+    drain::{InFlightPods, Siblings},
     kube::{Kind, Pod, Workload},
 };
 use noderoll_ports::{Call, cluster::Query};
@@ -18,18 +18,18 @@ const HELD_FOR: SignedDuration = SignedDuration::from_secs(30);
 const READINGS_KEPT: usize = 256;
 
 /// The latest reading of each workload. Its lock is held while the next is made.
-pub(super) type Readings = BTreeMap<String, Arc<Mutex<Option<Arc<Family>>>>>;
+pub(super) type Readings = BTreeMap<String, Arc<Mutex<Option<Arc<Siblings>>>>>;
 
 /// Other drains count the pod as gone from now on, unless it is dropped as `refused`.
-pub(super) struct Departure<'a> {
+pub(super) struct InFlight<'a> {
     drainer: &'a Drainer,
     pod: Arc<Pod>,
     pub refused: bool,
 }
 
-impl Drop for Departure<'_> {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        lock(&self.drainer.shared.departures).end(
+        lock(&self.drainer.shared.in_flight_pods).end(
             &self.pod,
             self.refused,
             self.drainer.clock.now(),
@@ -39,38 +39,38 @@ impl Drop for Departure<'_> {
 
 impl Drainer {
     /// Absent while `guarded` and the pod is its workload's last ready one.
-    pub(super) async fn depart(
+    pub(super) async fn begin_eviction(
         &self,
         pod: &Arc<Pod>,
         guarded: bool,
-    ) -> Call<Option<Departure<'_>>> {
-        let begin = |spared: &dyn Fn(&Departures) -> bool| {
-            let mut departures = lock(&self.shared.departures);
-            spared(&departures).then(|| {
-                departures.begin(pod);
-                Departure { drainer: self, pod: Arc::clone(pod), refused: false }
+    ) -> Call<Option<InFlight<'_>>> {
+        let begin = |spared: &dyn Fn(&InFlightPods) -> bool| {
+            let mut in_flight_pods = lock(&self.shared.in_flight_pods);
+            spared(&in_flight_pods).then(|| {
+                in_flight_pods.begin(pod);
+                InFlight { drainer: self, pod: Arc::clone(pod), refused: false }
             })
         };
         let now = self.clock.now();
-        let others = |it: &Departures| (self.ready_pods)(pod, &it.leaving_with(pod, now));
-        if let Some(departure) = begin(&|it| !guarded || others(it) > Some(0)) {
-            return Ok(Some(departure));
+        let others = |it: &InFlightPods| self.ready_pods(pod, &it.leaving_with(pod, now));
+        if let Some(in_flight) = begin(&|it| !guarded || others(it) > Some(0)) {
+            return Ok(Some(in_flight));
         }
         let held = lock(&self.shared.held).get(&pod.meta.uid).copied();
-        if held.is_some_and(|at| now < at + HELD_FOR) && (self.ready_pods)(pod, &[]).is_some() {
+        if held.is_some_and(|at| now < at + HELD_FOR) && self.ready_pods(pod, &[]).is_some() {
             return Ok(None);
         }
-        let family = self.family_of(pod).await?;
-        let departure = begin(&|departures| departures.spares(pod, &family));
-        if departure.is_none() {
+        let siblings = self.siblings_of(pod).await?;
+        let in_flight = begin(&|in_flight_pods| in_flight_pods.spares(pod, &siblings));
+        if in_flight.is_none() {
             let mut held = lock(&self.shared.held);
             held.retain(|_, at| now < *at + HELD_FOR);
             held.insert(pod.meta.uid.clone(), now);
         }
-        Ok(departure)
+        Ok(in_flight)
     }
 
-    pub(super) async fn family_of(&self, pod: &Pod) -> Call<Arc<Family>> {
+    pub(super) async fn siblings_of(&self, pod: &Pod) -> Call<Arc<Siblings>> {
         let slot = {
             let mut readings = lock(&self.shared.readings);
             if readings.len() > READINGS_KEPT {
@@ -80,13 +80,13 @@ impl Drainer {
         };
         let asked_at = self.clock.now();
         let mut latest = slot.lock().await;
-        if let Some(family) = latest.as_ref().filter(|it| asked_at < it.read_at + FRESH_FOR) {
-            return Ok(Arc::clone(family));
+        if let Some(siblings) = latest.as_ref().filter(|it| asked_at < it.read_at + FRESH_FOR) {
+            return Ok(Arc::clone(siblings));
         }
-        Ok(Arc::clone(latest.insert(Arc::new(self.read_family(pod).await?))))
+        Ok(Arc::clone(latest.insert(Arc::new(self.read_siblings(pod).await?))))
     }
 
-    async fn read_family(&self, pod: &Pod) -> Call<Family> {
+    async fn read_siblings(&self, pod: &Pod) -> Call<Siblings> {
         let (read_at, workload) = (self.clock.now(), self.workload_of(pod).await?);
         let mut pods = Vec::new();
         if workload.as_ref().is_none_or(|workload| workload.replicas > 1) {
@@ -97,7 +97,7 @@ impl Drainer {
                 .await?;
             pods.retain(|other| other.workload() == pod.workload());
         }
-        Ok(Family { workload, pods, read_at })
+        Ok(Siblings { workload, pods, read_at })
     }
 
     async fn workload_of(&self, pod: &Pod) -> Call<Option<Arc<Workload>>> {

@@ -3,18 +3,17 @@
 //! If the instance stops first, Kubernetes takes six minutes to attach them elsewhere.
 
 use super::Drainer;
-use crate::mirror::{Bell, Mirror};
+use crate::informer::ObjectInformer;
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
-    code::Code,
+    Code, Finding,
     drain::{Job, Why},
-    finding::Finding,
-    kube::{Claim, Kind, Pod, Text, VolumeAttachment},
-    text::some_of,
+    kube::{Kind, Pod, Pvc, Text, VolumeAttachment},
+    some_of,
 };
 use noderoll_ports::cluster::Query;
 use std::{collections::BTreeSet, sync::Arc};
-use tokio::time::timeout;
+use tokio::{sync::Notify, time::timeout};
 
 impl Drainer {
     /// A warning if some are still attached, or could not be seen.
@@ -29,9 +28,9 @@ impl Drainer {
             return None;
         }
         let until = end.min(self.clock.now() + wait);
-        let all = || Mirror::start(self.cluster(), Query::all(Kind::VolumeAttachment));
-        let mirror: &Mirror<VolumeAttachment> = self.shared.attachments.get_or_init(all);
-        let synced = self.persist(until, || async { Ok(mirror.synced().await?) });
+        let all = || ObjectInformer::start(self.cluster(), Query::all(Kind::VolumeAttachment));
+        let informer: &ObjectInformer<VolumeAttachment> = self.shared.attachments.get_or_init(all);
+        let synced = self.persist(until, || async { Ok(informer.synced().await?) });
         let unseen = match timeout(self.clock.until(until), synced).await {
             Ok(synced) => synced.err().map(|error| error.to_string()),
             Err(_) => Some("time ran out".to_owned()),
@@ -43,18 +42,19 @@ impl Drainer {
         }
 
         let mut attached: Vec<_> =
-            mirror.view().iter().filter(|held| held.node == job.node).cloned().collect();
+            informer.all().into_iter().filter(|held| held.node == job.node).collect();
         if !attached.is_empty() {
             let in_use = self.volumes_of(staying, until).await;
             attached.retain(|held| held.volume.as_ref().is_none_or(|name| !in_use.contains(name)));
         }
-        let bell = Bell::default();
+        let notify = Arc::<Notify>::default();
         loop {
-            attached.retain(|held| mirror.view().follow(&held.meta.key(), &bell).is_some());
+            attached
+                .retain(|held| informer.lock().store.follow(&held.meta.key(), &notify).is_some());
             if attached.is_empty() {
                 return None;
             }
-            if timeout(self.clock.until(until), bell.rung()).await.is_err() {
+            if timeout(self.clock.until(until), notify.notified()).await.is_err() {
                 return Some(still_attached(&attached));
             }
         }
@@ -69,8 +69,8 @@ impl Drainer {
         let mut volumes = BTreeSet::new();
         for (pod, _) in pods {
             for name in &pod.claims {
-                let query = Query::all(Kind::Claim).within(&pod.meta.namespace).named(name);
-                let read = || async { Ok(self.read_one::<Claim>(query.clone()).await?) };
+                let query = Query::all(Kind::Pvc).within(&pod.meta.namespace).named(name);
+                let read = || async { Ok(self.read_one::<Pvc>(query.clone()).await?) };
                 let claim = self.persist(until, read).await.ok().flatten();
                 volumes.extend(claim.and_then(|claim| claim.volume.clone()));
             }

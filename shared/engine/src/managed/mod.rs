@@ -4,9 +4,7 @@ mod drive;
 mod moves;
 mod observe;
 mod prepare;
-mod restore;
-mod watch;
+mod progress;
 
 pub use drive::drive;
 pub use prepare::prepare;
-pub use restore::put_back_once;

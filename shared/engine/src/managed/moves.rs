@@ -1,16 +1,14 @@
 //! Moves single replicas off the nodes that EKS is draining.
 
-use crate::drain::{Drainer, Fenced};
+use crate::{drain::Drainer, rollout::Link};
 use futures::{StreamExt, stream};
 use noderoll_core::{
+    Leftover,
     drain::{Options, moves},
     kube::{Kind, Pod, Selector, Text, Typed, Workload},
-    managed::State,
-    outcome::Leftover,
 };
 use noderoll_ports::{
-    Call, Journal, LeaseLost,
-    cloud::Cloud,
+    Call, Fence, LeaseLost, backoff,
     cluster::{Cluster, Query},
 };
 use std::{
@@ -24,27 +22,25 @@ use tokio::time::{sleep, timeout};
 /// EKS cordons all of a group's old nodes at once, and each move holds two watches.
 const NODES_AT_ONCE: usize = 32;
 const LOOK_EVERY: Duration = Duration::from_secs(10);
-const UNDO_PAUSE: Duration = Duration::from_secs(1);
 /// EKS gives a node 15 minutes, and a move that fails must be undone inside them.
 const MOVE_WITHIN: Duration = Duration::from_secs(600);
 const UNDO_WITHIN: Duration = Duration::from_secs(180);
 
-/// `doomed` names the old nodes that EKS has cordoned.
+/// `cordoned` names the old nodes that EKS has cordoned.
 pub async fn continually(
-    cloud: &Cloud,
-    cluster: &Arc<dyn Cluster>,
+    drainer: &Drainer,
     options: &Options,
-    journal: &dyn Journal<State>,
-    doomed: impl Fn() -> Vec<String>,
+    fence: &dyn Fence,
+    cordoned: impl Fn() -> Vec<String>,
 ) -> Result<Infallible, LeaseLost> {
-    let (drainer, fence) = (&Drainer::new(cluster.clone(), cloud.clock.clone()), &Fenced(journal));
+    let cluster = drainer.cluster();
     // A cordoned node gets no new pods, so one without a single replica needs no second look.
     let mut cleared = BTreeSet::new();
     loop {
-        let mut nodes = doomed();
+        let mut nodes = cordoned();
         nodes.retain(|node| !cleared.contains(node));
         if !nodes.is_empty()
-            && let Ok(singles) = &single_replicas(&**cluster).await
+            && let Ok(singles) = &single_replicas(cluster).await
         {
             let mut visits = stream::iter(nodes)
                 .map(|node| async move {
@@ -58,7 +54,7 @@ pub async fn continually(
                     if !pods.iter().filter_map(Pod::of).any(is_single) {
                         return Ok(Some(node));
                     }
-                    let deadline = cloud.clock.now() + MOVE_WITHIN;
+                    let deadline = drainer.clock.now() + MOVE_WITHIN;
                     for finding in
                         drainer.move_single_replicas(&node, options, deadline, fence).await?
                     {
@@ -92,17 +88,17 @@ async fn single_replicas(cluster: &dyn Cluster) -> Call<BTreeMap<Text, Vec<Selec
 
 /// Undoes any move that the end of the update cut short, or says that it could not.
 pub async fn undo(
-    cloud: &Cloud,
-    connection: impl Future<Output = Call<Arc<dyn Cluster>>>,
-    journal: &dyn Journal<State>,
+    link: impl Future<Output = Call<Link>>,
+    fence: &dyn Fence,
 ) -> Result<Option<Leftover>, LeaseLost> {
     let undo = async {
         // Without access, nothing was moved.
-        let Ok(cluster) = connection.await else { return Ok(Ok(Vec::new())) };
-        let drainer = Drainer::new(cluster, cloud.clock.clone());
+        let (Ok(link), mut pauses) = (link.await, backoff()) else { return Ok(Ok(Vec::new())) };
         loop {
-            match drainer.undo_moves(None, &Fenced(journal)).await {
-                Ok(Err(error)) if error.is_temporary() => sleep(UNDO_PAUSE).await,
+            match link.drainer.undo_moves(None, fence).await {
+                Ok(Err(error)) if error.is_temporary() => {
+                    sleep(pauses.next().unwrap_or_default()).await
+                }
                 ended => return ended,
             }
         }

@@ -2,9 +2,9 @@
 
 use futures::{StreamExt, TryStreamExt, stream};
 use noderoll_core::{
+    Target,
     fleet::{Update, UpdateStatus},
-    managed::{Sighting, needs_updates},
-    target::Target,
+    managed::{GroupReading, needs_updates},
 };
 use noderoll_ports::{Call, OrAbsent, cloud::Cloud};
 use std::collections::BTreeMap;
@@ -13,9 +13,9 @@ use std::collections::BTreeMap;
 const READS_AT_ONCE: usize = 4;
 
 pub struct Observer<'a> {
-    cloud: &'a Cloud,
+    pub cloud: &'a Cloud,
     cluster: &'a str,
-    group: &'a str,
+    pub group: &'a str,
     /// Finished updates never change.
     finished: BTreeMap<String, Update>,
 }
@@ -26,23 +26,23 @@ impl<'a> Observer<'a> {
     }
 
     /// The group and its instances.
-    pub async fn glance(&self) -> Call<Sighting> {
+    pub async fn glance(&self) -> Call<GroupReading> {
         let group = self.cloud.eks.node_group(self.cluster, self.group).await?;
         let mut scaling = Vec::new();
         for name in &group.scaling_groups {
             scaling.extend(self.cloud.scaling.group(name).await.or_uncaptured()?);
         }
-        Ok(Sighting { group, scaling, updates: Vec::new(), launched: BTreeMap::new() })
+        Ok(GroupReading { group, scaling, updates: Vec::new(), launched: BTreeMap::new() })
     }
 
     /// All that it takes to decide whether to start an update.
-    pub async fn survey(&mut self, target: &Target) -> Call<Sighting> {
+    pub async fn survey(&mut self, target: &Target) -> Call<GroupReading> {
         let mut seen = self.glance().await?;
         if needs_updates(&seen.group, target) {
             let mut updates = self.running_updates().await?;
             updates.extend(self.finished.values().cloned());
             // An update can end while the history is read, so the group is read again after it.
-            seen = Sighting { updates, ..self.glance().await? };
+            seen = GroupReading { updates, ..self.glance().await? };
         }
         if seen.needs_launch_times() {
             let ids: Vec<String> = seen.members().map(|member| member.id.clone()).collect();

@@ -3,25 +3,23 @@
 use super::observe::Observer;
 use crate::rollout::GroupPlan;
 use noderoll_core::{
-    code::Code,
-    finding::Finding,
+    Code, Finding, GroupName, Release, Target, TemplateVersion,
     fleet::{LaunchTemplateVersion, NodeGroup},
     managed::{
-        Sighting, batch_size, estimate_seconds, leads_to, refusals, target_minor,
+        GroupReading, batch_size, estimate_seconds, leads_to, refusals, target_minor,
         unavailable_refusal,
     },
-    preflight::{self},
-    rollout::{Order, Stage},
-    target::{GroupName, Release, Target, TemplateVersion},
+    preflight,
+    rollout::{RolloutSpec, Step},
 };
 use noderoll_ports::{Call, Fault, OrAbsent, cloud::Cloud};
 
-pub async fn prepare(cloud: &Cloud, order: &Order, name: &str) -> Call<GroupPlan> {
+pub async fn prepare(cloud: &Cloud, spec: &RolloutSpec, name: &str) -> Call<GroupPlan> {
     let object = GroupName::Managed(name.to_owned());
     let refuse = |code, message: String, fix: &str| {
         Ok(GroupPlan::only(Finding::blocker(code, message, fix).about([object.to_string()])))
     };
-    let Some(cluster) = &order.cluster else {
+    let Some(cluster) = &spec.cluster else {
         return refuse(
             Code::NoCluster,
             format!("Node group {name} needs its EKS cluster's name."),
@@ -32,7 +30,7 @@ pub async fn prepare(cloud: &Cloud, order: &Order, name: &str) -> Call<GroupPlan
         let message = format!("EKS has no node group {name} in a cluster {cluster}.");
         return refuse(Code::NoSuchGroup, message, "Check both names and the region.");
     };
-    if order.patching && group.has_custom_ami() {
+    if spec.patching && group.has_custom_ami() {
         let message =
             format!("Node group {name} runs a custom AMI, which has no releases to patch to.");
         let passed_over =
@@ -40,10 +38,10 @@ pub async fn prepare(cloud: &Cloud, order: &Order, name: &str) -> Call<GroupPlan
         return Ok(GroupPlan::only(passed_over.about([object.to_string()])));
     }
     let mut findings = Vec::new();
-    let (target, template) = resolve(cloud, &group, &order.target, &mut findings).await?;
+    let (target, template) = resolve(cloud, &group, &spec.target, &mut findings).await?;
     let control_plane = cloud.eks.cluster(cluster).await.or_uncaptured()?;
     findings.extend(refusals(control_plane.as_ref(), &group, &target, template.as_ref()));
-    findings.extend(order.max_unavailable.and_then(unavailable_refusal));
+    findings.extend(spec.max_unavailable.and_then(unavailable_refusal));
     if findings.iter().any(Finding::blocks) {
         return Ok(GroupPlan { findings, ..GroupPlan::default() });
     }
@@ -60,20 +58,20 @@ pub async fn prepare(cloud: &Cloud, order: &Order, name: &str) -> Call<GroupPlan
         }
         _ => None,
     };
-    let work = (!seen.is_at(&target)).then(|| work(order, object.clone(), target, seen));
+    let work = (!seen.is_at(&target)).then(|| work(spec, object.clone(), target, seen));
     Ok(GroupPlan { findings, work, lowered, control_plane: false })
 }
 
 fn work(
-    order: &Order,
+    spec: &RolloutSpec,
     name: GroupName,
     target: Target,
-    seen: Sighting,
-) -> (Stage, preflight::Group) {
+    seen: GroupReading,
+) -> (Step, preflight::Group) {
     let replace: Vec<String> = seen.members().map(|member| member.id.clone()).collect();
     let group = &seen.group;
     let nodes = if seen.scaling.is_empty() { group.sizes.desired } else { replace.len() as u32 };
-    let batch = batch_size(group, order.max_unavailable);
+    let batch = batch_size(group, spec.max_unavailable);
     let zones = seen.scaling.iter().map(|scaling| scaling.zones.len() as u32).sum::<u32>();
     let minimal = group.update_config.strategy.as_deref() == Some("MINIMAL");
     let subject = preflight::Group {
@@ -89,7 +87,7 @@ fn work(
         scaling_groups: seen.scaling,
     };
     let estimate_seconds = estimate_seconds(nodes, batch);
-    (Stage { group: name, target, nodes, estimate_seconds, done: false }, subject)
+    (Step { group: name, target, nodes, estimate_seconds, done: false }, subject)
 }
 
 /// Replaces aliases by what they stand for now, and gives the template version that is meant.

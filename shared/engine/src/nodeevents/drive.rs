@@ -1,158 +1,140 @@
-//! Sees one departure through: the drain, its hook's heartbeats, and the hook's completion.
+//! The driver of one node's interruption.
 
-use super::record;
-use crate::drain::{Drainer, Fence, Fenced, Halt, part};
-use noderoll_core::{
-    code::Code,
-    drain::{Job, Report, Status, Verdict},
-    finding::Severity,
-    nodeevents::{Departure, Hook},
-    outcome::{self, Cause, Outcome},
-    progress::{Directive, NodeEvent, NodeStep, Phase, Progress},
+use super::drain::{record_event, see_through};
+use crate::{
+    informer::Subscription,
+    rollout::Link,
+    step::{self, Driver},
 };
-use noderoll_ports::{Fault, Journal, LeaseLost, OrAbsent, cloud::Cloud};
-use std::{slice, time::Duration};
-use tokio::time::sleep;
+use async_trait::async_trait;
+use noderoll_core::{
+    NodeStep, Outcome, Phase, Progress, Status, drain,
+    nodeevents::{Action, Drained, Interruption},
+    step::{Context, Decision},
+};
+use noderoll_ports::{Call, CallError, Journal, LeaseLost, StepError, cloud::Cloud};
+use tokio::sync::OwnedSemaphorePermit;
 
-const COMPLETION_PATIENCE: Duration = Duration::from_secs(60);
-const UNDO_PATIENCE: Duration = Duration::from_secs(180);
-const BETWEEN_DRAINS: Duration = Duration::from_secs(5);
-const LONGEST_BETWEEN_HEARTBEATS: u32 = 30;
-
-/// Continues a departure that `nodeevents` handed over.
 pub async fn drive(
     cloud: &Cloud,
-    drainer: &Drainer,
-    departure: Departure,
-    journal: &dyn Journal<Departure>,
+    link: &Link,
+    mut state: Interruption,
+    journal: &dyn Journal<Interruption>,
 ) -> Result<Outcome, LeaseLost> {
-    let note = |step| {
-        let (instance, node) = (departure.instance.clone(), Some(departure.job.node.clone()));
-        journal.note(NodeEvent { at: cloud.clock.now(), instance, node, step });
-    };
-    let tell = |status: &Status| {
-        let blocker = status.blocker.clone();
-        journal.report(Progress { phase: Phase::Replacing, replaced: 0, total: 1, blocker });
-    };
-    let mut directive = journal.directive();
-    let stopped = async {
-        if directive.wait_for(|now| matches!(now, Directive::Stop { .. })).await.is_err() {
-            std::future::pending::<()>().await;
-        }
-    };
-    note(NodeStep::Draining);
-    let outcome = see_through(cloud, drainer, &departure, &Fenced(journal), &tell, stopped).await?;
-    if outcome.is_success() {
-        note(NodeStep::Drained);
-    }
-    Ok(outcome)
+    // Other notices come by the hundred, and need no view of the whole cluster.
+    let cache = state
+        .cause
+        .leaves_time()
+        .then(|| link.informer.subscribe(&link.drainer.cluster, &state.id));
+    let mut driver =
+        InterruptionDriver { cloud, link, journal, cache, permit: None, drained: None };
+    step::run(&mut driver, &mut state, journal, &*cloud.clock).await
 }
 
-pub(super) async fn see_through(
-    cloud: &Cloud,
-    drainer: &Drainer,
-    departure: &Departure,
-    fence: &dyn Fence,
-    tell: &(dyn Fn(&Status) + Sync),
-    stopped: impl Future<Output = ()>,
-) -> Result<Outcome, LeaseLost> {
-    let job = &departure.job;
-    let (ended, hook) = tokio::select! {
-        biased;
-        // Completing the hook would stop the node undrained.
-        () = stopped => (Err("The drain was stopped, and any hook is left to time out."), None),
-        cause = keep_alive(cloud, departure, fence) => (Err(cause?), departure.hook.as_ref()),
-        report = drain(cloud, drainer, job, fence, tell) => (Ok(report?), departure.hook.as_ref()),
-    };
-    let completed = match hook {
-        Some(Hook { action, .. }) => {
-            let complete = || async {
-                fence.check().await?;
-                Ok::<_, Halt>(cloud.scaling.complete(action).await.or_absent()?)
-            };
-            part(drainer.persist(cloud.clock.now() + COMPLETION_PATIENCE, complete).await)?.err()
-        }
-        None => None,
-    };
+struct InterruptionDriver<'a> {
+    cloud: &'a Cloud,
+    link: &'a Link,
+    journal: &'a dyn Journal<Interruption>,
+    cache: Option<Subscription>,
+    /// Held until the node is closed, so that the next node is judged with this one closed.
+    permit: Option<OwnedSemaphorePermit>,
+    drained: Drained,
+}
 
-    // Nobody else will come back for it.
-    let is_left = |report: &Report| report.findings.iter().any(|it| it.code == Code::MoveNotUndone);
-    if job.options.move_single_replicas && ended.as_ref().map_or(true, is_left) {
-        let undo = || async { Ok::<_, Halt>(drainer.undo_moves(Some(&job.node), fence).await??) };
-        if let Err(error) = part(drainer.persist(cloud.clock.now() + UNDO_PATIENCE, undo).await)? {
-            tracing::warn!(%error, "a Deployment may still have the replica that we added");
-        }
-    }
-    let (cause, status) = match (&ended, completed) {
-        (_, Some(error)) => {
-            (error.cause().between("The hook will time out:", ""), outcome::Status::Failed)
-        }
-        (Err(why), _) => (Cause::new(Code::Stopped, *why), outcome::Status::Stopped),
-        (Ok(report), _) if report.is_done() => {
-            (Cause { message: summary(report), ..report.cause() }, outcome::Status::Succeeded)
-        }
-        (Ok(report), _) => (report.cause(), outcome::Status::Failed),
-    };
-    let outcome = cause.between(&departure.why(), "").ends(status);
-    if !ended.is_ok_and(|report| report.verdict == Verdict::NodeGone) {
-        let kind = match outcome.is_success() {
-            true => ("CordonAndDrain", false),
-            false => ("CordonAndDrainError", true),
+#[async_trait]
+impl Driver for InterruptionDriver<'_> {
+    type State = Interruption;
+    type Observation = ();
+    type Action = Action;
+    /// How the drain has ended, if the action says that.
+    type Reply = Option<Outcome>;
+
+    async fn observe(
+        &mut self,
+        state: &Interruption,
+        _: &mut Vec<CallError>,
+    ) -> Result<(), StepError> {
+        let Some(cache) = self.cache.as_ref().filter(|_| state.needs_cluster(&self.drained)) else {
+            return Ok(());
         };
-        fence.check().await?;
-        record(drainer.cluster(), &*cloud.clock, departure, kind, outcome.cause.message.clone())
-            .await;
-    }
-    Ok(outcome)
-}
-
-/// A node that is going anyway uses all its time, even if the API refuses us for a while.
-async fn drain(
-    cloud: &Cloud,
-    drainer: &Drainer,
-    job: &Job,
-    fence: &dyn Fence,
-    tell: &(dyn Fn(&Status) + Sync),
-) -> Result<Report, LeaseLost> {
-    loop {
-        let report = drainer.drain(job, fence, tell).await?;
-        let time_left = cloud.clock.until(job.deadline);
-        if report.is_done() || time_left.is_zero() || !(job.node_ends || job.options.force) {
-            return Ok(report);
+        self.permit = cache.exclusively().await;
+        cache.synced().await?;
+        cache.refresh(self.cloud.clock.now()).await?;
+        // The watch may not show the node's mark yet.
+        if state.marked_node(&cache.lock().store.cache).is_none() {
+            cache.list_nodes().await?;
         }
-        sleep(time_left.min(BETWEEN_DRAINS)).await;
+        Ok(())
     }
-}
 
-fn summary(report: &Report) -> String {
-    let warnings = report.findings.iter().filter(|found| found.severity == Severity::Warning);
-    warnings.fold(report.reason(), |text, warning| format!("{text} {}", warning.message))
-}
+    fn decide(
+        &mut self,
+        state: &mut Interruption,
+        seen: Option<()>,
+        context: Context,
+    ) -> Decision<Action> {
+        let watched = seen.and(self.cache.as_ref()).map(Subscription::lock);
+        let decision =
+            state.decide(&self.drained, watched.as_ref().map(|it| &it.store.cache), context);
+        self.permit.take_if(|_| !matches!(decision.actions[..], [Action::Close(_)]));
+        decision
+    }
 
-/// Ends, with the cause, once there is no point in holding the instance back.
-async fn keep_alive(
-    cloud: &Cloud,
-    departure: &Departure,
-    fence: &dyn Fence,
-) -> Result<&'static str, LeaseLost> {
-    let Some(Hook { action, heartbeat_seconds }) = &departure.hook else {
-        return std::future::pending().await;
-    };
-    // Two heartbeats in a row may fail.
-    let period = (heartbeat_seconds / 3).clamp(1, LONGEST_BETWEEN_HEARTBEATS);
-    loop {
-        fence.check().await?;
-        match cloud.scaling.heartbeat(action).await {
-            Err(error) if error.fault == Fault::NotFound => {
-                return Ok("The hook ended before the drain did.");
+    async fn perform(
+        &self,
+        state: &Interruption,
+        action: &Action,
+    ) -> Result<Option<Outcome>, StepError> {
+        let (cloud, journal, cluster) = (self.cloud, self.journal, self.link.cluster());
+        let put_off = |why| record_event(cluster, &*cloud.clock, state, ("DrainPutOff", true), why);
+        if let (Action::Close(edit) | Action::Reopen(edit, _), Some(cache)) = (action, &self.cache)
+        {
+            cache.edit_node(&state.job.node, edit).await?;
+        }
+        match action {
+            Action::Close(_) => {}
+            Action::PutOff(why) => put_off(why.clone()).await,
+            Action::Reopen(_, cause) => {
+                put_off(cause.message.clone()).await;
+                return Ok(Some(cause.clone().between(&state.why(), "").ends(Status::Failed)));
             }
-            Err(error) => tracing::warn!(%error, "a heartbeat failed"),
-            Ok(()) => {}
+            Action::Drain => {
+                let tell = |status: &drain::Status| {
+                    let blocker = status.blocker.clone();
+                    journal.report(
+                        Progress { phase: Phase::Replacing, replaced: 0, total: 1, blocker },
+                        Vec::new(),
+                    );
+                };
+                let mut directive = journal.directive();
+                let stopped = async {
+                    if directive.wait_for(|now| now.stop_by().is_some()).await.is_err() {
+                        std::future::pending::<()>().await;
+                    }
+                };
+                return Ok(Some(
+                    see_through(cloud, &self.link.drainer, state, journal, &tell, stopped).await?,
+                ));
+            }
         }
-        sleep(Duration::from_secs(period.into())).await;
-        let found = cloud.compute.instances(slice::from_ref(&departure.instance)).await;
-        if found.is_ok_and(|found| !found.iter().any(|instance| instance.is_running())) {
-            return Ok("The instance stopped before the drain ended.");
+        Ok(None)
+    }
+
+    fn acknowledge(
+        &mut self,
+        state: &mut Interruption,
+        _: &Action,
+        reply: Call<Option<Outcome>>,
+        decision: &mut Decision<Action>,
+    ) {
+        let now = self.cloud.clock.now();
+        if let Ok(Some(outcome)) = reply {
+            decision
+                .events
+                .extend(outcome.is_success().then(|| state.event(NodeStep::Drained, now)));
+            self.drained = Some((now, outcome));
         }
+        self.permit = None;
+        decision.at_once();
     }
 }

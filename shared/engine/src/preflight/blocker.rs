@@ -3,8 +3,8 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use noderoll_core::{
-    finding::Finding,
-    kube::{Budget, Kind, Pod, Typed},
+    Finding,
+    kube::{Kind, Pdb, Pod, Typed},
     preflight::obstacle,
 };
 use noderoll_ports::{
@@ -33,19 +33,19 @@ pub async fn blocker_now(
     let pods = list_each::<Pod>(cluster, on_nodes.collect()).await?;
     let leaving = pods.iter().filter(|pod| !(pod.is_daemon() || pod.bypasses_budgets()));
     let namespaces: BTreeSet<&str> = leaving.map(|pod| pod.meta.namespace.as_str()).collect();
-    let in_namespaces = namespaces.iter().map(|name| Query::all(Kind::Budget).within(name));
-    let budgets = list_each::<Budget>(cluster, in_namespaces.collect()).await?;
+    let in_namespaces = namespaces.iter().map(|name| Query::all(Kind::Pdb).within(name));
+    let budgets = list_each::<Pdb>(cluster, in_namespaces.collect()).await?;
     Ok(obstacle(&pods, &budgets, now))
 }
 
 /// Those of `nodes` that run a pod whose budget allows no disruption.
 async fn under_closed_budgets(cluster: &dyn Cluster, nodes: &[String]) -> Call<Vec<String>> {
-    let mut closed = list_each::<Budget>(cluster, vec![Query::all(Kind::Budget)]).await?;
+    let mut closed = list_each::<Pdb>(cluster, vec![Query::all(Kind::Pdb)]).await?;
     closed.retain(|budget| {
         budget.status.disruptions_allowed <= 0 && budget.status.current_healthy > 0
     });
     closed.truncate(MOST_BUDGETS_FOLLOWED);
-    let its_pods = |budget: &Arc<Budget>| {
+    let its_pods = |budget: &Arc<Pdb>| {
         let all = Query::all(Kind::Pod).within(&budget.meta.namespace);
         let labels = budget.selector.iter().flat_map(|selector| selector.labels.iter());
         labels.fold(all, |query, (key, value)| query.labelled(key, Some(value)))

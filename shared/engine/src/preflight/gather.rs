@@ -2,7 +2,7 @@
 
 use super::{no_cluster_access, not_run};
 use noderoll_core::{
-    finding::{Finding, Severity},
+    Finding, Severity,
     kube::{Kind, SERVICE_NAME_LABEL},
     preflight::{Inventory, guarded_services, unserved_services},
 };
@@ -47,7 +47,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     async fn read_what_pods_depend_on(&mut self) {
-        self.require("disruption budgets", &[Kind::Budget]).await;
+        self.require("disruption budgets", &[Kind::Pdb]).await;
         let (mut replicated, mut stateful) = (false, false);
         for object in &self.inventory[&Kind::Pod] {
             replicated |= object.meta().is_owned_by("ReplicaSet");
@@ -59,9 +59,9 @@ impl Reader<'_> {
         if stateful {
             self.require("single-replica StatefulSets", &[Kind::StatefulSet]).await;
         }
-        self.require("volumes and their zones", &[Kind::Claim, Kind::Volume]).await;
+        self.require("volumes and their zones", &[Kind::Pvc, Kind::Volume]).await;
         // Autoscalers only make a fix more exact, so no check is lost without them.
-        drop(self.read(Query::all(Kind::Autoscaler)).await);
+        drop(self.read(Query::all(Kind::Hpa)).await);
     }
 
     async fn read_webhooks(&mut self) {

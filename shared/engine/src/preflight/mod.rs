@@ -6,14 +6,8 @@ mod gather;
 pub use blocker::blocker_now;
 
 use noderoll_core::{
-    code::Code,
-    finding::{Finding, Severity},
-    fleet::EksCluster,
-    preflight::{self, Subject},
-    rollout::kubernetes_not_checked,
-    target::Minor,
-    text::clip,
-    waiver::Waivers,
+    Code, Finding, Minor, Severity, Waivers, clip, fleet::EksCluster, preflight,
+    preflight::Subject, rollout::kubernetes_not_checked,
 };
 use noderoll_ports::{Call, CallError, Fault, cloud::Cloud, cluster::Cluster, retry_for};
 use std::{sync::Arc, time::Duration};

@@ -4,9 +4,9 @@ mod steps;
 
 use noderoll_cfn::{Failure, Kind, Reply, Request};
 use noderoll_core::{
-    digest::digest,
+    digest,
     registry::{
-        Holding, Mark, Registration, Submission, TypeId, Version, Wanted, earlier_defaults,
+        Holding, Registration, Submission, TypeId, TypeMark, Version, Wanted, earlier_defaults,
         explain_refusal, former_defaults, is_quota,
     },
 };
@@ -30,7 +30,7 @@ pub async fn handle(
         steps: Steps { registry, deadline: end - UNDO_TIME.min(allowed / 4) },
         undo: Steps { registry, deadline: end },
         request,
-        mark: Mark::read(&request.address.physical_id)?,
+        mark: TypeMark::read(&request.address.physical_id)?,
     };
     match request.kind {
         // The properties are not read: they may be why the Create failed.
@@ -49,7 +49,7 @@ struct Work<'a> {
     steps: Steps<'a>,
     undo: Steps<'a>,
     request: &'a Request,
-    mark: Option<Mark>,
+    mark: Option<TypeMark>,
 }
 
 impl Work<'_> {
@@ -85,7 +85,7 @@ impl Work<'_> {
         let switched = Wanted::read(&self.request.old_properties).is_ok_and(|old| {
             old.submission == wanted.submission && old.set_as_default != wanted.set_as_default
         });
-        let earlier = self.mark.as_ref().map(Mark::earlier_defaults).unwrap_or_default();
+        let earlier = self.mark.as_ref().map(TypeMark::earlier_defaults).unwrap_or_default();
         let of = &wanted.submission.of;
         if !switched || wanted.set_as_default == ours.is_default {
             return Ok(());
@@ -105,7 +105,8 @@ impl Work<'_> {
     async fn register(&self, wanted: &Wanted) -> Result<Reply, Failure> {
         let (submission, address) = (&wanted.submission, &self.request.address);
         let (of, fingerprint) = (&submission.of, submission.fingerprint());
-        let marked = |holding| Mark { of: of.clone(), fingerprint: fingerprint.clone(), holding };
+        let marked =
+            |holding| TypeMark { of: of.clone(), fingerprint: fingerprint.clone(), holding };
         let client_token = digest(&[&address.stack_id, &address.logical_id, &address.request_id]);
         let token = match self.steps.register(submission, &client_token).await {
             Err(error) if error.fault == Fault::Rejected || is_quota(&error.message) => {
@@ -126,7 +127,7 @@ impl Work<'_> {
             }
         };
         let inherited = self.mark.as_ref().filter(|mark| mark.of == *of);
-        let inherited = inherited.map(Mark::earlier_defaults).unwrap_or_default();
+        let inherited = inherited.map(TypeMark::earlier_defaults).unwrap_or_default();
         let listed = self.steps.listed(of, &id).await;
         let earlier_defaults = match &listed {
             Ok((_, live)) => earlier_defaults(&id, inherited, live),
@@ -164,7 +165,7 @@ impl Work<'_> {
     ///
     /// A failed Create is followed by a Delete of the id that it answers with. A failed Update
     /// keeps its id, so that its rollback finds the version that is still in use.
-    async fn abandon(&self, left: Mark, reason: String) -> Reply {
+    async fn abandon(&self, left: TypeMark, reason: String) -> Reply {
         if self.request.kind == Kind::Create {
             return Reply { physical_id: Some(left.to_string()), ..Reply::failed(reason) };
         }

@@ -1,27 +1,23 @@
 //! Runs the drains that the planner asks for, beside the planner's own loop.
 
-use crate::{
-    drain::{Drainer, Fence},
-    mirror::{Bell, lock},
-};
+use crate::{drain::Drainer, informer::lock};
 use futures::{
     StreamExt,
     channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
     future::{AbortHandle, AbortRegistration, Abortable},
     stream::FuturesUnordered,
 };
-use jiff::SignedDuration;
 use noderoll_core::{
+    after,
     drain::{Job, Options, Status},
-    roll::Drain,
+    roll::{Drain, LAST_LOOK_SECONDS},
 };
-use noderoll_ports::{Clock, LeaseLost};
+use noderoll_ports::{Clock, Fence, LeaseLost};
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex},
 };
-
-const ANOTHER_LOOK: SignedDuration = SignedDuration::from_secs(30);
+use tokio::sync::Notify;
 
 type Reports = Arc<Mutex<BTreeMap<String, Drain>>>;
 
@@ -82,7 +78,7 @@ impl Runner {
         drainer: &Drainer,
         clock: &dyn Clock,
         fence: &dyn Fence,
-        bell: &Bell,
+        notify: &Notify,
     ) -> LeaseLost {
         let reports = &self.reports;
         let drain = |job: Job| async move {
@@ -92,10 +88,10 @@ impl Runner {
             post(match report.is_done() {
                 true => Drain::Done { at: clock.now(), returned: report.returned },
                 // The rollout's own deadline ends these repeats.
-                false if report.inconclusive => Drain::Due(clock.now() + ANOTHER_LOOK),
+                false if report.inconclusive => Drain::Due(after(clock.now(), LAST_LOOK_SECONDS)),
                 false => Drain::Blocked(report.cause()),
             });
-            bell.ring();
+            notify.notify_one();
             Ok(())
         };
         let mut running = FuturesUnordered::new();

@@ -1,303 +1,231 @@
-//! The loop: observe, decide, save, act.
+//! The driver of a self-managed group: its calls, with its drains running beside them.
 
 use super::{
-    act::{Actor, reply_to},
     drains::{Drains, drains},
-    leases::Leases,
+    lock::GroupLock,
     observe::Observer,
-    resolve::replicas,
-    watch::{Lookout, Watches},
 };
 use crate::{
-    drain::{Drainer, Fenced},
-    mirror::Bell,
+    drain::Drainer,
+    informer::{SharedInformer, Subscription},
+    step::{self, Driver},
 };
-use jiff::Timestamp;
+use async_trait::async_trait;
 use noderoll_core::{
-    kube::Text,
-    outcome::Outcome,
-    progress::Directive,
-    roll::{
-        Memory, News, Plan, Reply, Setback, State, Tenure, View, acknowledge, decide, decide_unseen,
-    },
-    text::clip,
+    Outcome,
+    cache::News,
+    health::Monitor,
+    roll::{Action, LockStatus, Memory, Reply, State, acknowledge, decide},
+    step::{Context, Decision},
 };
-use noderoll_ports::{Call, CallError, Fault, Journal, LeaseLost, cloud::Cloud, cluster::Cluster};
-use std::time::Duration;
-use tokio::{
-    sync::watch::Receiver,
-    time::{Instant, sleep, sleep_until, timeout},
+use noderoll_ports::{
+    Call, CallError, Fault, Fence, Journal, LeaseLost, StepError, cloud::Cloud, unless_lease_lost,
 };
+use std::{sync::Arc, time::Duration};
+use tokio::time::timeout;
 
-/// Between turns that each follow from the last.
-const STEP: Duration = Duration::from_millis(20);
-/// Between other turns. Each reads the whole group, so a large one is read less often.
-const SPACING: Duration = Duration::from_millis(250);
+/// Each round reads the whole group, so beyond a small one it is read less often.
 const SPACING_PER_ROOT_OF_MEMBERS: Duration = Duration::from_millis(30);
-/// Members that cost nothing to read.
-const SMALL: u32 = 20;
-/// After this many actions, more are likely to be due.
-const BUSY_TURN: usize = 25;
-const FIRST_BACKOFF: Duration = Duration::from_millis(500);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
-/// A refused call is not made in every turn, and must not be forgotten in between.
-const REFUSAL_STANDS: Duration = Duration::from_secs(20);
+const SMALL: usize = 20;
 const FIRST_LISTING: Duration = Duration::from_secs(60);
-const SETBACK_BYTES: usize = 400;
 
 /// Rolls the group, and returns once it is whole again or the outcome says what is left.
-///
-/// The future can be dropped at any await, and started again from the last saved state.
 pub async fn drive(
     cloud: &Cloud,
     drainer: &Drainer,
-    lookout: &Lookout,
+    informer: &SharedInformer,
     rollout: &str,
-    state: State,
+    mut state: State,
     journal: &dyn Journal<State>,
 ) -> Result<Outcome, LeaseLost> {
     let baseline = if state.has_begun() { journal.baseline().await? } else { Ok(Vec::new()) };
-    let bell = Bell::default();
-    let watches = lookout.watch(drainer.cluster(), &state.spec.group, &bell);
-    let drainer = &watches.feed(drainer);
-    let (drains, runner) = drains();
-    let fence = Fenced(journal);
-    let mut driver = Driver {
+    let cache = Arc::new(informer.subscribe(&drainer.cluster, &state.spec.group));
+    let (drainer, (drains, runner)) = (&drainer.fed_by(&cache), drains());
+    let mut driver = GroupDriver {
         cloud,
         drainer,
         rollout,
-        journal,
-        directive: journal.directive(),
-        bell: &bell,
-        leases: Leases::new(drainer.cluster(), &*cloud.clock, rollout, &state.spec),
-        list_nodes: watches.is_second_hand,
-        watches,
+        fence: journal,
+        cache: &cache,
+        lock: GroupLock::new(drainer.cluster(), &*cloud.clock, journal, rollout, &state.spec),
         observer: Observer::default(),
         drains,
-        memory: Memory::resuming(&state, baseline),
-        read_replicas: Vec::new(),
-        saved: state.clone(),
-        state,
-        members: 0,
-        read_at: Timestamp::UNIX_EPOCH,
-        setback: None,
-        backoff: Duration::ZERO,
+        memory: Memory::resume(&state, Monitor::resume(baseline)),
+        list_nodes: cache.is_second_hand,
     };
-    tokio::select! {
+    // Without this wait a slow listing would be taken for an outage.
+    timeout(FIRST_LISTING, cache.synced()).await.ok();
+    let outcome = tokio::select! {
         biased;
-        outcome = driver.run() => outcome,
-        lost = runner.run(drainer, &*cloud.clock, &fence, &bell) => Err(lost),
-    }
+        outcome = step::run(&mut driver, &mut state, journal, &*cloud.clock) => outcome?,
+        lost = runner.run(drainer, &*cloud.clock, journal, &cache.notify) => return Err(lost),
+    };
+    driver.lock.release(state.undo(), journal.directive()).await.map(|()| outcome)
 }
 
-struct Driver<'a> {
+struct GroupDriver<'a> {
     cloud: &'a Cloud,
     drainer: &'a Drainer,
     rollout: &'a str,
-    journal: &'a dyn Journal<State>,
-    directive: Receiver<Directive>,
-    bell: &'a Bell,
-    leases: Leases<'a>,
-    watches: Watches,
+    fence: &'a dyn Fence,
+    cache: &'a Subscription,
+    lock: GroupLock<'a>,
     observer: Observer,
     drains: Drains,
     memory: Memory,
-    state: State,
-    saved: State,
     list_nodes: bool,
-    read_replicas: Vec<Text>,
-    members: u32,
-    read_at: Timestamp,
-    /// With the moment at which it stops being reported.
-    setback: Option<(Setback, Instant)>,
-    backoff: Duration,
 }
 
-fn setback(error: &CallError) -> Setback {
-    let text = clip(error.to_string().trim_end_matches('.'), SETBACK_BYTES);
-    let lasting = !error.is_temporary() && error.fault != Fault::Conflict;
-    Setback { text: format!("{text}."), lasting }
-}
+#[async_trait]
+impl Driver for GroupDriver<'_> {
+    type State = State;
+    /// Why Kubernetes cannot be seen, if it cannot. The observer keeps the rest between rounds.
+    type Observation = Option<String>;
+    type Action = Action;
+    type Reply = Reply;
 
-impl Driver<'_> {
-    async fn run(&mut self) -> Result<Outcome, LeaseLost> {
-        let listed = async {
-            while self.state.outcome().is_none() && self.watches.lock().is_starting() {
-                self.bell.rung().await;
-            }
-        };
-        // Without it the first turn would take a slow listing for an outage.
-        timeout(FIRST_LISTING, listed).await.ok();
-        loop {
-            if let Some(outcome) = self.state.outcome().cloned() {
-                self.leases.release(self.state.undo(), self.journal).await?;
-                return Ok(outcome);
-            }
-            let started = Instant::now();
-            let (plan, unread) = self.plan().await?;
-            self.journal.report(plan.progress.clone());
-            plan.events.iter().for_each(|event| self.journal.note(event.clone()));
-            if let Some(changes) = self.memory.baseline.take_unsaved() {
-                self.journal.add_to_baseline(&changes).await?;
-            }
-            self.save().await?;
-            self.leases.carry(self.state.undo(), self.journal).await?;
-            let (progressed, failed) = self.act(&plan).await?;
-            self.save().await?;
-            if self.state.outcome().is_none() {
-                self.pause(&plan, started, progressed, failed.or(unread)).await;
-            }
-        }
-    }
-
-    async fn save(&mut self) -> Result<(), LeaseLost> {
-        if self.state != self.saved {
-            self.journal.save(&self.state).await?;
-            self.saved.clone_from(&self.state);
-        }
-        Ok(())
-    }
-
-    /// Also gives the error that kept something from being read.
-    async fn plan(&mut self) -> Result<(Plan, Option<CallError>), LeaseLost> {
-        let cluster = self.drainer.cluster();
-        let (tenure, mut blind) = match self.leases.hold(self.journal).await? {
-            Ok(tenure) => (tenure, self.watches.lock().error().cloned()),
-            Err(error) => (Tenure::Unknown(setback(&error).text), Some(error)),
-        };
-        let mut listed = false;
-        if self.list_nodes && blind.is_none() {
-            blind = self.watches.list_nodes(cluster).await.err();
-            listed = blind.is_none();
-        }
-        let visible = blind.is_none().then_some(cluster);
-        let unread = match visible {
-            Some(cluster) => self.read_details(cluster).await.err(),
-            None => None,
-        };
-        self.read_at = self.cloud.clock.now();
-        let reading = self.observer.read(self.cloud, visible, &self.watches, &self.state).await;
-
-        let watched = self.watches.lock();
-        let blind = blind.or_else(|| watched.error().cloned());
-        let why_blind = blind.as_ref().map(setback);
-        let standing = self.setback.as_ref().map(|(setback, _)| setback);
-        let (now, directive) = (self.cloud.clock.now(), *self.directive.borrow_and_update());
-        self.drains.report_to(&mut self.memory.drains);
-        let plan = match &reading {
-            Err(error) => {
-                decide_unseen(&mut self.state, &mut self.memory, now, directive, &setback(error))
-            }
-            Ok(reading) => {
-                self.members = reading.group.members.len() as u32;
-                let observer = &self.observer;
-                let view = View {
-                    now,
-                    read_at: self.read_at,
-                    rollout: self.rollout,
-                    directive,
-                    tenure: &tenure,
-                    inherited: &self.leases.undo,
-                    setback: why_blind.as_ref().filter(|why| why.lasting).or(standing),
-                    group: &reading.group,
-                    launches: observer.launches.as_ref().map(|(_, goal)| goal),
-                    asked: reading.asked.as_ref(),
-                    instances: &observer.instances,
-                    ended: &observer.ended,
-                    warm_pool: &reading.warm_pool,
-                    activities: reading.activities.as_deref(),
-                    refresh: observer.refresh.as_deref(),
-                    firing: &observer.firing,
-                    targets: &reading.targets,
-                    balancer_seconds: observer.balancer_seconds,
-                    cluster: match &why_blind {
-                        Some(why) => Err(&why.text),
-                        None if watched.is_starting() => Err("Kubernetes is still being listed."),
-                        None => Ok(&watched.census),
-                    },
-                    listed,
-                    api_servers: &reading.api_servers,
-                };
-                decide(&mut self.state, &mut self.memory, &view)
-            }
-        };
-        drop(watched);
-        let interest = if plan.follow_pods { News::Workloads } else { News::Nodes };
-        self.watches.heed(interest, reading.as_ref().ok().map(|reading| &reading.group));
-        self.drains.follow(&mut self.memory.drains, self.state.drain_options());
-        self.read_replicas.clone_from(&plan.read_replicas);
-        self.list_nodes = plan.list_nodes || (self.list_nodes && !listed);
-        Ok((plan, reading.err().or(blind).or(unread)))
-    }
-
-    /// What the health check needs and no watch brings.
-    async fn read_details(&mut self, cluster: &dyn Cluster) -> Call<()> {
-        self.watches.refresh(cluster, self.cloud.clock.now()).await?;
-        for workload in std::mem::take(&mut self.read_replicas) {
-            self.memory.baseline.lower(&workload, replicas(cluster, &workload).await?);
-        }
-        Ok(())
-    }
-
-    /// Gives whether anything was done, and the error that most needs reporting.
-    async fn act(&mut self, plan: &Plan) -> Result<(bool, Option<CallError>), LeaseLost> {
-        let actor = Actor {
-            cloud: self.cloud,
-            drainer: self.drainer,
-            fence: &Fenced(self.journal),
-            watches: &self.watches,
-            spec: &self.state.spec,
-            read_at: self.read_at,
-        };
-        let results = actor.carry_out(&plan.actions).await?;
-        let now = self.cloud.clock.now();
-        let (mut progressed, mut errors) = (false, Vec::new());
-        for (action, result) in plan.actions.iter().zip(results) {
-            let (reply, error) = reply_to(action, result);
-            progressed |= reply == Reply::Done;
-            errors.extend(error);
-            if let Some(event) = acknowledge(&mut self.state, &mut self.memory, action, reply, now)
-            {
-                self.journal.note(event);
-            }
-        }
-        Ok((progressed, errors.into_iter().min_by_key(|error| !setback(error).lasting)))
-    }
-
-    async fn pause(
+    async fn observe(
         &mut self,
-        plan: &Plan,
-        started: Instant,
-        progressed: bool,
-        error: Option<CallError>,
-    ) {
-        let now = Instant::now();
-        self.setback.take_if(|(_, until)| now >= *until);
-        if let Some(error) = error {
-            tracing::warn!(%error, group = self.state.spec.group, "trying again");
-            let setback = setback(&error);
-            let stands = if setback.lasting { REFUSAL_STANDS } else { Duration::ZERO };
-            if setback.lasting || self.setback.is_none() {
-                self.setback = Some((setback, now + stands));
+        state: &State,
+        errors: &mut Vec<CallError>,
+    ) -> Result<Option<String>, StepError> {
+        let (lock, seen) = (unless_lease_lost(self.lock.hold().await)?, &mut self.observer.seen);
+        let mut blind = lock.clone().err().or_else(|| self.cache.lock().error().cloned());
+        seen.lock = lock.unwrap_or_else(|error| LockStatus::Unknown(error.failure().text));
+        seen.inherited.clone_from(&self.lock.undo);
+        if self.list_nodes && blind.is_none() {
+            blind = self.cache.list_nodes().await.err();
+        }
+        seen.listed = self.list_nodes && blind.is_none();
+        self.list_nodes &= !seen.listed;
+        let cluster = blind.is_none().then_some(self.drainer.cluster());
+        if cluster.is_some() {
+            errors.extend(
+                self.cache
+                    .refresh_for(&mut self.memory.workloads, self.cloud.clock.now())
+                    .await
+                    .err(),
+            );
+        }
+        self.observer.read(self.cloud, cluster, self.cache, state).await?;
+        let watched = self.cache.lock();
+        let blind = blind.or_else(|| watched.error().cloned());
+        errors.splice(..0, blind.clone());
+        let starting =
+            watched.is_starting().then(|| "Kubernetes is still being listed.".to_owned());
+        Ok(blind.map(|error| error.failure().text).or(starting))
+    }
+
+    fn decide(
+        &mut self,
+        state: &mut State,
+        blind: Option<Option<String>>,
+        context: Context,
+    ) -> Decision<Action> {
+        self.drains.report_to(&mut self.memory.drains);
+        let (watched, observation) = (self.cache.lock(), &self.observer.seen);
+        let cluster =
+            blind.as_ref().map(|why| why.as_deref().map_or(Ok(&watched.store.cache), Err));
+        let out = decide(
+            self.rollout,
+            state,
+            &mut self.memory,
+            cluster.map(|it| (observation, it)),
+            context,
+        );
+        drop(watched);
+        self.cache
+            .heed(if out.follow_pods { News::Workloads } else { News::Nodes }, &observation.group);
+        self.drains.follow(&mut self.memory.drains, state.drain_options());
+        self.list_nodes |= out.list_nodes;
+        out.decision
+    }
+
+    async fn saved(&mut self, state: &State) -> Result<(), LeaseLost> {
+        self.lock.carry(state.undo()).await
+    }
+
+    async fn perform(&self, state: &State, action: &Action) -> Result<Reply, StepError> {
+        match unless_lease_lost(self.call(state, action).await)? {
+            Ok(()) => Ok(Reply::Done),
+            Err(error) if error.fault == Fault::NotFound && !action.is_on_group() => {
+                Ok(Reply::Gone)
             }
-            let last = if progressed { Duration::ZERO } else { self.backoff };
-            self.backoff = (last * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF);
-            return sleep(self.backoff).await;
+            // The kubelet wrote first. The watch brings its version.
+            Err(error) if error.fault == Fault::Conflict && action.is_on_node() => {
+                Ok(Reply::Refused)
+            }
+            Err(error) => Err(error.into()),
         }
-        self.backoff = Duration::ZERO;
-        let for_size = SPACING_PER_ROOT_OF_MEMBERS * self.members.saturating_sub(SMALL).isqrt();
-        if progressed || plan.recheck.is_zero() {
-            // A turn that did little is no reason to read a large group again at once.
-            let did_little = (1..BUSY_TURN).contains(&plan.actions.len());
-            return sleep(if did_little { STEP + for_size } else { STEP }).await;
-        }
-        let recheck = if plan.actions.is_empty() { plan.recheck } else { Duration::ZERO };
-        tokio::select! {
-            biased;
-            Ok(()) = self.directive.changed() => return,
-            () = self.bell.rung() => {}
-            () = sleep(recheck) => {}
-        }
-        sleep_until(started + SPACING + for_size).await;
+    }
+
+    fn acknowledge(
+        &mut self,
+        state: &mut State,
+        action: &Action,
+        reply: Call<Reply>,
+        decision: &mut Decision<Action>,
+    ) {
+        let failed = |error: CallError| {
+            if error.fault == Fault::Unavailable { Reply::Lost } else { Reply::Refused }
+        };
+        acknowledge(
+            state,
+            &mut self.memory,
+            action,
+            reply.unwrap_or_else(failed),
+            self.cloud.clock.now(),
+            decision,
+        );
+    }
+
+    async fn changed(&self) {
+        self.cache.notify.notified().await;
+    }
+
+    fn spacing(&self) -> Duration {
+        SPACING_PER_ROOT_OF_MEMBERS
+            * self.observer.seen.group.members.len().saturating_sub(SMALL).isqrt() as u32
+    }
+}
+
+impl GroupDriver<'_> {
+    async fn call(&self, state: &State, action: &Action) -> Result<(), StepError> {
+        let (Cloud { scaling, balancers, compute, .. }, group) = (self.cloud, &state.spec.group);
+        Ok(match action {
+            Action::SetVersion(version) | Action::RevertVersion(version) => {
+                scaling.set_template_version(group, *version).await
+            }
+            Action::Suspend(process) => scaling.suspend(group, process).await,
+            Action::Resume(process) => scaling.resume(group, process).await,
+            Action::Protect { instances, on } => scaling.protect(group, instances, *on).await,
+            Action::ProtectLaunches(on) => scaling.protect_launches(group, *on).await,
+            Action::Resize { max, desired } => scaling.resize(group, None, *max, *desired).await,
+            Action::Mark { node, edit } | Action::Retire { node, edit, .. } => {
+                self.cache.edit_node(node, edit).await
+            }
+            Action::Release { instance, node, targets, edit } => {
+                for target in targets {
+                    match balancers.register(&target.target_group, instance, target.port).await {
+                        // Only a running instance can be registered.
+                        Err(error) if matches!(error.fault, Fault::NotFound | Fault::Rejected) => {}
+                        result => result?,
+                    }
+                    self.fence.check().await?;
+                }
+                if state.spec.drain.move_single_replicas {
+                    self.drainer.undo_moves(Some(node), self.fence).await??;
+                    self.fence.check().await?;
+                }
+                self.cache.edit_node(node, edit).await
+            }
+            Action::Deregister { instance, target } => {
+                balancers.deregister(&target.target_group, instance, target.port).await
+            }
+            Action::Terminate { instance, decrement, .. } => {
+                scaling.terminate(instance, *decrement).await
+            }
+            Action::DiscardWarm { instance } => compute.terminate_instance(instance).await,
+        }?)
     }
 }

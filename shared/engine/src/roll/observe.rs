@@ -1,14 +1,14 @@
-//! Reads what one turn needs. The group and its targets are read every time; the rest is kept
+//! Reads a self-managed group. The group and its targets are read every time; the rest is kept
 //! for a while, or only read when it matters.
 
-use super::{resolve, watch::Watches};
+use super::resolve;
+use crate::informer::Subscription;
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
-    fleet::{Activity, Instance, LaunchSource, Member, ScalingGroup, Sizes, TargetHealth},
-    roll::{Goal, State},
-    target::TemplateVersion,
-    text::clip,
+    TemplateVersion, clip,
+    fleet::{LaunchSource, Member, ScalingGroup},
+    roll::{Goal, Observation, State},
 };
 use noderoll_ports::{
     Call, OrAbsent,
@@ -26,25 +26,11 @@ const ACTIVITY_WINDOW: SignedDuration = SignedDuration::from_secs(300);
 const ODD_FOR: SignedDuration = SignedDuration::from_secs(1);
 const PROBE_BYTES: usize = 160;
 
-/// Of one turn.
-pub(super) struct Reading {
-    pub group: ScalingGroup,
-    pub asked: Option<Goal>,
-    pub warm_pool: Vec<Member>,
-    pub activities: Option<Vec<Activity>>,
-    pub targets: BTreeMap<String, BTreeMap<String, Vec<TargetHealth>>>,
-    pub api_servers: BTreeMap<String, Option<String>>,
-}
-
 #[derive(Default)]
 pub(super) struct Observer {
-    pub launches: Option<(LaunchSource, Goal)>,
-    pub refresh: Option<String>,
-    pub firing: Vec<String>,
-    pub instances: BTreeMap<String, Instance>,
-    pub ended: BTreeSet<String>,
-    pub balancer_seconds: u32,
-    reread: Timestamp,
+    pub seen: Observation,
+    /// The launch settings that were last resolved, and when.
+    resolved: Option<(LaunchSource, Timestamp)>,
     alarms_read: Timestamp,
     odd_since: Option<Timestamp>,
 }
@@ -54,160 +40,127 @@ impl Observer {
         &mut self,
         cloud: &Cloud,
         cluster: Option<&dyn Cluster>,
-        watches: &Watches,
+        cache: &Subscription,
         state: &State,
-    ) -> Call<Reading> {
-        let spec = &state.spec;
-        let group = cloud.scaling.group(&spec.group).await.or_absent()?;
-        let mut reading = Reading {
-            group: group.unwrap_or_else(|| deleted(&spec.group)),
-            asked: None,
-            warm_pool: Vec::new(),
-            activities: None,
-            targets: BTreeMap::new(),
-            api_servers: BTreeMap::new(),
-        };
-        for arn in &reading.group.target_groups {
+    ) -> Call<()> {
+        let (name, seen) = (&state.spec.group, &mut self.seen);
+        seen.read_at = cloud.clock.now();
+        let deleted = || ScalingGroup { name: name.clone(), deleting: true, ..Default::default() };
+        seen.group = cloud.scaling.group(name).await.or_absent()?.unwrap_or_else(deleted);
+        (seen.asked, seen.warm_pool, seen.activities, seen.targets, seen.api_servers) =
+            Default::default();
+        for arn in &seen.group.target_groups {
             let Some(listed) = cloud.balancers.targets(arn).await.or_absent()? else { continue };
-            let targets = reading.targets.entry(arn.clone()).or_default();
-            for target in listed {
-                targets.entry(target.instance.clone()).or_default().push(target);
-            }
+            let targets = seen.targets.entry(arn.clone()).or_default();
+            listed
+                .into_iter()
+                .for_each(|it| targets.entry(it.instance.clone()).or_default().push(it));
         }
-        if reading.group.deleting || state.is_restoring() {
-            (self.launches, self.refresh) = (None, None);
+        if seen.group.deleting || state.is_restoring() {
+            (seen.launches, seen.refresh, self.resolved) = (None, None, None);
         } else {
-            self.read_gates(cloud, state, &mut reading).await?;
+            self.read_preconditions(cloud, state).await?;
         }
-        let (group, now) = (&reading.group, cloud.clock.now());
-        let is_odd = !state.expects(group) || (group.is_below_desired() && !state.is_restoring());
-        self.odd_since = (is_odd && !group.deleting).then(|| self.odd_since.unwrap_or(now));
-        if self.odd_since.is_some_and(|since| now.duration_since(since) >= ODD_FOR) {
-            let since = now.checked_sub(ACTIVITY_WINDOW).unwrap_or(now);
-            reading.activities = Some(cloud.scaling.activities_since(&group.name, since).await?);
+        let (seen, now) = (&mut self.seen, cloud.clock.now());
+        let is_odd =
+            !state.expects(&seen.group) || (seen.group.is_below_desired() && !state.is_restoring());
+        self.odd_since = (is_odd && !seen.group.deleting).then(|| self.odd_since.unwrap_or(now));
+        if self.odd_since.is_some_and(|since| now >= since + ODD_FOR) {
+            seen.activities =
+                Some(cloud.scaling.activities_since(name, now - ACTIVITY_WINDOW).await?);
         }
-        if let Some(cluster) = cluster.filter(|_| spec.control_plane.is_some()) {
-            reading.api_servers = probe(cluster, watches, &reading.group).await;
+        if let Some(cluster) = cluster.filter(|_| state.spec.control_plane.is_some()) {
+            seen.api_servers = probe(cluster, cache, &seen.group).await;
         }
-        self.read_instances(cloud, cluster.is_some(), watches, state, &reading).await?;
-        Ok(reading)
+        read_instances(seen, cloud, cluster.is_some(), cache, state).await
     }
 
     /// What decides whether work may go on.
-    async fn read_gates(
-        &mut self,
-        cloud: &Cloud,
-        state: &State,
-        reading: &mut Reading,
-    ) -> Call<()> {
-        let (spec, group, now) = (&state.spec, &reading.group, cloud.clock.now());
-        let changed = self.launches.as_ref().is_none_or(|(source, _)| *source != group.source);
-        if changed || !state.has_begun() || now.duration_since(self.reread) >= REREAD_AFTER {
-            let goal = resolve::goal(cloud, &group.source, None).await?;
-            self.refresh = cloud.scaling.active_refresh(&group.name).await?;
-            (self.launches, self.reread) = (Some((group.source.clone(), goal)), now);
+    async fn read_preconditions(&mut self, cloud: &Cloud, state: &State) -> Call<()> {
+        let (spec, seen, now) = (&state.spec, &mut self.seen, cloud.clock.now());
+        let (group, alarms) = (&seen.group, &spec.settings.alarms);
+        let is_known =
+            |(source, at): &(_, Timestamp)| *source == group.source && now < *at + REREAD_AFTER;
+        if !(state.has_begun() && self.resolved.as_ref().is_some_and(is_known)) {
+            seen.launches = Some(resolve::goal(cloud, &group.source, None).await?);
+            seen.refresh = cloud.scaling.active_refresh(&group.name).await?;
+            self.resolved = Some((group.source.clone(), now));
         }
         if !state.has_begun() {
-            self.balancer_seconds = resolve::balancer_seconds(cloud, group).await?;
+            seen.balancer_seconds = resolve::balancer_seconds(cloud, group).await?;
             if let Some(version) = spec.version.map(TemplateVersion::Number) {
-                reading.asked = Some(resolve::goal(cloud, &group.source, Some(version)).await?);
+                seen.asked = Some(resolve::goal(cloud, &group.source, Some(version)).await?);
             }
         }
-        if spec.settings.alarms.is_empty() || !state.heeds_alarms() {
-            self.firing.clear();
-        } else if state.is_on_trial() || now.duration_since(self.alarms_read) >= ALARMS_AFTER {
-            self.firing = cloud.alarms.firing(&spec.settings.alarms).await?;
-            self.alarms_read = now;
+        if alarms.is_empty() || !state.heeds_alarms() {
+            seen.firing.clear();
+        } else if state.is_proving_canary() || now >= self.alarms_read + ALARMS_AFTER {
+            (seen.firing, self.alarms_read) = (cloud.alarms.firing(alarms).await?, now);
         }
         if group.has_warm_pool {
-            reading.warm_pool = cloud.scaling.warm_pool(&group.name).await?;
+            seen.warm_pool = cloud.scaling.warm_pool(&group.name).await?;
         }
         Ok(())
     }
+}
 
-    async fn read_instances(
-        &mut self,
-        cloud: &Cloud,
-        sees_nodes: bool,
-        watches: &Watches,
-        state: &State,
-        reading: &Reading,
-    ) -> Call<()> {
-        let goals = self.launches.iter().map(|(_, goal)| goal).chain(&reading.asked);
-        let by_image = state.depends_on_images() || goals.into_iter().any(Goal::depends_on_images);
-        let members = &reading.group.members;
-        let (unknown, doubtful): (Vec<String>, Vec<String>) = {
-            let census = &watches.lock().census;
-            let nodeless = |member: &Member| sees_nodes && census.node_of(&member.id).is_none();
-            let wanted = members.iter().filter(|m| !m.is_leaving() && (by_image || nodeless(m)));
-            let unknown = (wanted.chain(reading.warm_pool.iter().filter(|_| by_image)))
-                .filter(|member| !self.instances.contains_key(&member.id));
-            let mut doubtful = Vec::new();
-            if state.is_restoring() || state.spec.control_plane.is_some() {
-                let ids: BTreeSet<&str> = members.iter().map(|m| m.id.as_str()).collect();
-                let concerns = census.nodes().filter(|known| {
-                    reading.api_servers.get(known.name()).is_some_and(Option::is_some)
-                        || known.mark().is_some_and(|mark| mark.group == state.spec.group)
-                });
-                let outside = concerns.filter_map(|known| known.node.instance_id());
-                let outside = outside.filter(|id| !ids.contains(id) && !self.ended.contains(*id));
-                doubtful.extend(outside.map(str::to_owned));
-            }
-            (unknown.map(|member| member.id.clone()).collect(), doubtful)
-        };
-        if !unknown.is_empty() {
-            for mut instance in cloud.compute.instances(&unknown).await? {
-                instance.tags.clear();
-                self.instances.insert(instance.id.clone(), instance);
-            }
+async fn read_instances(
+    seen: &mut Observation,
+    cloud: &Cloud,
+    sees_nodes: bool,
+    cache: &Subscription,
+    state: &State,
+) -> Call<()> {
+    let by_image = state.depends_on_images()
+        || seen.launches.iter().chain(&seen.asked).any(Goal::depends_on_images);
+    let (members, mut doubtful) = (&seen.group.members, Vec::new());
+    let unknown: Vec<String> = {
+        let cache = &cache.lock().store.cache;
+        if state.is_restoring() || state.spec.control_plane.is_some() {
+            let ids: BTreeSet<&str> = members.iter().map(|m| m.id.as_str()).collect();
+            let concerns = cache.nodes().filter(|known| {
+                seen.api_servers.get(known.name()).is_some_and(Option::is_some)
+                    || known.mark().is_some_and(|mark| mark.group == state.spec.group)
+            });
+            let outside = concerns.filter_map(|known| known.node.instance_id());
+            doubtful.extend(
+                outside
+                    .filter(|id| !ids.contains(id) && !seen.ended.contains(*id))
+                    .map(str::to_owned),
+            );
         }
-        self.ended.extend(resolve::ended(cloud, doubtful).await?);
-        Ok(())
+        let nodeless = |member: &Member| sees_nodes && cache.node_of(&member.id).is_none();
+        let wanted = members.iter().filter(|m| !m.is_leaving() && (by_image || nodeless(m)));
+        let wanted = wanted.chain(seen.warm_pool.iter().filter(|_| by_image));
+        wanted.map(|it| &it.id).filter(|id| !seen.instances.contains_key(*id)).cloned().collect()
+    };
+    if !unknown.is_empty() {
+        for mut instance in cloud.compute.instances(&unknown).await? {
+            instance.tags.clear();
+            seen.instances.insert(instance.id.clone(), instance);
+        }
     }
+    seen.ended.extend(resolve::ended(cloud, doubtful).await?);
+    Ok(())
 }
 
 async fn probe(
     cluster: &dyn Cluster,
-    watches: &Watches,
+    cache: &Subscription,
     group: &ScalingGroup,
 ) -> BTreeMap<String, Option<String>> {
-    let names: Vec<String> = {
-        let census = &watches.lock().census;
-        let ours = |id| group.members.iter().any(|member| member.id == id);
-        let masters = census.nodes().filter(|known| {
-            known.node.is_control_plane() || known.node.instance_id().is_some_and(ours)
-        });
-        masters.map(|known| known.name().to_owned()).collect()
-    };
+    let ours = |id: &str| group.members.iter().any(|member| member.id == id);
+    let names: Vec<String> = (cache.lock().store.cache.nodes())
+        .filter(|it| it.node.is_control_plane() || it.node.instance_id().is_some_and(ours))
+        .map(|known| known.name().to_owned())
+        .collect();
     let answers = join_all(names.iter().map(|name| cluster.api_server(name))).await;
-    let objections = answers.into_iter().map(|answer| match answer {
-        Ok(Readiness::Ready) => Some(None),
-        Ok(Readiness::NotReady(why)) => Some(Some(clip(&why, PROBE_BYTES))),
+    let objections = names.into_iter().zip(answers).filter_map(|(name, answer)| match answer {
+        Ok(Readiness::Ready) => Some((name, None)),
+        Ok(Readiness::NotReady(why)) => Some((name, Some(clip(&why, PROBE_BYTES)))),
         // The server was never asked, so this says nothing about it.
         Err(error) if error.is_temporary() => None,
-        Err(error) => Some(Some(clip(&error.to_string(), PROBE_BYTES))),
+        Err(error) => Some((name, Some(clip(&error.to_string(), PROBE_BYTES)))),
     });
-    names
-        .into_iter()
-        .zip(objections)
-        .filter_map(|(name, objection)| Some((name, objection?)))
-        .collect()
-}
-
-fn deleted(name: &str) -> ScalingGroup {
-    ScalingGroup {
-        name: name.to_owned(),
-        source: LaunchSource::Configuration(String::new()),
-        sizes: Sizes::default(),
-        zones: Vec::new(),
-        subnets: Vec::new(),
-        target_groups: Vec::new(),
-        suspended: BTreeSet::new(),
-        tags: BTreeMap::new(),
-        has_warm_pool: false,
-        protects_new: false,
-        checks_targets: false,
-        deleting: true,
-        members: Vec::new(),
-    }
+    objections.collect()
 }

@@ -2,16 +2,12 @@
 
 use super::resolve;
 use noderoll_core::{
-    amount::Amount,
-    code::Code,
-    drain,
-    finding::Finding,
+    Amount, Code, Finding, Target, drain,
     fleet::{AuthenticationMode, Instance, ScalingGroup},
     kube::{Kind, Node, Typed},
     ownership::clusters_named,
-    roll::{Settings, Spec, State, Survey, assess, check_windows_mapping},
-    target::Target,
-    text::some_of,
+    roll::{Assessment, GroupSpec, Settings, Survey, assess, check_windows_mapping},
+    some_of,
 };
 use noderoll_ports::{
     Call, Fault, OrAbsent,
@@ -39,37 +35,18 @@ pub struct Request<'a> {
     pub drain: &'a drain::Options,
 }
 
-#[derive(Debug, Clone)]
-pub struct Prepared {
-    pub state: State,
-    /// Instance ids.
-    pub replace: Vec<String>,
-    pub findings: Vec<Finding>,
-    pub control_plane: bool,
-    pub windows: bool,
-    /// In nodes, and no more than there are to replace.
-    pub surge: u32,
-    pub unavailable: u32,
-    pub estimate_seconds: u64,
-    /// The version that the group will launch, unless it uses a launch configuration.
-    pub template_version: Option<u64>,
-    /// Also true if only the group's own version, or its warm pool, is outdated.
-    pub has_work: bool,
-    pub lowered: Option<(u64, u64)>,
-}
-
 pub async fn prepare(
     cloud: &Cloud,
     cluster: Option<&Arc<dyn Cluster>>,
     request: Request<'_>,
-) -> Call<Prepared> {
+) -> Call<Assessment> {
     let Request { cluster_name, group, target, settings, max_unavailable, drain } = request;
-    let spec = Spec {
+    let spec = GroupSpec {
         group: group.name.clone(),
         settings: settings.clone(),
         max_unavailable,
         drain: drain.clone(),
-        ..Spec::default()
+        ..GroupSpec::default()
     };
     let subject = spec.subject();
     let mut findings = Vec::new();
@@ -123,8 +100,8 @@ pub async fn prepare(
         nodes: nodes.as_deref(),
         balancer_seconds: delay.unwrap_or(USUAL_DEREGISTRATION_SECONDS),
     };
-    let assessed = assess(spec, &survey);
-    findings.extend(assessed.findings);
+    let mut assessed = assess(spec, &survey);
+    findings.append(&mut assessed.findings);
     if assessed.has_work {
         findings.extend(check_alarms(cloud, &settings.alarms).await?);
         if let Some(id) = cloud.scaling.active_refresh(&group.name).await.or_uncaptured()?.flatten()
@@ -148,19 +125,7 @@ pub async fn prepare(
             }
         }
     }
-    Ok(Prepared {
-        replace: assessed.replace,
-        findings,
-        control_plane: assessed.spec.control_plane.is_some(),
-        windows: assessed.spec.windows,
-        surge: assessed.surge,
-        unavailable: assessed.unavailable,
-        estimate_seconds: assessed.estimate_seconds,
-        template_version: goal.version(),
-        has_work: assessed.has_work,
-        lowered: assessed.lowered,
-        state: State::new(assessed.spec),
-    })
+    Ok(Assessment { findings, ..assessed })
 }
 
 async fn check_alarms(cloud: &Cloud, names: &[String]) -> Call<Option<Finding>> {

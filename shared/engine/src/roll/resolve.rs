@@ -1,16 +1,11 @@
 //! Reads what a plan and a running rollout both need.
 
 use noderoll_core::{
+    TemplateVersion,
     fleet::{Instance, LaunchSource, ScalingGroup, TemplateRef},
-    kube::{Kind, Typed, Workload},
     roll::{Goal, Launch},
-    target::TemplateVersion,
 };
-use noderoll_ports::{
-    Call, Fault, OrAbsent,
-    cloud::Cloud,
-    cluster::{Cluster, Query},
-};
+use noderoll_ports::{Call, Fault, OrAbsent, cloud::Cloud};
 
 /// What `source` launches, with `version` in place of its own template's if given.
 pub(super) async fn goal(
@@ -80,15 +75,4 @@ pub(super) async fn ended(cloud: &Cloud, mut ids: Vec<String>) -> Call<Vec<Strin
         ids.retain(|id| !found.iter().any(|instance| instance.id == *id));
     }
     Ok(ids)
-}
-
-/// Of a workload given as `Kind/namespace/name`. One that has been deleted has none.
-pub(super) async fn replicas(cluster: &dyn Cluster, workload: &str) -> Call<u32> {
-    let [kind, namespace, name] = workload.splitn(3, '/').collect::<Vec<_>>()[..] else {
-        return Ok(u32::MAX);
-    };
-    let Some(kind) = Kind::identify("apps/v1", kind) else { return Ok(u32::MAX) };
-    let found = cluster.list(&Query::all(kind).within(namespace).named(name)).await?;
-    let found = found.iter().filter_map(Workload::of).find(|it| it.meta.deleted.is_none());
-    Ok(found.map_or(0, |workload| workload.replicas))
 }

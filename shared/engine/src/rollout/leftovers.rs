@@ -4,27 +4,34 @@
 //! puts the setting back.
 
 use super::{
-    Services,
-    stage::group_key,
+    engine::Engine,
+    guard::LeaseGuard,
     store::{LEFTOVERS, Stored},
-    tenure::Tenure,
 };
-use crate::managed::put_back_once;
 use noderoll_core::{
-    managed::Restore,
-    rollout::{Order, Work},
-    target::GroupName,
+    GroupName,
+    managed::{PutBack, Restore},
+    rollout::{RolloutSpec, StepState},
 };
-use noderoll_ports::Call;
+use noderoll_ports::{Call, OrAbsent};
+
+pub fn group_key(cluster: Option<&str>, group: &GroupName) -> String {
+    match group {
+        GroupName::Managed(_) => format!("{group}/{}", cluster.unwrap_or_default()),
+        GroupName::SelfManaged(_) => group.to_string(),
+    }
+}
 
 fn key(cluster: &str, group: &str) -> String {
     group_key(Some(cluster), &GroupName::Managed(group.to_owned()))
 }
 
 /// Stores what the managed driver left, or clears what it inherited and has put back.
-pub async fn keep(tenure: &Tenure<'_>) {
-    let Some(Work::Managed(state)) = tenure.read(|record| record.work.clone()) else { return };
-    let (store, key) = (&tenure.services.store, key(&state.cluster, &state.group));
+pub(super) async fn keep(guard: &LeaseGuard<'_>) {
+    let Some(StepState::Managed(state)) = guard.read(|record| record.step_state.clone()) else {
+        return;
+    };
+    let (store, key) = (&guard.engine.store, key(&state.cluster, &state.group));
     let kept = async {
         match (&state.restore, store.read::<Restore>(LEFTOVERS, &key).await?) {
             (Some(restore), _) => store.modify((LEFTOVERS, &key), |_| restore.clone()).await,
@@ -38,27 +45,32 @@ pub async fn keep(tenure: &Tenure<'_>) {
 }
 
 pub async fn inherit(
-    services: &Services,
-    order: &Order,
+    engine: &Engine,
+    spec: &RolloutSpec,
     group: &GroupName,
 ) -> Call<Option<Restore>> {
-    let key = group_key(order.cluster.as_deref(), group);
-    Ok(services.store.read(LEFTOVERS, &key).await?.map(|stored| stored.value))
+    let key = group_key(spec.cluster.as_deref(), group);
+    Ok(engine.store.read(LEFTOVERS, &key).await?.map(|stored| stored.value))
 }
 
-pub async fn sweep(services: &Services) -> Call<()> {
-    for Stored { value, revision } in services.store.read_all::<Restore>(LEFTOVERS).await? {
-        match put_back_once(&services.cloud, &value).await {
-            Ok(true) => {
-                services
-                    .store
-                    .remove(LEFTOVERS, &key(&value.cluster, &value.group), &revision)
-                    .await?
+pub async fn sweep(engine: &Engine) -> Call<()> {
+    for Stored { value, revision } in engine.store.read_all::<Restore>(LEFTOVERS).await? {
+        let (eks, Restore { cluster, group, .. }) = (&engine.cloud.eks, &value);
+        let put_back = async {
+            match value
+                .put_back(eks.node_group(cluster, group).await.or_absent()?.as_ref(), engine.now())
+            {
+                PutBack::Done => {
+                    engine.store.remove(LEFTOVERS, &key(cluster, group), &revision).await
+                }
+                PutBack::Write(config, token) => {
+                    eks.update_config(cluster, group, &config, &token).await.map(drop)
+                }
+                PutBack::Wait => Ok(()),
             }
-            Ok(false) => {}
-            Err(error) => {
-                tracing::warn!(%error, group = value.group, "a setting is still not back")
-            }
+        };
+        if let Err(error) = put_back.await {
+            tracing::warn!(%error, group, "a setting is still not back");
         }
     }
     Ok(())

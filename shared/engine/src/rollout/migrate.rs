@@ -3,7 +3,7 @@
 //! Nothing else knows of earlier formats. Fields that were only added have serde defaults.
 
 use super::store::{CONTROL, DONE, OPEN};
-use noderoll_core::code::Code;
+use noderoll_core::Code;
 use serde_json::{Value, json};
 
 /// Everywhere that a format 1 record can hold an outcome.
@@ -12,6 +12,28 @@ const OUTCOMES: [&str; 4] = [
     "/work/managed/step/restoring/outcome",
     "/work/self_managed/outcome",
     "/work/self_managed/run/stage/restoring/outcome",
+];
+
+/// The fields of a format 1 record that have other names now: the parent, and the two names.
+const RENAMED: [(&str, &str, &str); 18] = [
+    ("/work/self_managed/run/ledger", "home", "original"),
+    ("/work/self_managed/run/ledger", "held", "expected"),
+    ("/work/self_managed/run/stage/canary", "canary", "instance"),
+    ("/work/self_managed/run/stage/canary", "donor", "pod_source"),
+    ("/work/self_managed/run/stage/restoring", "evening", "rebalancing_since"),
+    ("/work/self_managed/run", "ledger", "capacity"),
+    ("/work/self_managed/run", "shortfall", "missing_at_start"),
+    ("/work/self_managed/run", "laggards", "joining_since"),
+    ("/work/self_managed/run", "suspects", "short_since"),
+    ("/work/self_managed/run", "condemned", "join_timed_out"),
+    ("/work/self_managed/run", "refused_since", "denied_since"),
+    ("/work/managed", "refused_since", "denied_since"),
+    ("/work/managed", "step", "stage"),
+    ("/work", "departure", "interruption"),
+    ("/lease", "pinned_by", "guarded_by"),
+    ("", "work", "step_state"),
+    ("", "stages", "steps"),
+    ("", "order", "spec"),
 ];
 
 const MERGED_CODES: [(&str, Code); 3] = [
@@ -72,6 +94,11 @@ fn record(body: &mut Value) {
         "/work/self_managed/run/stage/rolling_back",
         |old| json!({"cause": cause(Code::Unclassified, &old["reason"])}),
     );
+    for (parent, old, new) in RENAMED {
+        if let Some(Value::Object(fields)) = body.pointer_mut(parent) {
+            fields.remove(old).map(|value| fields.insert(new.to_owned(), value));
+        }
+    }
 }
 
 fn cause(code: Code, message: &Value) -> Value {

@@ -1,29 +1,25 @@
-//! Starts, works on and ends rollouts: the two handlers, the record and its lease.
+//! Works through a record's steps under a lease. It knows its host only as a [`Host`].
 
-mod announce;
-mod launch;
-mod leftovers;
+mod copy;
+mod engine;
+mod guard;
+mod history;
+mod host;
+pub(crate) mod leftovers;
 mod migrate;
 mod node_roles;
-mod nodeupdate;
-mod patching;
+mod plan;
 mod prepare;
-mod put_off;
-mod remote;
-mod salvage;
-mod services;
-mod stage;
-mod status;
-mod stop;
+pub(crate) mod put_off;
+mod step;
 pub mod store;
-mod tenure;
-mod verdict;
 mod worker;
 
-pub use launch::{hand_over, plan_for};
+pub(crate) use copy::drop_copy;
+pub(crate) use engine::Link;
+pub use engine::{Engine, prove_access};
+pub use host::{Host, Unwatched};
 pub use node_roles::NodeRoles;
-pub use nodeupdate::handle;
+pub use plan::plan_for;
 pub use prepare::{GroupPlan, prepare};
-pub use remote::Remote;
-pub use services::{Services, prove_access};
-pub use status::tick;
+pub use worker::attend;

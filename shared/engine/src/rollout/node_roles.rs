@@ -1,9 +1,8 @@
 //! Reads the node roles of the groups whose template version a rollout will set.
 
 use noderoll_core::{
-    finding::Finding,
+    Finding, GroupName,
     rollout::{Plan, unnamed_node_roles},
-    target::GroupName,
 };
 use noderoll_ports::{Call, access::InstanceRoles, cloud::Cloud};
 use std::sync::Arc;
@@ -20,13 +19,13 @@ pub struct NodeRoles {
 impl NodeRoles {
     pub(super) async fn check(&self, cloud: &Cloud, plan: &Plan) -> Call<Vec<Finding>> {
         let mut findings = Vec::new();
-        for stage in plan.stages.iter().filter(|stage| stage.target.template_version.is_some()) {
-            let GroupName::SelfManaged(name) = &stage.group else { continue };
+        for step in plan.steps.iter().filter(|step| step.target.template_version.is_some()) {
+            let GroupName::SelfManaged(name) = &step.group else { continue };
             let members = cloud.scaling.group(name).await?.members.into_iter();
             let ids: Vec<String> =
                 members.take(SAMPLED_INSTANCES).map(|member| member.id).collect();
             let roles = self.roles.of(&ids).await?.into_values().collect();
-            findings.extend(unnamed_node_roles(&self.scope, &stage.group, &roles));
+            findings.extend(unnamed_node_roles(&self.scope, &step.group, &roles));
         }
         Ok(findings)
     }

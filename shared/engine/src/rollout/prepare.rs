@@ -2,18 +2,16 @@
 
 use crate::{managed, preflight, roll};
 use noderoll_core::{
-    code::Code,
-    finding::{Finding, Severity},
+    Code, Finding, GroupName, Severity, Target, TemplateVersion, Waivers,
     fleet::ScalingGroup,
     kube::{Kind, Node, Typed},
-    ownership::Joined,
+    ownership::{Joined, managing_node_group},
     preflight::{Group, Subject},
+    roll::Assessment,
     rollout::{
-        MOST_GROUPS, Order, Plan, Stage, lower_template_version, managing_node_group,
-        tagged_groups, unapplied_settings,
+        MOST_GROUPS, Plan, RolloutSpec, Step, lower_template_version, tagged_groups,
+        unapplied_settings,
     },
-    target::{GroupName, Target, TemplateVersion},
-    waiver::Waivers,
 };
 use noderoll_ports::{
     Call, OrAbsent,
@@ -26,7 +24,7 @@ use std::sync::Arc;
 pub struct GroupPlan {
     pub findings: Vec<Finding>,
     /// Absent if the group is at the target, or refused.
-    pub work: Option<(Stage, Group)>,
+    pub work: Option<(Step, Group)>,
     pub control_plane: bool,
     /// The template version that the group has, and the lower one that it would get.
     pub lowered: Option<(u64, u64)>,
@@ -41,25 +39,25 @@ impl GroupPlan {
 pub async fn prepare(
     cloud: &Cloud,
     cluster: Option<&Arc<dyn Cluster>>,
-    order: &Order,
+    spec: &RolloutSpec,
 ) -> Call<Plan> {
-    let (groups, mut findings) = groups(cloud, cluster, order).await?;
+    let (groups, mut findings) = groups(cloud, cluster, spec).await?;
     if findings.iter().any(Finding::blocks) {
         return Ok(Plan::new(Vec::new(), Vec::new(), findings));
     }
     let mut plans = Vec::new();
     for group in &groups {
         let mut plan = match group {
-            GroupName::Managed(name) => managed::prepare(cloud, order, name).await?,
-            GroupName::SelfManaged(name) => self_managed(cloud, cluster, order, name).await?,
+            GroupName::Managed(name) => managed::prepare(cloud, spec, name).await?,
+            GroupName::SelfManaged(name) => self_managed(cloud, cluster, spec, name).await?,
         };
         findings.append(&mut plan.findings);
         findings
-            .extend(plan.lowered.map(|it| lower_template_version(order, groups.len(), group, it)));
+            .extend(plan.lowered.map(|it| lower_template_version(spec, groups.len(), group, it)));
         plans.push(plan);
     }
-    if !order.patching {
-        findings.extend(unapplied_settings(order, &groups));
+    if !spec.patching {
+        findings.extend(unapplied_settings(spec, &groups));
     } else if findings.iter().filter(|it| it.code == Code::CustomAmiNotPatched).count()
         == groups.len()
     {
@@ -67,38 +65,37 @@ pub async fn prepare(
         findings.iter_mut().for_each(|finding| finding.severity = Severity::Blocker);
     }
     plans.sort_by_key(|plan| !plan.control_plane);
-    let (stages, groups): (Vec<Stage>, Vec<Group>) =
+    let (steps, groups): (Vec<Step>, Vec<Group>) =
         plans.into_iter().filter_map(|plan| plan.work).unzip();
     let replace = groups.iter().flat_map(|group| group.replace.clone()).collect();
     let mut annotated = Waivers::default();
-    if !stages.is_empty() {
-        let subject =
-            Subject { cluster: order.cluster.clone(), groups, drain: order.drain.clone() };
+    if !steps.is_empty() {
+        let subject = Subject { cluster: spec.cluster.clone(), groups, drain: spec.drain.clone() };
         let mut found = Vec::new();
-        if order.preflight.runs_checks() {
+        if spec.preflight.runs_checks() {
             (found, annotated) = preflight::check(cloud, cluster, &subject).await;
         }
-        findings.extend(order.preflight.apply(found, &annotated));
+        findings.extend(spec.preflight.apply(found, &annotated));
     }
-    Ok(Plan { annotated, ..Plan::new(stages, replace, findings) })
+    Ok(Plan { annotated, ..Plan::new(steps, replace, findings) })
 }
 
 /// The groups that are named, then those that the tag finds.
 async fn groups(
     cloud: &Cloud,
     cluster: Option<&Arc<dyn Cluster>>,
-    order: &Order,
+    spec: &RolloutSpec,
 ) -> Call<(Vec<GroupName>, Vec<Finding>)> {
-    let (mut groups, mut findings) = (order.groups.clone(), Vec::new());
-    if let Some(tag) = &order.tag {
+    let (mut groups, mut findings) = (spec.groups.clone(), Vec::new());
+    if let Some(tag) = &spec.tag {
         let tagged = cloud.scaling.groups_tagged(&tag.key, tag.value.as_deref()).await?;
-        let nodes = match cluster.filter(|_| order.cluster.is_none()) {
+        let nodes = match cluster.filter(|_| spec.cluster.is_none()) {
             Some(cluster) => cluster.list(&Query::all(Kind::Node)).await.or_uncaptured()?,
             None => None,
         };
         let nodes: Option<Vec<_>> = nodes.map(|nodes| nodes.iter().filter_map(Node::of).collect());
         let joined = nodes.as_deref().map(Joined::new);
-        let (found, left_out) = tagged_groups(&tagged, order.cluster.as_deref(), joined.as_ref());
+        let (found, left_out) = tagged_groups(&tagged, spec.cluster.as_deref(), joined.as_ref());
         findings.extend(left_out);
         if found.is_empty() {
             let message = format!("No Auto Scaling group of this cluster has the tag {tag}.");
@@ -108,7 +105,7 @@ async fn groups(
                 "Check the tag and the region.",
             ));
         }
-        groups.extend(found.into_iter().filter(|group| !order.groups.contains(group)));
+        groups.extend(found.into_iter().filter(|group| !spec.groups.contains(group)));
     }
     if groups.len() > MOST_GROUPS {
         let message = format!("A rollout takes up to {MOST_GROUPS} groups, not {}.", groups.len());
@@ -124,7 +121,7 @@ async fn groups(
 async fn self_managed(
     cloud: &Cloud,
     cluster: Option<&Arc<dyn Cluster>>,
-    order: &Order,
+    spec: &RolloutSpec,
     name: &str,
 ) -> Call<GroupPlan> {
     let object = GroupName::SelfManaged(name.to_owned());
@@ -135,7 +132,7 @@ async fn self_managed(
         let message = format!("There is no Auto Scaling group {name}.");
         return refuse(Code::NoSuchGroup, message, "Check the name and the region.".to_owned());
     };
-    if let Some(owner) = managing_node_group(&group) {
+    if let Some(owner) = managing_node_group(&group.tags) {
         let message = format!("Auto Scaling group {name} belongs to EKS.");
         return refuse(
             Code::ManagedByEks,
@@ -143,14 +140,13 @@ async fn self_managed(
             format!("Name the node group {owner} instead."),
         );
     }
-    let prepared = prepare_self_managed(cloud, cluster, order, &group, &order.target).await?;
-    let resolved =
-        order.target.template_version.and(prepared.template_version).map(TemplateVersion::Number);
-    let stage = Stage {
+    let prepared = prepare_self_managed(cloud, cluster, spec, &group, &spec.target).await?;
+    let resolved = prepared.spec.version.map(TemplateVersion::Number);
+    let step = Step {
         group: object,
         target: Target {
-            template_version: resolved.or(order.target.template_version),
-            ..order.target.clone()
+            template_version: resolved.or(spec.target.template_version),
+            ..spec.target.clone()
         },
         nodes: prepared.replace.len() as u32,
         estimate_seconds: prepared.estimate_seconds,
@@ -164,11 +160,11 @@ async fn self_managed(
         unavailable: prepared.unavailable,
         ..Group::default()
     };
-    let work = prepared.has_work.then_some((stage, subject));
+    let work = prepared.has_work.then_some((step, subject));
     Ok(GroupPlan {
         findings: prepared.findings,
         work,
-        control_plane: prepared.control_plane,
+        control_plane: prepared.spec.control_plane.is_some(),
         lowered: prepared.lowered,
     })
 }
@@ -176,14 +172,14 @@ async fn self_managed(
 pub async fn prepare_self_managed(
     cloud: &Cloud,
     cluster: Option<&Arc<dyn Cluster>>,
-    order: &Order,
+    spec: &RolloutSpec,
     group: &ScalingGroup,
     target: &Target,
-) -> Call<roll::Prepared> {
+) -> Call<Assessment> {
     // Its newest AMI is whatever its template names now.
-    let target = if order.patching { &Target::default() } else { target };
-    let (settings, max_unavailable, drain) = (&order.roll, order.max_unavailable, &order.drain);
-    let cluster_name = order.cluster.as_deref();
+    let target = if spec.patching { &Target::default() } else { target };
+    let (settings, max_unavailable, drain) = (&spec.roll, spec.max_unavailable, &spec.drain);
+    let cluster_name = spec.cluster.as_deref();
     roll::prepare(
         cloud,
         cluster,

@@ -3,28 +3,28 @@
 //! Their records close, so that the schedule can stop. The daily check opens them again.
 
 use super::{
-    Services,
+    engine::Engine,
     store::{OPEN, PUT_OFF, Stored},
 };
-use noderoll_core::{nodeevents::Departure, rollout::Record};
+use noderoll_core::{nodeevents::Interruption, rollout::Record};
 use noderoll_ports::{Call, LeaseLost};
 
-pub async fn keep(services: &Services, departure: &Departure) -> Result<(), LeaseLost> {
-    if !departure.can_be_put_off(services.now()) {
+pub async fn keep(engine: &Engine, interruption: &Interruption) -> Result<(), LeaseLost> {
+    if !interruption.can_be_put_off(engine.now()) {
         return Ok(());
     }
-    let kept = services.store.modify((PUT_OFF, &departure.id), |_| departure.clone()).await;
+    let kept = engine.store.modify((PUT_OFF, &interruption.id), |_| interruption.clone()).await;
     kept.map_err(|error| {
-        tracing::warn!(%error, node = departure.job.node, "a drain could not be put off");
+        tracing::warn!(%error, node = interruption.job.node, "a drain could not be put off");
         LeaseLost
     })
 }
 
-pub async fn reopen(services: &Services) -> Call<()> {
-    let (store, now) = (&services.store, services.now());
-    for Stored { value, revision } in store.read_all::<Departure>(PUT_OFF).await? {
+pub async fn reopen(engine: &Engine) -> Call<()> {
+    let (store, now) = (&engine.store, engine.now());
+    for Stored { value, revision } in store.read_all::<Interruption>(PUT_OFF).await? {
         let marking = value.wait.map(|wait| wait.marking).unwrap_or_default();
-        let record = Record::for_departure(&value.waiting(marking, now), now);
+        let record = Record::for_interruption(&value.waiting(marking, now), now);
         store.write((OPEN, &record.id), &record, None).await?;
         store.remove(PUT_OFF, &record.id, &revision).await?;
     }

@@ -3,9 +3,9 @@
 use super::migrate::migrate;
 use jiff::SignedDuration;
 use noderoll_core::{
+    Secret,
     health::Entries,
-    rollout::{Control, Happening, Record, Stop, Waiter},
-    secret::Secret,
+    rollout::{Control, HistoryEvent, Record, Stop, Waiter},
 };
 use noderoll_ports::{
     Call, CallError, Clock, Fault, retry_for,
@@ -26,7 +26,7 @@ pub const FORMAT: u32 = 2;
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(90 * 24);
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Keeps a history item far below DynamoDB's 400 KB.
-const HAPPENINGS_PER_ITEM: usize = 200;
+const EVENTS_PER_ITEM: usize = 200;
 
 /// The same for a baseline item, whose entries take up to 500 bytes each.
 const ENTRIES_PER_ITEM: usize = 500;
@@ -34,9 +34,9 @@ const ENTRIES_PER_ITEM: usize = 500;
 /// Records by rollout id.
 pub const OPEN: &str = "open";
 pub const DONE: &str = "done";
-pub(super) const CONTROL: &str = "control";
+pub(crate) const CONTROL: &str = "control";
 /// A second copy of each open rollout's record, from which a damaged one is ended in order.
-pub(super) const COPIES: &str = "copies";
+pub(crate) const COPIES: &str = "copies";
 /// Items that could not be read, as they were, after something has taken their place.
 const DAMAGED: &str = "damaged";
 /// The id of the rollout that last began on a group.
@@ -44,13 +44,13 @@ pub const CLAIMS: &str = "claims";
 /// Settings that could not be put back yet, by group.
 pub const LEFTOVERS: &str = "leftovers";
 /// Drains for scheduled changes that did not get their turn, and wait for the next daily check.
-pub(super) const PUT_OFF: &str = "put-off";
+pub(crate) const PUT_OFF: &str = "put-off";
 /// Each custom resource's latest Update.
 pub const ATTEMPTS: &str = "attempts";
 /// The ids of each custom resource's latest requests, whose records may be yet to come.
 pub const REQUESTS: &str = "requests";
 /// Each custom resource's groups and settings, for scheduled patching.
-pub const ORDERS: &str = "orders";
+pub const SPECS: &str = "orders";
 
 pub struct Stored<T> {
     pub value: T,
@@ -108,7 +108,7 @@ impl Store {
         self.inspect(partition, key).await?.transpose().map_err(|it| it.error)
     }
 
-    pub(super) async fn inspect<T: DeserializeOwned>(
+    pub(crate) async fn inspect<T: DeserializeOwned>(
         &self,
         partition: &str,
         key: &str,
@@ -137,7 +137,7 @@ impl Store {
     }
 
     /// Keeps `item` under `damaged`, and stores `value` in its place unless someone else has.
-    pub(super) async fn replace_damaged(
+    pub(crate) async fn replace_damaged(
         &self,
         item: &Item,
         value: &(impl Serialize + Sync),
@@ -166,7 +166,7 @@ impl Store {
             revision: revision.clone(),
             format: FORMAT,
             body: Secret::new(body),
-            expires: (![OPEN, ORDERS].contains(&partition)).then(|| self.clock.now() + KEPT_FOR),
+            expires: (![OPEN, SPECS].contains(&partition)).then(|| self.clock.now() + KEPT_FOR),
         };
         retry_for(PATIENCE, || self.table.put(&item, replacing)).await
     }
@@ -248,8 +248,8 @@ impl Store {
         self.modify((CONTROL, id), |control| change(control.unwrap_or_default())).await
     }
 
-    pub async fn append_history(&self, id: &str, happenings: &[Happening]) -> Call<()> {
-        for (index, batch) in happenings.chunks(HAPPENINGS_PER_ITEM).enumerate() {
+    pub async fn append_history(&self, id: &str, history: &[HistoryEvent]) -> Call<()> {
+        for (index, batch) in history.chunks(EVENTS_PER_ITEM).enumerate() {
             let (now, writer) = (self.clock.now().as_millisecond(), self.first_revision().writer);
             let key = format!("{now:015}-{index:04}-{writer}");
             self.write((&history_of(id), &key), &batch, None).await?;
@@ -276,8 +276,8 @@ impl Store {
             .map_or(Ok(stored.into_iter().map(|it| it.value).collect()), |it| Err(it.error))
     }
 
-    pub async fn history(&self, id: &str) -> Call<Vec<Happening>> {
-        Ok(self.values::<Vec<Happening>>(&history_of(id)).await?.concat())
+    pub async fn history(&self, id: &str) -> Call<Vec<HistoryEvent>> {
+        Ok(self.values::<Vec<HistoryEvent>>(&history_of(id)).await?.concat())
     }
 
     async fn values<T: DeserializeOwned>(&self, partition: &str) -> Call<Vec<T>> {

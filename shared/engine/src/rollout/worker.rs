@@ -1,12 +1,13 @@
 //! Works on one record while the lease and the invocation last.
 
-use super::{Services, announce, leftovers, plan_for, stage, store::OPEN, tenure::Tenure, verdict};
-use futures::future::{Either, join};
+use super::{
+    engine::Engine, guard::LeaseGuard, history, host::Host, leftovers, plan::plan_for, step,
+    store::OPEN,
+};
+use futures::future::join;
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
-    code::Code,
-    outcome::{Cause, Leftover, Outcome, Status},
-    progress::Directive,
+    Cause, Code, Leftover, Outcome, Status,
     rollout::{Approach, Record},
 };
 use noderoll_ports::{Call, LeaseLost};
@@ -22,20 +23,21 @@ const OVERRUN: SignedDuration = SignedDuration::from_secs(50);
 
 /// Takes the record when it may, and works until it closes, `stops_at` comes, or `enough` holds.
 pub async fn attend(
-    services: &Services,
+    engine: &Engine,
+    host: &dyn Host,
     id: &str,
     stops_at: Timestamp,
     enough: fn(&Record) -> bool,
 ) -> Call<()> {
     let mut has_held = false;
     loop {
-        match take_when_free(services, id, stops_at, enough).await {
-            Ok(Some(tenure)) => {
+        match take_when_free(engine, id, stops_at, enough).await {
+            Ok(Some(guard)) => {
                 has_held = true;
-                hold(tenure, stops_at, enough).await;
+                hold(guard, host, stops_at, enough).await;
             }
-            // The lease may still be pinned to us, and then a tick would leave it for minutes.
-            Err(error) if has_held && error.is_temporary() && services.now() < stops_at => {}
+            // The lease may still carry our write guard, and then a tick would leave it for minutes.
+            Err(error) if has_held && error.is_temporary() && engine.now() < stops_at => {}
             ended => return ended.map(drop),
         }
         sleep(GLANCE).await;
@@ -44,19 +46,19 @@ pub async fn attend(
 
 /// `None` if the record needs no more from this worker.
 async fn take_when_free<'a>(
-    services: &'a Services,
+    engine: &'a Engine,
     id: &str,
     stops_at: Timestamp,
     enough: fn(&Record) -> bool,
-) -> Call<Option<Tenure<'a>>> {
-    while let Some(stored) = services.store.read::<Record>(OPEN, id).await? {
-        match services.approach(&stored.value, stops_at) {
+) -> Call<Option<LeaseGuard<'a>>> {
+    while let Some(stored) = engine.store.read::<Record>(OPEN, id).await? {
+        match engine.approach(&stored.value, stops_at) {
             _ if enough(&stored.value) => break,
             Approach::Leave => break,
-            Approach::WaitUntil(moment) => services.sleep_until(moment).await,
+            Approach::WaitUntil(moment) => engine.sleep_until(moment).await,
             Approach::Take => {
-                if let Some(tenure) = Tenure::take(services, stored, stops_at).await? {
-                    return Ok(Some(tenure));
+                if let Some(guard) = LeaseGuard::take(engine, stored, stops_at).await? {
+                    return Ok(Some(guard));
                 }
             }
         }
@@ -65,93 +67,108 @@ async fn take_when_free<'a>(
     Ok(None)
 }
 
-async fn hold(tenure: Tenure<'_>, stops_at: Timestamp, enough: fn(&Record) -> bool) {
+async fn hold(
+    guard: LeaseGuard<'_>,
+    host: &dyn Host,
+    stops_at: Timestamp,
+    enough: fn(&Record) -> bool,
+) {
     let done_enough = async {
-        while !tenure.read(enough) {
+        while !guard.read(enough) {
             sleep(GLANCE).await;
         }
     };
-    let chores = join(listen(&tenure), announce::continually(&tenure));
+    let chores = join(listen(&guard), history::continually(&guard, host));
     let cut_short = tokio::select! {
         biased;
-        Err(LeaseLost) = renew(&tenure) => return,
-        () = tenure.services.sleep_until(stops_at) => true,
+        Err(LeaseLost) = renew(&guard) => return,
+        () = guard.engine.sleep_until(stops_at) => true,
         () = done_enough => false,
         _ = chores => return,
-        ended = advance(&tenure) => match ended {
-            Ok(()) => return verdict::close(&tenure).await,
+        ended = advance(&guard, host) => match ended {
+            Ok(()) => return close(&guard, host).await,
             Err(LeaseLost) => return,
         },
     };
-    announce::briefly(&tenure).await;
-    tenure.release(cut_short).await;
+    history::briefly(&guard, host).await;
+    guard.release(cut_short).await;
 }
 
-async fn advance(tenure: &Tenure<'_>) -> Result<(), LeaseLost> {
+async fn advance(guard: &LeaseGuard<'_>, host: &dyn Host) -> Result<(), LeaseLost> {
     // A worker that stalled may have archived the record, or a late repeat created it again.
-    if let Ok(Some(_)) = tenure.services.store.closed(&tenure.id).await {
+    if let Ok(Some(_)) = guard.engine.store.closed(&guard.id).await {
         return Ok(());
     }
-    if tenure.read(|record| !record.planned && record.outcome.is_none()) {
-        plan(tenure).await?;
+    if guard.read(|record| !record.planned && record.outcome.is_none()) {
+        plan(guard).await?;
     }
-    while tenure.read(|record| record.outcome.is_none()) {
-        let ended =
-            futures::future::select(Box::pin(stage::run(tenure)), Box::pin(overrun(tenure)));
-        let outcome = match ended.await {
-            Either::Left((outcome, _)) => outcome?,
-            Either::Right((outcome, _)) => outcome,
+    while guard.read(|record| record.outcome.is_none()) {
+        let outcome = tokio::select! {
+            biased;
+            outcome = Box::pin(step::run(guard)) => outcome?,
+            outcome = overrun(guard) => outcome,
         };
-        leftovers::keep(tenure).await;
-        let why_stopped = tenure.why_stopped();
-        tenure.save(|record| record.end_stage(outcome, why_stopped)).await?;
+        leftovers::keep(guard).await;
+        let why_stopped = guard.why_stopped();
+        guard.save(|record| record.end_step(outcome, why_stopped)).await?;
     }
-    verdict::send(tenure).await;
+    host.deliver(&guard.read(Record::clone)).await;
     Ok(())
 }
 
-async fn plan(tenure: &Tenure<'_>) -> Result<(), LeaseLost> {
-    let order = tenure.read(|record| record.order.clone());
-    match plan_for(tenure.services, &order, PLAN_PATIENCE).await {
-        Ok(plan) => tenure.write(|record| record.adopt_plan(&plan)).await,
+async fn close(guard: &LeaseGuard<'_>, host: &dyn Host) {
+    history::briefly(guard, host).await;
+    let record = guard.read(Record::clone);
+    let success = record.outcome.as_ref().map(Outcome::is_success);
+    tracing::info!(rollout = record.id, success, reason = record.reason(), "finished");
+    host.finished(&record).await;
+    if let Err(error) = guard.close().await {
+        tracing::warn!(rollout = guard.id, %error, "the record stays open for now");
+    }
+}
+
+async fn plan(guard: &LeaseGuard<'_>) -> Result<(), LeaseLost> {
+    let spec = guard.read(|record| record.spec.clone());
+    match plan_for(guard.engine, &spec, PLAN_PATIENCE).await {
+        Ok(plan) => guard.write(|record| record.adopt_plan(&plan)).await,
         Err(error) => {
             let failed = error.cause().between("Nothing was changed.", "").ends(Status::Failed);
-            tenure.write(|record| record.conclude(failed)).await
+            guard.write(|record| record.conclude(failed)).await
         }
     }
 }
 
 /// A worker that arrives after the limit still gets its time to put things back.
-async fn overrun(tenure: &Tenure<'_>) -> Outcome {
-    let arrived = tenure.services.now();
-    let overdue = || match tenure.directive() {
-        Directive::Stop { by } => tenure.services.now() >= by.max(arrived) + OVERRUN,
-        _ => false,
-    };
-    while !overdue() {
+async fn overrun(guard: &LeaseGuard<'_>) -> Outcome {
+    let arrived = guard.engine.now();
+    while guard
+        .directive()
+        .stop_by()
+        .is_none_or(|by| guard.engine.now() < by.max(arrived) + OVERRUN)
+    {
         sleep(LISTEN_EVERY).await;
     }
-    let group = tenure.read(|record| record.stage().map(|stage| stage.group.to_string()));
+    let group = guard.read(|record| record.step().map(|step| step.group.to_string()));
     let left = Leftover::Unchecked { why: "the time ran out".to_owned() };
     let stopped = Cause::new(Code::Stopped, "Cleaning up did not finish.").about(&group);
     stopped.ends(Status::Stopped).leaving(group.unwrap_or_default(), [left])
 }
 
-async fn renew(tenure: &Tenure<'_>) -> Result<Infallible, LeaseLost> {
+async fn renew(guard: &LeaseGuard<'_>) -> Result<Infallible, LeaseLost> {
     loop {
-        timeout(RENEW_EVERY, tenure.idle_pin()).await.ok();
-        tenure.write(|_| ()).await?;
+        timeout(RENEW_EVERY, guard.idle_write_guard()).await.ok();
+        guard.write(|_| ()).await?;
     }
 }
 
-async fn listen(tenure: &Tenure<'_>) {
+async fn listen(guard: &LeaseGuard<'_>) {
     // Node events come by the hundred, and only the stack's deletion stops one.
-    let pause = if tenure.read(Record::is_rollout) { LISTEN_EVERY } else { RENEW_EVERY * 2 };
+    let pause = if guard.read(Record::is_rollout) { LISTEN_EVERY } else { RENEW_EVERY * 2 };
     loop {
         sleep(pause).await;
-        match tenure.services.store.binding_control(&tenure.id).await {
-            Ok(control) => tenure.obey(Some(control)),
-            Err(error) => tracing::warn!(rollout = tenure.id, %error, "could not look for a stop"),
+        match guard.engine.store.binding_control(&guard.id).await {
+            Ok(control) => guard.obey(Some(control)),
+            Err(error) => tracing::warn!(rollout = guard.id, %error, "could not look for a stop"),
         }
     }
 }

@@ -3,9 +3,8 @@
 use super::{Snapshot, json::explain};
 use jiff::Timestamp;
 use noderoll_core::{
-    amount::Amount,
-    fleet::{self, AuthenticationMode, LaunchSource, Sizes, TemplateRef},
-    target::{Minor, TemplateVersion},
+    Amount, Minor, TemplateVersion, fleet,
+    fleet::{AuthenticationMode, LaunchSource, Sizes, TemplateRef},
 };
 use serde::{
     Deserialize, Deserializer,

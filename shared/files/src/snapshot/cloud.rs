@@ -3,13 +3,10 @@
 use super::{Snapshot, absent, read_only};
 use async_trait::async_trait;
 use jiff::Timestamp;
-use noderoll_core::{
-    fleet::*,
-    target::{Minor, TemplateVersion},
-};
+use noderoll_core::{Minor, TemplateVersion, fleet::*};
 use noderoll_ports::{
     Call, Clock,
-    cloud::{Alarms, Balancers, Cloud, Compute, Eks, Scaling},
+    cloud::{Alarms, Cloud, Compute, Eks, Scaling, TargetGroups},
 };
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -193,7 +190,7 @@ impl Compute for Snapshot {
 }
 
 #[async_trait]
-impl Balancers for Snapshot {
+impl TargetGroups for Snapshot {
     async fn targets(&self, target_group: &str) -> Call<Vec<TargetHealth>> {
         let action = "elasticloadbalancing:DescribeTargetHealth";
         one(&self.targets, action, "target group", target_group)

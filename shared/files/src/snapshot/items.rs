@@ -61,7 +61,7 @@ impl Items {
         let mut object =
             self.decoder.object(kind, json).map_err(|error| blame(&head, &error, json))?;
         // In that version an empty selector matched no pod.
-        if let Object::Budget(budget) = &mut object
+        if let Object::Pdb(budget) = &mut object
             && head.api_version == "policy/v1beta1"
             && budget.selector == Some(Default::default())
         {

@@ -146,7 +146,7 @@ pub(super) fn explain(error: &serde_json::Error, json: &[u8]) -> String {
     let offset = earlier.map(<[u8]>::len).sum::<usize>() + error.column();
     let before = String::from_utf8_lossy(&json[..offset.min(json.len())]);
     let key = before.rsplit_once("\":").and_then(|(rest, _)| rest.rsplit_once('"'));
-    let cause = noderoll_core::text::clip(&without_position(error), 200);
+    let cause = noderoll_core::clip(&without_position(error), 200);
     match key.filter(|_| !cause.starts_with("missing field")) {
         Some((_, key)) => format!("{key}: {cause}"),
         None => cause,

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{BadFile, document::open};
 use jiff::Timestamp;
-use noderoll_core::{code::Code, finding::Finding, kube::Object, yaml};
+use noderoll_core::{Code, Finding, kube::Object, yaml};
 use serde_json::{Map, Value};
 use std::{
     fs,

@@ -10,7 +10,7 @@ mod save;
 
 use jiff::Timestamp;
 use noderoll_core::{
-    finding::Finding,
+    Finding,
     fleet::{
         EksCluster, Insight, Instance, LaunchTemplateVersion, NodeGroup, ScalingGroup, Subnet,
         TargetHealth,

@@ -6,7 +6,7 @@
 use super::{FORMAT, MANIFEST, Snapshot, aws::SSM_PREFIX};
 use crate::BadFile;
 use noderoll_core::{
-    amount::Amount,
+    Amount,
     fleet::*,
     kube::{Kind, Object, without_blanks},
 };

@@ -1,7 +1,7 @@
 use super::*;
 use noderoll_core::{
-    code::Code,
-    kube::{Budget, Pod, Text, Typed},
+    Code,
+    kube::{Pdb, Pod, Text, Typed},
 };
 use serde_json::{Value, json};
 use std::{fs, path::Path, sync::Arc};
@@ -82,7 +82,7 @@ fn an_error_far_into_a_file_names_its_line_object_and_field() {
 fn only_a_typed_list_says_that_there_are_none() {
     assert!(objects(list([]).to_string()).is_empty());
     let typed = r#"{"apiVersion":"policy/v1","kind":"PodDisruptionBudgetList","items":null}"#;
-    assert_eq!(objects(typed), [(Kind::Budget, Vec::new())].into());
+    assert_eq!(objects(typed), [(Kind::Pdb, Vec::new())].into());
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn an_empty_selector_matches_everything_only_in_the_current_api() {
         let text = format!(
             "apiVersion: {version}\nkind: PodDisruptionBudget\nmetadata: {{name: b}}\nspec: {{selector: {{}}}}"
         );
-        Budget::of(&objects(text)[&Kind::Budget][0]).unwrap().selector.is_some()
+        Pdb::of(&objects(text)[&Kind::Pdb][0]).unwrap().selector.is_some()
     };
     assert_eq!((selects("policy/v1"), selects("policy/v1beta1")), (true, false));
 }

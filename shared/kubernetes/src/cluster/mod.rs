@@ -14,8 +14,8 @@ use futures::stream::BoxStream;
 use http::Method;
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::version::Info};
 use noderoll_core::{
+    clip,
     kube::{Decoder, Object},
-    text::clip,
 };
 use noderoll_ports::{
     Call, Fault, OrAbsent,

@@ -10,7 +10,7 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use noderoll_core::kube::{Decoder, Page};
 use noderoll_ports::{
-    Call, CallError, Fault,
+    Call, CallError, ExponentialBackoff, Fault, backoff,
     cluster::{Change, Query},
     retry_for,
 };
@@ -31,7 +31,6 @@ const PAGE_PATIENCE: Duration = Duration::from_secs(15);
 const WATCH_SECONDS: &str = "50";
 const SILENCE: Duration = Duration::from_secs(60);
 const BETWEEN_CONNECTIONS: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// With `cached`, the server may answer from its cache, in one page.
 pub(super) async fn list(
@@ -80,7 +79,7 @@ pub(super) fn watch(api: Api, query: Query) -> BoxStream<'static, Change> {
         lines: None,
         slot: None,
         connect_at: Instant::now(),
-        pause: Duration::ZERO,
+        pauses: None,
     };
     let next = |mut watch: Watch| async move { Some((watch.next().await, watch)) };
     futures::stream::unfold(watch, next).boxed()
@@ -96,8 +95,8 @@ struct Watch {
     lines: Option<Lines>,
     slot: Option<OwnedSemaphorePermit>,
     connect_at: Instant,
-    /// Before the next listing. It grows until a watch delivers something.
-    pause: Duration,
+    /// Before each listing but the first, until a watch delivers something.
+    pauses: Option<ExponentialBackoff>,
 }
 
 #[derive(Deserialize)]
@@ -126,8 +125,10 @@ impl Watch {
 
     async fn advance(&mut self) -> Call<Option<Change>> {
         let Some(version) = &self.version else {
-            sleep(self.pause).await;
-            self.pause = (self.pause * 2).clamp(BETWEEN_CONNECTIONS, LONGEST_PAUSE);
+            match &mut self.pauses {
+                Some(pauses) => sleep(pauses.next().unwrap_or_default()).await,
+                None => self.pauses = Some(backoff()),
+            }
             // Without the cache's index, finding one node's pods reads every pod from etcd.
             let cached = self.query.node.is_some();
             if cached && self.slot.is_none() {
@@ -182,7 +183,7 @@ impl Watch {
                 return Err(CallError::new(&self.action, Fault::Rejected, message));
             }
         };
-        self.pause = Duration::ZERO;
+        self.pauses = None;
         Ok(change)
     }
 }

@@ -7,7 +7,7 @@ use super::{
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use noderoll_core::{
     kube::{Kind, Node, Typed},
-    text::some_of,
+    some_of,
 };
 use noderoll_ports::{
     Call, Fault, OrAbsent,

@@ -2,7 +2,7 @@
 
 use super::token::Unsigned;
 use kube::client::AuthError;
-use noderoll_core::text::clip;
+use noderoll_core::clip;
 use noderoll_ports::{CallError, Fault};
 use std::{error::Error, io, time::Duration};
 

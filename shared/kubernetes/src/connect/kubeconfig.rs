@@ -5,7 +5,7 @@ use kube::{
     Config,
     config::{ExecConfig, Kubeconfig, KubeconfigError},
 };
-use noderoll_core::{secret::Secret, text::clip};
+use noderoll_core::{Secret, clip};
 use noderoll_ports::{Call, CallError};
 use std::{env, io::ErrorKind, path::Path};
 

@@ -10,7 +10,7 @@ use aws_sigv4::{
 };
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use http::HeaderValue;
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
 use noderoll_ports::{Call, CallError, Fault};
 use std::time::{Duration, SystemTime};
 use tokio::sync::Mutex;

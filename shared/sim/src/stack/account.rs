@@ -5,7 +5,7 @@ use crate::world::World;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use noderoll_cfn::Courier;
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
 use noderoll_ports::{
     Call, CallError, Clock, Fault,
     cluster::Cluster,

@@ -3,7 +3,7 @@
 use super::{Stack, lock};
 use jiff::{SignedDuration, Timestamp};
 use noderoll_cfn::serve;
-use noderoll_engine::rollout::{handle, tick};
+use noderoll_engine::stack::{handle, tick};
 use noderoll_ports::Clock;
 use serde_json::{Value, json};
 use std::{collections::VecDeque, time::Duration};
@@ -92,13 +92,12 @@ impl Stack {
         let index = lock(&self.lambda).invocations.len();
         let name = format!("{function:?}-{index}");
         let caller = self.caller(&name);
-        let services = self.services_of(&caller, &name, request_id);
+        let host = self.host_of(&caller, &name, request_id);
         let work = async move {
             match function {
-                Function::Status => tick(&services, &event).await,
+                Function::Status => tick(&host, &event).await,
                 Function::NodeUpdate => {
-                    let handler =
-                        |request, allowed| handle(&*caller, Ok(services), request, allowed);
+                    let handler = |request, allowed| handle(&*caller, Ok(host), request, allowed);
                     serve(&event, TIMEOUT, &*caller, handler).await
                 }
             }

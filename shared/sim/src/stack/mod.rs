@@ -1,24 +1,27 @@
 //! noderoll's own stack around a world: the real handlers, and models of what runs them.
 
 mod account;
-mod formation;
+mod cloudformation;
 mod lambda;
 mod process;
 
 pub use account::{Published, Received};
-pub use formation::{Deployment, Signal};
+pub use cloudformation::{Deployment, Signal};
 pub use lambda::{Function, Invocation};
 
 use crate::world::World;
 use account::{Account, Caller};
-use formation::Formation;
+use cloudformation::FakeCloudFormation;
 use lambda::Lambda;
 use noderoll_core::rollout::Record;
-use noderoll_engine::rollout::{
-    Services,
-    store::{DONE, OPEN, Store, decode},
+use noderoll_engine::{
+    rollout::{
+        Engine,
+        store::{DONE, OPEN, Store, decode},
+    },
+    stack::StackHost,
 };
-use noderoll_ports::stack::{self, Item};
+use noderoll_ports::stack::Item;
 use process::Processes;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -28,7 +31,7 @@ pub struct Stack {
     world: World,
     account: Arc<Mutex<Account>>,
     lambda: Arc<Mutex<Lambda>>,
-    formation: Arc<Mutex<Formation>>,
+    cloudformation: Arc<Mutex<FakeCloudFormation>>,
     processes: Arc<Mutex<Processes>>,
 }
 
@@ -39,7 +42,7 @@ impl Stack {
             world: world.clone(),
             account: Arc::default(),
             lambda: Arc::default(),
-            formation: Arc::default(),
+            cloudformation: Arc::default(),
             processes: Arc::default(),
         };
         stack.start_rules();
@@ -51,8 +54,8 @@ impl Stack {
     }
 
     /// What a process of this name works with. The name must be new each time.
-    pub fn services(&self, name: &str) -> Services {
-        self.services_of(&self.caller(name), name, name)
+    pub fn host(&self, name: &str) -> StackHost {
+        self.host_of(&self.caller(name), name, name)
     }
 
     fn caller(&self, name: &str) -> Arc<Caller> {
@@ -60,20 +63,19 @@ impl Stack {
         Arc::new(Caller { stack: self.clone(), world: self.world.as_caller(name).with_skew(skew) })
     }
 
-    fn services_of(&self, caller: &Arc<Caller>, name: &str, request_id: &str) -> Services {
+    fn host_of(&self, caller: &Arc<Caller>, name: &str, request_id: &str) -> StackHost {
         let cloud = caller.world.cloud();
         let deadline = cloud.clock.now() + lambda::TIMEOUT;
-        Services {
-            invocation: stack::Invocation { request_id: request_id.to_owned(), deadline },
+        let engine = Engine {
+            worker_id: request_id.to_owned(),
             store: Store::new(caller.clone(), cloud.clock.clone(), name.to_owned()),
-            events: caller.clone(),
-            courier: caller.clone(),
             connector: caller.clone(),
             may_roll_blind: lock(&self.account).no_cluster_access,
             node_roles: None,
             links: Default::default(),
             cloud,
-        }
+        };
+        StackHost { engine, deadline, events: caller.clone(), courier: caller.clone() }
     }
 
     /// As with `ClusterAccess=none`.

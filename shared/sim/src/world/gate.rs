@@ -1,36 +1,13 @@
 //! The one way in for calls: it records them, delays them and applies faults.
 
 use super::{
-    Settings, Trouble, World, lock,
-    state::State,
-    trouble::{Effect, matches},
+    handle::{World, lock},
+    state::{Answer, CallRecord, Passage, SetTrap, Side, State},
+    trouble::{Trouble, matches},
 };
-use jiff::Timestamp;
 use noderoll_ports::{Call, CallError, Fault};
-use std::{any::Any, collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 use tokio::{sync::watch, time::sleep};
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct CallRecord {
-    pub at: Timestamp,
-    pub action: Arc<str>,
-    pub is_write: bool,
-    /// See [`World::as_caller`].
-    pub caller: Option<Arc<str>>,
-    /// What a write names, and then what it asks for.
-    pub subject: Option<Arc<str>>,
-    /// When the service acted on it or refused it. Absent if it never arrived.
-    pub served: Option<Timestamp>,
-    pub refusal: Option<Fault>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Side {
-    /// The request has not reached the service.
-    Before,
-    /// The service has acted, and the reply has not arrived.
-    After,
-}
 
 /// Holds one call until it is dropped.
 ///
@@ -53,107 +30,6 @@ impl Trap {
     }
 }
 
-type Jaws = watch::Sender<Option<CallRecord>>;
-
-struct SetTrap {
-    /// Without one, every write counts.
-    pattern: Option<String>,
-    remaining: u64,
-    side: Side,
-    jaws: Jaws,
-}
-
-/// What is in store for one call.
-#[derive(Default)]
-struct Passage {
-    /// Its place in the log.
-    index: usize,
-    fault: Option<Fault>,
-    loses_reply: bool,
-    delay: Duration,
-    traps: Vec<(Side, Jaws, CallRecord)>,
-}
-
-pub(super) struct Gate {
-    /// Apart from the world's, so that faults do not change what the world draws.
-    rng: fastrand::Rng,
-    troubles: Vec<Trouble>,
-    traps: Vec<SetTrap>,
-    stalled: BTreeMap<Arc<str>, Jaws>,
-    counts: BTreeMap<Arc<str>, u64>,
-    log: Vec<CallRecord>,
-    answers: BTreeMap<(String, String), (Duration, Box<dyn Any + Send>)>,
-}
-
-impl Gate {
-    pub fn new(settings: &Settings) -> Self {
-        Self {
-            rng: fastrand::Rng::with_seed(!settings.seed),
-            troubles: Vec::new(),
-            traps: Vec::new(),
-            stalled: BTreeMap::new(),
-            counts: BTreeMap::new(),
-            log: Vec::new(),
-            answers: BTreeMap::new(),
-        }
-    }
-
-    fn admit(&mut self, world: &World, action: &str, is_write: bool) -> Passage {
-        let known = self.counts.get_key_value(action).map(|(name, _)| name.clone());
-        let name = known.unwrap_or_else(|| action.into());
-        *self.counts.entry(name.clone()).or_default() += 1;
-        let call = CallRecord {
-            at: world.shared.now(),
-            action: name,
-            is_write,
-            caller: world.caller.clone(),
-            subject: world.subject.clone(),
-            served: None,
-            refusal: None,
-        };
-
-        let mut passage = Passage { index: self.log.len(), ..Passage::default() };
-        for trouble in self.troubles.iter_mut().filter(|trouble| trouble.covers(action)) {
-            let applies = match trouble.effect {
-                Effect::Fail(_) => passage.fault.is_none(),
-                Effect::LoseReply => is_write && passage.fault.is_none(),
-                Effect::Slow(_) => true,
-                Effect::Stale(_) => false,
-            };
-            if applies && trouble.strikes(world.elapsed(), &mut self.rng) {
-                match trouble.effect {
-                    Effect::Fail(fault) => passage.fault = Some(fault),
-                    Effect::LoseReply => passage.loses_reply = true,
-                    Effect::Slow(delay) => passage.delay += delay,
-                    Effect::Stale(_) => {}
-                }
-            }
-        }
-        self.traps.retain_mut(|trap| {
-            let counts = trap.pattern.as_ref().map_or(is_write, |pattern| matches(pattern, action));
-            trap.remaining -= u64::from(counts);
-            if trap.remaining == 0 {
-                passage.traps.push((trap.side, trap.jaws.clone(), call.clone()));
-            }
-            trap.remaining > 0
-        });
-        self.log.push(call);
-        passage
-    }
-
-    /// How old an answer may be this time, or `None` if no trouble could ever want one.
-    fn lag(&mut self, action: &str, elapsed: Duration) -> Option<Duration> {
-        let mut longest = None;
-        for trouble in self.troubles.iter_mut().filter(|trouble| trouble.covers(action)) {
-            if let Effect::Stale(lag) = trouble.effect {
-                let struck = trouble.strikes(elapsed, &mut self.rng);
-                longest = longest.max(Some(if struck { lag } else { Duration::ZERO }));
-            }
-        }
-        longest
-    }
-}
-
 impl World {
     /// Makes one call. `action` is the IAM action, or the Kubernetes verb and resource.
     ///
@@ -165,7 +41,16 @@ impl World {
         serve: impl FnOnce() -> Call<T>,
     ) -> Call<T> {
         let one_way = lock(&self.shared.state).timings.call / 2;
-        let passage = lock(&self.shared.gate).admit(self, action, is_write);
+        let call = CallRecord {
+            at: self.shared.now(),
+            action: action.into(),
+            is_write,
+            caller: self.caller.clone(),
+            subject: self.subject.clone(),
+            served: None,
+            refusal: None,
+        };
+        let passage = lock(&self.shared.gate).admit(call, self.elapsed());
         self.wait_while_stalled().await;
         self.spring(&passage, Side::Before).await;
         travel(one_way + passage.delay).await;
@@ -292,22 +177,6 @@ impl World {
         serve: impl FnOnce(&mut State) -> Answer<T>,
     ) -> Call<T> {
         self.gate(action, true, || self.with(serve).map_err(|no| no.of(action))).await
-    }
-}
-
-/// A service's own "no". AWS's messages read `Code: text`.
-#[derive(Debug)]
-pub(super) struct Refusal(pub Fault, pub String);
-
-pub(super) type Answer<T> = Result<T, Refusal>;
-
-impl Refusal {
-    pub fn new(fault: Fault, code: &str, text: impl std::fmt::Display) -> Self {
-        Self(fault, format!("{code}: {text}"))
-    }
-
-    pub fn of(self, action: &str) -> CallError {
-        CallError::new(action, self.0, self.1)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What is fixed about a world, and how long things take in it.
 
 use jiff::Timestamp;
-use noderoll_core::target::Minor;
+use noderoll_core::Minor;
 use std::time::Duration;
 
 #[derive(Debug, Clone)]

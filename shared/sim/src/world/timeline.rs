@@ -1,98 +1,13 @@
-//! What happened, in order.
+//! Records events, and hands them to subscribers.
 
-use super::{Cause, World, state::State};
-use jiff::Timestamp;
-use noderoll_core::fleet::{LifecycleAction, Sizes, UpdateStatus};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Entry {
-    pub at: Timestamp,
-    pub what: Happening,
-}
-
-/// [`World::machine`] describes any instance named here, even after its end.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub enum Happening {
-    Launched {
-        instance: String,
-    },
-    LaunchFailed {
-        group: String,
-        reason: String,
-    },
-    /// Its kubelet is up. Instances that a scene starts with join at once.
-    Joined {
-        instance: String,
-    },
-    Cordoned {
-        instance: String,
-    },
-    Uncordoned {
-        instance: String,
-    },
-    /// It has no pod left that a drain would move.
-    Emptied {
-        instance: String,
-    },
-    /// Its group has begun to terminate it. It runs until it is `Stopped`.
-    Leaving {
-        instance: String,
-        cause: Cause,
-    },
-    HookWaiting(LifecycleAction),
-    HookEnded {
-        action: LifecycleAction,
-        timed_out: bool,
-    },
-    SpotWarning {
-        instance: String,
-    },
-    /// Powered off, with whatever still ran on it.
-    Stopped {
-        instance: String,
-    },
-    /// Terminated. Its node should now be deleted.
-    Gone {
-        instance: String,
-    },
-    Resized {
-        group: String,
-        sizes: Sizes,
-    },
-    /// Cluster Autoscaler has asked for so many more nodes than it believed there were, or fewer.
-    Autoscaled {
-        group: String,
-        change: i32,
-    },
-    Target {
-        target_group: String,
-        instance: String,
-        state: String,
-    },
-    /// The cluster's own control plane can no longer be reached.
-    ApiDown,
-    ApiUp,
-    UpdateStarted {
-        group: String,
-        id: String,
-    },
-    UpdateFinished {
-        group: String,
-        id: String,
-        status: UpdateStatus,
-    },
-}
-
-#[derive(Default)]
-pub(super) struct Timeline {
-    entries: Vec<Entry>,
-    subscribers: Vec<UnboundedSender<Entry>>,
-}
+use super::{
+    handle::World,
+    state::{Entry, State, WorldEvent},
+};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 impl State {
-    pub fn record(&mut self, what: Happening) {
+    pub fn record(&mut self, what: WorldEvent) {
         let entry = Entry { at: self.now, what };
         self.timeline.subscribers.retain(|subscriber| subscriber.send(entry.clone()).is_ok());
         self.timeline.entries.push(entry);

@@ -7,7 +7,8 @@ use futures::{
     stream::BoxStream,
 };
 use jiff::Timestamp;
-use noderoll_bed::{
+use noderoll_core::kube::{Kind, Object};
+use noderoll_harness::{
     kubernetes::{
         NodeSpec, Options, User,
         objects::{budget, deployment, pod},
@@ -16,11 +17,10 @@ use noderoll_bed::{
     nodeevents::{Availability, Kops, deliver},
     process::eventually,
 };
-use noderoll_core::kube::{Kind, Object};
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::cluster::{Change, Query};
 use noderoll_quick::events;
-use noderoll_sim::world::Happening;
+use noderoll_sim::world::WorldEvent;
 use serde_json::json;
 use std::{
     cell::RefCell,
@@ -88,24 +88,24 @@ async fn to_cordon(kops: &Kops, nodes: &[String]) -> Result<()> {
 }
 
 async fn storm(kops: &Kops, nodes: &[String]) -> Result<()> {
-    let bed = &kops.kubernetes;
+    let harness = &kops.kubernetes;
     for node in nodes {
         kops.join(node).await?;
     }
     let apps: Vec<_> = (0..APPS).map(|n| format!("app{n}")).collect();
     for app in &apps {
         let limit = budget("default", app, json!({"maxUnavailable": MAX_UNAVAILABLE}));
-        bed.apply_all([deployment("default", app, REPLICAS), limit]).await?;
+        harness.apply_all([deployment("default", app, REPLICAS), limit]).await?;
     }
     for app in &apps {
-        bed.wait_for_budget("default", app, REPLICAS.into()).await?;
+        harness.wait_for_budget("default", app, REPLICAS.into()).await?;
     }
     for spare in 0..4 {
-        bed.add_node(NodeSpec::named(&format!("spare{spare}"))).await?;
+        harness.add_node(NodeSpec::named(&format!("spare{spare}"))).await?;
     }
-    let availability = Availability::watch(bed).await?;
+    let availability = Availability::watch(harness).await?;
     let mut functions = try_join_all((0..POLLERS).map(|_| kops.function(&[]))).await?;
-    let departures = last_departures(kops).await?;
+    let deletions = last_pod_deletions(kops).await?;
 
     let (warned, mut queue) = (Timestamp::now(), Vec::new());
     for node in nodes {
@@ -147,21 +147,21 @@ async fn storm(kops: &Kops, nodes: &[String]) -> Result<()> {
     })
     .await?;
 
-    let pods = bed.list("v1", "Pod", "default").await?;
+    let pods = harness.list("v1", "Pod", "default").await?;
     let left = pods.iter().filter(|pod| nodes.iter().any(|node| pod["spec"]["nodeName"] == **node));
     ensure!(left.count() == 0, "pods are left on interrupted nodes");
-    let departures = departures.lock().ok().context("a poisoned lock")?.clone();
+    let deletions = deletions.lock().ok().context("a poisoned lock")?.clone();
     let (mut completed, mut last_hook) = (BTreeSet::new(), warned);
     for entry in kops.world.timeline() {
-        if let Happening::HookEnded { action, timed_out } = entry.what {
+        if let WorldEvent::HookEnded { action, timed_out } = entry.what {
             ensure!(!timed_out, "the hook of {} timed out", action.instance);
-            let emptied = departures.get(&action.instance).copied().unwrap_or(warned);
+            let emptied = deletions.get(&action.instance).copied().unwrap_or(warned);
             ensure!(emptied <= entry.at + OBSERVER_LAG, "{} stopped undrained", action.instance);
             last_hook = entry.at;
             completed.insert(action.instance);
         }
     }
-    let last_pod = nodes.iter().filter_map(|node| departures.get(node)).max().context("no pods")?;
+    let last_pod = nodes.iter().filter_map(|node| deletions.get(node)).max().context("no pods")?;
     ensure!(*last_pod < warned + NOTICE, "a node was drained after its deadline");
     ensure!(completed.len() == STORM && *malformed.borrow() == MALFORMED, "the counts are wrong");
     let lowest = apps.iter().map(|app| availability.lowest(app)).min().unwrap_or(0);
@@ -179,7 +179,7 @@ async fn storm(kops: &Kops, nodes: &[String]) -> Result<()> {
 /// Our own watch can hear of a pod's end a little after the function's does.
 const OBSERVER_LAG: Duration = Duration::from_millis(500);
 
-type Departures = std::sync::Arc<std::sync::Mutex<BTreeMap<String, Timestamp>>>;
+type Deletions = std::sync::Arc<std::sync::Mutex<BTreeMap<String, Timestamp>>>;
 
 /// The changes from now on.
 async fn watch(kops: &Kops, query: Query) -> Result<BoxStream<'static, Change>> {
@@ -190,10 +190,10 @@ async fn watch(kops: &Kops, query: Query) -> Result<BoxStream<'static, Change>> 
 }
 
 /// By node, when a pod last left it. A gap in the watch empties it, which fails the run.
-async fn last_departures(kops: &Kops) -> Result<Departures> {
+async fn last_pod_deletions(kops: &Kops) -> Result<Deletions> {
     let mut changes = watch(kops, Query::all(Kind::Pod)).await?;
-    let departures = Departures::default();
-    let seen = departures.clone();
+    let deletions = Deletions::default();
+    let seen = deletions.clone();
     tokio::spawn(async move {
         loop {
             match changes.next().await {
@@ -206,5 +206,5 @@ async fn last_departures(kops: &Kops) -> Result<Departures> {
             }
         }
     });
-    Ok(departures)
+    Ok(deletions)
 }

@@ -2,7 +2,7 @@
 //! of 27 has a budget. The group replaces nodes without a surge, so the search for room runs too.
 
 use anyhow::Result;
-use noderoll_bed::process::repository;
+use noderoll_harness::process::repository;
 use serde::Serialize;
 use serde_json::{Serializer, Value, json, ser::PrettyFormatter};
 use std::{

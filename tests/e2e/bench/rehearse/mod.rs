@@ -1,12 +1,12 @@
 //! How long `noderoll rehearse` takes, and how well it foretells a rollout on real Kubernetes.
 
 use anyhow::{Result, ensure};
-use noderoll_bed::rehearse::{
+use noderoll_core::span;
+use noderoll_harness::rehearse::{
     rehearse,
     scenes::{ASG, NODEGROUP, PODS_PER_NODE, crowded, managed, saved, self_managed},
     twin::{self, Story, Times, Twins},
 };
-use noderoll_core::text::span;
 use noderoll_sim::world::World;
 use std::time::{Duration, Instant};
 

@@ -1,8 +1,8 @@
 //! Rolls a self-managed group on the model, in virtual time, and compares it with the floor.
 
 use anyhow::{Result, ensure};
-use noderoll_core::amount::Amount;
-use noderoll_quick::rig::Rig;
+use noderoll_core::Amount;
+use noderoll_quick::harness::DriverHarness;
 use noderoll_sim::{
     floor::Floor,
     world::{App, Group, Settings, Timings, World},
@@ -72,13 +72,14 @@ impl Scenario {
 
     async fn measure(self) -> Result<()> {
         let (world, started) = (self.world(), Instant::now());
-        let mut rig = Rig::to_version(&world, GROUP, 2).surge(Amount::Percent(self.surge_percent));
-        rig.settings.bake_seconds = self.bake_seconds;
-        let outcome = rig.run().await;
+        let mut harness =
+            DriverHarness::to_version(&world, GROUP, 2).surge(Amount::Percent(self.surge_percent));
+        harness.settings.bake_seconds = self.bake_seconds;
+        let outcome = harness.run().await;
         let (seconds, calls) = (world.elapsed().as_secs_f64(), world.count("*"));
         ensure!(outcome.is_success(), "{outcome:?}");
         ensure!(world.versions(GROUP) == vec![2; self.nodes as usize], "old nodes are left");
-        let damage = rig.damage().await;
+        let damage = harness.damage().await;
         ensure!(damage.is_empty(), "{damage:?}");
 
         let (floor, nodes) = (self.floor().as_secs_f64(), f64::from(self.nodes));
@@ -95,7 +96,7 @@ impl Scenario {
             own / f64::from(self.waves()),
             world.machines().len() as u32 - 2 * self.nodes,
             (calls - world.count("create pods/eviction")) as f64 / nodes,
-            rig.notebook.largest_state_bytes(),
+            harness.journal.largest_state_bytes(),
             started.elapsed().as_secs_f64(),
         );
         Ok(())

@@ -4,19 +4,18 @@ mod api;
 
 use anyhow::{Context, Result, ensure};
 use noderoll_aws::stack::DynamoTable;
-use noderoll_bed::{
+use noderoll_core::{
+    Code, GroupName, Target, TemplateVersion,
+    rollout::{Record, RolloutSpec},
+};
+use noderoll_engine::rollout::store::{DONE, OPEN, Store};
+use noderoll_harness::{
     lambda::Function,
     model_server,
     nodeevents::store_secret,
     process::{binary, command, serve},
     stack::{Ministack, template_as_json},
 };
-use noderoll_core::{
-    code::Code,
-    rollout::{Order, Record},
-    target::{GroupName, Target, TemplateVersion},
-};
-use noderoll_engine::rollout::store::{DONE, OPEN, Store};
 use noderoll_ports::Clock;
 use noderoll_sim::world::{App, Group, Settings, World};
 use serde_json::json;
@@ -30,7 +29,7 @@ const INVOCATION: Duration = Duration::from_secs(900);
 const LAMBDAS_OPEN_FILES: &str = "--nofile=1024";
 
 const MEGABYTES_PER_CORE: f64 = 1769.0;
-/// At most: marking, retiring and terminating, each with its intent, its pin and its result.
+/// At most: marking, retiring and terminating, each with its intent, its write guard and its result.
 const RECORD_WRITES_PER_NODE: f64 = 9.0;
 /// us-east-1's prices for x86 Lambda and on-demand DynamoDB.
 const DOLLARS_PER_GB_SECOND: f64 = 0.000_016_666_7;
@@ -77,19 +76,19 @@ async fn measure(groups: u32, nodes: u32) -> Result<()> {
     let table = DynamoTable::new(&ministack.config(), "rollouts".to_owned());
     let store = Store::for_this_process(Arc::new(table), world.clock());
     for name in (0..groups).map(|group| format!("pool{group}")) {
-        let order = Order {
+        let spec = RolloutSpec {
             kubeconfig_secret: Some(secret.clone()),
             groups: vec![GroupName::SelfManaged(name.clone())],
             target: Target {
                 template_version: Some(TemplateVersion::Number(2)),
                 ..Target::default()
             },
-            ..Order::default()
+            ..RolloutSpec::default()
         };
         store
             .write(
                 (OPEN, &name),
-                &Record::unplanned(name.clone(), "benchmark", world.now(), order),
+                &Record::unplanned(name.clone(), "benchmark", world.now(), spec),
                 None,
             )
             .await?;
@@ -130,8 +129,7 @@ async fn measure(groups: u32, nodes: u32) -> Result<()> {
             "{outcome:?}\n{}",
             status.process.log()
         );
-        estimate =
-            record.stages.iter().map(|stage| stage.estimate_seconds).fold(estimate, u64::max);
+        estimate = record.steps.iter().map(|step| step.estimate_seconds).fold(estimate, u64::max);
     }
     ensure!(world.account().harms().is_empty(), "{:?}", world.account().harms());
     let per_node = |aws: bool| {

@@ -3,20 +3,19 @@
 use anyhow::{Context, Result};
 use futures::future::try_join;
 use noderoll_aws::stack::DynamoTable;
-use noderoll_bed::{
-    lambda::{Function, Inbox},
-    model_server,
-    process::eventually,
-    stack::Ministack,
-};
 use noderoll_core::{
-    rollout::{Order, Record, Waiter},
-    secret::Secret,
-    target::{GroupName, Target, TemplateVersion},
+    GroupName, Secret, Target, TemplateVersion,
+    rollout::{Record, RolloutSpec, Waiter},
 };
 use noderoll_engine::rollout::{
     prepare,
     store::{OPEN, Store},
+};
+use noderoll_harness::{
+    lambda::{Function, Inbox},
+    model_server,
+    process::eventually,
+    stack::Ministack,
 };
 use noderoll_ports::Clock;
 use noderoll_sim::world::{Managed, Script, Settings, World};
@@ -49,18 +48,18 @@ pub async fn run() -> Result<Measured> {
         let name = format!("group{number}");
         world.add_managed(Managed::new(&name, 2).template("workers", 1));
         world.script_update(&name, Script::stall_after(1, STEP * number));
-        let order = Order {
+        let spec = RolloutSpec {
             cluster: Some(world.cluster_name()),
             groups: vec![GroupName::Managed(name.clone())],
             target: Target {
                 template_version: Some(TemplateVersion::Number(2)),
                 ..Target::default()
             },
-            ..Order::default()
+            ..RolloutSpec::default()
         };
-        let plan = prepare(&world.cloud(), None, &order).await?;
+        let plan = prepare(&world.cloud(), None, &spec).await?;
         let wait = (Waiter::Condition(Secret::new(inbox.url(&name))), Some(3600));
-        let record = Record::new(name.clone(), name.clone(), world.now(), order, &plan, wait);
+        let record = Record::new(name.clone(), name.clone(), world.now(), spec, &plan, wait);
         store.write((OPEN, &name), &record, None).await?;
     }
 

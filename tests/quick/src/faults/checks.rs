@@ -1,8 +1,8 @@
 //! What must always hold, and the checks that read a finished run's logs.
 
-use super::{Neighbour, Scenario, witness::Witness};
+use super::{Neighbour, Scenario, checker::InvariantChecker};
 use jiff::Timestamp;
-use noderoll_sim::world::{CallRecord, Cause, Happening};
+use noderoll_sim::world::{CallRecord, Cause, WorldEvent};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +49,7 @@ pub(super) fn describe(call: &CallRecord) -> String {
     format!("{} {} {}", caller.unwrap_or_default(), call.action, subject.unwrap_or_default())
 }
 
-impl Witness {
+impl InvariantChecker {
     pub fn check_harm(&self) {
         let (account, is_drawn) = (self.world().account(), self.scenario.plot().is_some());
         // A Spot instance's pods are deleted before it goes, whatever their budgets.
@@ -57,7 +57,7 @@ impl Witness {
             self.acts().iter().any(|(_, act)| matches!(act, Neighbour::SpotLoss(_)));
         let is_ours = |cause: Option<Cause>, at| match cause {
             None | Some(Cause::Spot) => !has_spot_loss,
-            Some(Cause::Autoscaler) => false,
+            Some(Cause::ClusterAutoscaler) => false,
             Some(Cause::ScaleIn) if is_drawn => self.has_surged_by(at),
             Some(Cause::Rebalance) if is_drawn => self.did_unbalance(at),
             _ => true,
@@ -88,10 +88,10 @@ impl Witness {
         }
         for entry in self.world().timeline() {
             match entry.what {
-                Happening::ApiDown => {
+                WorldEvent::ApiDown => {
                     self.report_at(entry.at, Check::QuorumKept, "the API went down", "");
                 }
-                Happening::HookEnded { timed_out: true, action } => {
+                WorldEvent::HookEnded { timed_out: true, action } => {
                     self.report_at(
                         entry.at,
                         Check::Completion,

@@ -1,8 +1,8 @@
 //! Lets a run come to rest, and checks what it left.
 
-use super::{Check, seconds, witness::Witness};
+use super::{Check, checker::InvariantChecker, seconds};
 use jiff::Timestamp;
-use noderoll_core::outcome::Leftover;
+use noderoll_core::Leftover;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -13,7 +13,7 @@ const REST: Duration = seconds(150);
 pub(super) const PATIENCE: Duration = seconds(3000);
 const DAY: Duration = seconds(86_400);
 
-impl Witness {
+impl InvariantChecker {
     /// `reason` is the rollout's own, if the stack waited for it.
     pub async fn check_the_end(&self, status: &str, reason: Option<&str>, ended: Timestamp) {
         let (stack, world) = (&self.stack, self.world());

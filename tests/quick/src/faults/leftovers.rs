@@ -1,12 +1,11 @@
 //! What a rollout may change for a while, and must put back.
 
-use super::{Neighbour, Scenario, scenario::MANAGED, witness::Witness};
+use super::{Neighbour, Scenario, checker::InvariantChecker, scenario::MANAGED};
 use noderoll_core::{
-    drain::LEAVING,
+    Leftover, TemplateVersion,
+    cordon::NODE_EVENT_MARK,
     fleet::{ScalingGroup, Sizes, UpdateConfig},
     kube::{Kind, Meta, Pod, Workload},
-    outcome::Leftover,
-    target::TemplateVersion,
 };
 use noderoll_ports::{Clock, cluster::Query};
 use noderoll_sim::world::{Flaw, World};
@@ -54,7 +53,7 @@ impl Before {
     }
 }
 
-impl Witness {
+impl InvariantChecker {
     /// All but a managed group's `maxUnavailable`, each as a kind and the object that has it.
     pub fn leftovers(&self) -> Vec<(&'static str, String)> {
         let (world, mut left) = (self.world(), Vec::new());
@@ -131,7 +130,7 @@ impl Witness {
         for machine in world.running(name) {
             let marked = world.node(&machine.node_name).is_some_and(|node| {
                 let tainted = node.taints.iter().any(|taint| is_mark(&taint.key));
-                match node.meta.annotations.contains_key(LEAVING) {
+                match node.meta.annotations.contains_key(NODE_EVENT_MARK) {
                     true => {
                         node.meta.annotations.contains_key("noderoll.io/roll")
                             && !node.unschedulable

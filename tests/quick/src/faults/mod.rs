@@ -3,6 +3,7 @@
 //! The checks read only the model: its state, its timeline and its log of calls.
 
 mod campaign;
+mod checker;
 mod checks;
 mod ending;
 mod leftovers;
@@ -14,7 +15,6 @@ mod queue;
 mod run;
 mod scenario;
 mod story;
-mod witness;
 
 pub use campaign::{Blow, Report, random_runs, sweep};
 pub use checks::{Check, Violation};
@@ -23,7 +23,7 @@ pub use plot::{Neighbour, Plot};
 pub use run::{Run, run};
 pub use scenario::Scenario;
 
-use noderoll_core::code::Code;
+use noderoll_core::Code;
 use std::time::Duration;
 
 const fn seconds(count: u64) -> Duration {

@@ -1,6 +1,6 @@
 //! Plays a drawn cluster's neighbours.
 
-use super::{Neighbour, queue, scenario::WORKERS, witness::Witness};
+use super::{Neighbour, checker::InvariantChecker, queue, scenario::WORKERS};
 use crate::events;
 use noderoll_ports::Clock;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tokio::time::sleep;
 /// Keeps their deliveries' names apart from those of mishaps.
 const FIRST_DELIVERY: usize = 100;
 
-impl Witness {
+impl InvariantChecker {
     pub async fn play(self, number: usize, at: Duration, neighbour: Neighbour) {
         sleep(at).await;
         let world = self.world();

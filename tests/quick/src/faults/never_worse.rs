@@ -1,13 +1,13 @@
 //! What must hold in a drawn cluster: the rollout leaves it no worse, and does not shirk.
 
-use super::{Check, Neighbour, Plot, scenario::WORKERS, seconds, witness::Witness};
+use super::{Check, Neighbour, Plot, checker::InvariantChecker, scenario::WORKERS, seconds};
 use jiff::Timestamp;
 use noderoll_core::kube::{Kind, Workload};
 use noderoll_ports::cluster::Query;
-use noderoll_sim::world::{Cause, Flaw, Happening};
+use noderoll_sim::world::{Cause, Flaw, WorldEvent};
 use std::{collections::BTreeMap, ops::RangeBounds};
 
-impl Witness {
+impl InvariantChecker {
     /// Each workload that we moved, and that has fewer ready pods than it had and still wants.
     fn short_workloads(&self, is_at_rest: bool) -> Vec<String> {
         let (world, acts) = (self.world(), self.acts());
@@ -36,11 +36,11 @@ impl Witness {
 
     /// Whether others have changed the cluster within that time.
     fn has_news(&self, time: impl RangeBounds<Timestamp>) -> bool {
-        let is_theirs = |what: &Happening| match what {
-            Happening::Stopped { instance } | Happening::Leaving { instance, .. } => {
+        let is_theirs = |what: &WorldEvent| match what {
+            WorldEvent::Stopped { instance } | WorldEvent::Leaving { instance, .. } => {
                 self.world().machine(instance).is_some_and(|it| it.cause == Some(Cause::Spot))
             }
-            what => matches!(what, Happening::Autoscaled { .. }),
+            what => matches!(what, WorldEvent::Autoscaled { .. }),
         };
         self.acts().iter().any(|(at, _)| time.contains(at))
             || self.world().timeline().iter().any(|it| time.contains(&it.at) && is_theirs(&it.what))
@@ -150,11 +150,11 @@ impl Witness {
         let (mut peak, mut resizes) = (first, 0);
         for entry in self.world().timeline() {
             match entry.what {
-                Happening::Autoscaled { change, .. } => {
+                WorldEvent::Autoscaled { change, .. } => {
                     least = least.saturating_add_signed(change.min(0));
                     resizes += u32::from(change > 0);
                 }
-                Happening::Resized { group, sizes } if group == WORKERS => {
+                WorldEvent::Resized { group, sizes } if group == WORKERS => {
                     peak = peak.max(sizes.desired)
                 }
                 _ => {}

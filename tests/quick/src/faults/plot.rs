@@ -7,8 +7,8 @@ use super::{
 };
 use fastrand::Rng;
 use noderoll_core::{
-    amount::Amount,
-    kube::{Budget, ZONE_LABEL},
+    Amount,
+    kube::{Pdb, ZONE_LABEL},
 };
 use noderoll_sim::world::{App, Flaw, Group, TemplateSpec, World};
 use serde_json::{Value, json};
@@ -213,8 +213,7 @@ impl Plot {
     fn add_apps(&self, world: &World, rng: &mut Rng) {
         let budgeted = |app: App, replicas: u32, rng: &mut Rng| match rng.u8(0..4) {
             0 if replicas > 1 => app.max_unavailable(1),
-            1 => app
-                .budget(Budget { max_unavailable: Some(Amount::Percent(25)), ..Budget::default() }),
+            1 => app.budget(Pdb { max_unavailable: Some(Amount::Percent(25)), ..Pdb::default() }),
             _ => app,
         };
         let millis = NODE_MILLIS * self.percent_full / 100;

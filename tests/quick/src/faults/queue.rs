@@ -2,7 +2,7 @@
 
 use super::seconds;
 use noderoll_core::nodeevents::Settings;
-use noderoll_engine::nodeevents::{Context, Message, StackHost, handle};
+use noderoll_engine::stack::nodeevents::{Message, handle};
 use noderoll_sim::stack::Stack;
 use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
@@ -20,13 +20,9 @@ pub(super) async fn deliver(stack: Stack, delivery: usize, body: String) {
     let settings = Settings::from_environment(variable).expect("settings that can be read");
     for attempt in 0.. {
         let (name, visible) = (format!("NodeEvents-{delivery}.{attempt}"), Instant::now() + LIMIT);
-        let (services, settings) = (stack.services(&name), settings.clone());
+        let (host, settings) = (stack.host(&name), settings.clone());
         let messages = [Message { id: "1".to_owned(), body: body.clone() }];
-        let work = async move {
-            let host = &StackHost { services: &services, settings: &settings };
-            let context = Context { cloud: &services.cloud, host, settings: &settings };
-            handle(&context, &messages, LIMIT).await
-        };
+        let work = async move { handle(&host, &settings, &messages, LIMIT).await };
         if stack.run_process(&name, LIMIT, work).await.is_some_and(|failed| failed.is_empty()) {
             return;
         }

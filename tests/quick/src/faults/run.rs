@@ -2,17 +2,17 @@
 
 use super::{
     Case, Check, Mishap, Plot, Scenario, Violation,
+    checker::InvariantChecker,
     ending::{PATIENCE, is_gone},
     has_code,
     mishap::Cue,
     queue,
     scenario::WORKERS,
     seconds,
-    witness::Witness,
 };
 use crate::events;
 use jiff::{SignedDuration, Timestamp};
-use noderoll_core::code::Code;
+use noderoll_core::Code;
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::{Deployment, Function, Received, Stack},
@@ -62,7 +62,7 @@ pub fn run(case: &Case) -> Run {
 
 #[derive(Clone)]
 struct Stage {
-    witness: Witness,
+    checker: InvariantChecker,
     /// The message that announces the node event.
     event: Option<String>,
     deletion: Arc<Notify>,
@@ -87,9 +87,9 @@ async fn play(case: &Case) -> Run {
         if scenario == Scenario::NodeEvent { Some(lose_a_node(&stack).await) } else { None };
 
     let (began, earlier_calls) = (world.now(), world.calls().len());
-    let witness = Witness::start(&stack, scenario);
+    let checker = InvariantChecker::start(&stack, scenario);
     let stage = Stage {
-        witness,
+        checker,
         event,
         deletion: Arc::default(),
         interrupted: Arc::default(),
@@ -101,7 +101,7 @@ async fn play(case: &Case) -> Run {
     let plot = scenario.plot();
     if let Some(plot) = &plot {
         for (number, (at, neighbour)) in plot.neighbours.iter().enumerate() {
-            spawn_local(stage.witness.clone().play(number, *at, *neighbour));
+            spawn_local(stage.checker.clone().play(number, *at, *neighbour));
         }
     }
     tokio::task::yield_now().await;
@@ -109,12 +109,12 @@ async fn play(case: &Case) -> Run {
     let (status, reason, ended) = match timeout(PATIENCE, stage.act()).await {
         Ok(ended) => ended,
         Err(_) => {
-            stage.witness.report(Check::Completion, "the stack still waits", "");
+            stage.checker.report(Check::Completion, "the stack still waits", "");
             (String::new(), None, world.now())
         }
     };
     sleep(world.until(began + last_mishap)).await;
-    stage.witness.check_the_end(&status, reason.as_deref(), ended).await;
+    stage.checker.check_the_end(&status, reason.as_deref(), ended).await;
 
     let group = |name| {
         let group = world.group(name);
@@ -123,7 +123,7 @@ async fn play(case: &Case) -> Run {
     };
     let outcome = plot.map(|plot| (kind_of(&plot), way_of(&status, reason.as_deref())));
     let end = status + &scenario.groups().map(group).collect::<String>();
-    let (violations, mut notes) = stage.witness.take();
+    let (violations, mut notes) = stage.checker.take();
     notes.extend(reason.map(|reason| (ended, format!("REASON {reason}"))));
     Run {
         violations,
@@ -154,8 +154,8 @@ impl Stage {
         if !at.is_zero() {
             sleep(at).await;
         }
-        let (stack, world) = (&self.witness.stack, self.witness.world());
-        self.witness.note(format!("MISHAP {mishap:?}"));
+        let (stack, world) = (&self.checker.stack, self.checker.world());
+        self.checker.note(format!("MISHAP {mishap:?}"));
         match mishap {
             Mishap::Crash(cue) => self.on_cue(cue, |name| self.crash(name)).await,
             Mishap::Stall(cue, length) => self.on_cue(cue, |name| stack.stall(name, length)).await,
@@ -180,27 +180,27 @@ impl Stage {
     fn crash(&self, name: &str) {
         let count = || self.request_crashes.fetch_add(1, Ordering::Relaxed);
         if !name.starts_with("NodeUpdate") || count() < MOST_REQUEST_CRASHES {
-            self.witness.stack.crash(name);
+            self.checker.stack.crash(name);
         }
     }
 
     async fn on_cue(&self, cue: Cue, strike: impl Fn(&str)) {
         let trap = match cue {
-            Cue::Now => return self.witness.stack.running().iter().for_each(|name| strike(name)),
-            Cue::Write(nth, side) => self.witness.world().trap_write(nth, side),
-            Cue::Call(pattern, side) => self.witness.world().trap_call(pattern, 1, side),
+            Cue::Now => return self.checker.stack.running().iter().for_each(|name| strike(name)),
+            Cue::Write(nth, side) => self.checker.world().trap_write(nth, side),
+            Cue::Call(pattern, side) => self.checker.world().trap_call(pattern, 1, side),
         };
         if let Ok(CallRecord { caller: Some(name), action, .. }) =
             timeout(CUE_LIMIT, trap.sprung()).await
         {
-            self.witness.note(format!("STRIKES {name} at {action}: {cue:?}"));
+            self.checker.note(format!("STRIKES {name} at {action}: {cue:?}"));
             strike(&name);
         }
     }
 
     /// Gives the stack's last status, the rollout's reason if it waited for one, and the time.
     async fn act(&self) -> (String, Option<String>, Timestamp) {
-        let Witness { stack, scenario, .. } = &self.witness;
+        let InvariantChecker { stack, scenario, .. } = &self.checker;
         let world = stack.world();
         if let Some(body) = self.event.clone() {
             spawn_local(queue::deliver(stack.clone(), 0, body));
@@ -214,7 +214,7 @@ impl Stage {
             deployed = stack.deploy(scenario.properties(scenario.version())) => deployed,
             () = self.deletion.notified() => stack.delete().await,
         };
-        self.witness.note(format!("STACK {}", deployed.status));
+        self.checker.note(format!("STACK {}", deployed.status));
         let was_heard = self.check_verdict(&deployed);
         if is_gone(&deployed.status) {
             stack.dismantle();
@@ -224,20 +224,20 @@ impl Stage {
 
     /// Says whether the rollout's own verdict ended the deployment.
     fn check_verdict(&self, deployed: &Deployment) -> bool {
-        let (witness, reason) = (&self.witness, &deployed.reason);
+        let (checker, reason) = (&self.checker, &deployed.reason);
         let deleted = deployed.status.starts_with("DELETE");
         let cancelled = self.interrupted.load(Ordering::Relaxed) && deployed.signal.is_none();
         if deployed.status.ends_with("FAILED") {
-            witness.report(Check::Completion, "the stack is stuck", format!("{deployed:?}"));
+            checker.report(Check::Completion, "the stack is stuck", format!("{deployed:?}"));
         } else if deployed.succeeded() && !deleted {
-            witness.check_success();
-        } else if !deleted && !cancelled && witness.scenario.plot().is_none() {
-            match witness.scenario.failure() {
+            checker.check_success();
+        } else if !deleted && !cancelled && checker.scenario.plot().is_none() {
+            match checker.scenario.failure() {
                 Some((code, name)) if has_code(reason, code) && reason.contains(name) => {}
                 Some(_) => {
-                    witness.report(Check::Completion, "it failed for another reason", reason)
+                    checker.report(Check::Completion, "it failed for another reason", reason)
                 }
-                None => witness.report(Check::Completion, "a passing fault failed it", reason),
+                None => checker.report(Check::Completion, "a passing fault failed it", reason),
             }
         }
         !deleted && !cancelled

@@ -1,7 +1,7 @@
 //! The clusters, and what is asked of each. They are small and quick, so that many runs fit.
 
 use super::{Plot, seconds};
-use noderoll_core::code::Code;
+use noderoll_core::Code;
 use noderoll_ports::cluster::Eviction;
 use noderoll_sim::world::{
     App, Flaw, Group, Managed, Script, Settings, TemplateSpec, Timings, World,

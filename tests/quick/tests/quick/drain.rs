@@ -5,9 +5,9 @@ use noderoll_core::{
     drain::{Eviction, Job, Options, Report, Verdict, moves},
     kube::{Kind, Workload},
 };
-use noderoll_engine::drain::{Drainer, Fence, Unfenced};
+use noderoll_engine::drain::{Drainer, Unfenced};
 use noderoll_ports::{
-    Clock, LeaseLost,
+    Clock, Fence, LeaseLost,
     cluster::{Edit, Query, Subject},
 };
 use noderoll_sim::world::{App, Group, Settings, Side, Trouble, World};

@@ -1,13 +1,10 @@
 //! What format 1 stored opens whole. The fixtures are never regenerated.
 
 use noderoll_core::{
-    code::Code,
-    drain,
+    Code, GroupName, Secret, Target, TemplateVersion, drain,
     kube::{Kind, Typed, Webhooks},
     managed::Restore,
-    rollout::{Control, Happening, Order, Record, Verdict, Work},
-    secret::Secret,
-    target::{GroupName, Target, TemplateVersion},
+    rollout::{Control, HistoryEvent, Record, RolloutSpec, StepState, Verdict},
 };
 use noderoll_engine::rollout::{
     prepare,
@@ -54,6 +51,28 @@ const MOVED: [(&str, &str); 11] = [
     ("/work/self_managed/outcome/reason", "/work/self_managed/outcome/cause/message"),
 ];
 
+/// Today's names of format 1's fields, from the outside in.
+const RENAMED: [(&str, &str, &str); 18] = [
+    ("", "spec", "order"),
+    ("", "steps", "stages"),
+    ("", "step_state", "work"),
+    ("/lease", "guarded_by", "pinned_by"),
+    ("/work", "interruption", "departure"),
+    ("/work/managed", "stage", "step"),
+    ("/work/managed", "denied_since", "refused_since"),
+    ("/work/self_managed/run", "denied_since", "refused_since"),
+    ("/work/self_managed/run", "join_timed_out", "condemned"),
+    ("/work/self_managed/run", "short_since", "suspects"),
+    ("/work/self_managed/run", "joining_since", "laggards"),
+    ("/work/self_managed/run", "missing_at_start", "shortfall"),
+    ("/work/self_managed/run", "capacity", "ledger"),
+    ("/work/self_managed/run/stage/restoring", "rebalancing_since", "evening"),
+    ("/work/self_managed/run/stage/canary", "pod_source", "donor"),
+    ("/work/self_managed/run/stage/canary", "instance", "canary"),
+    ("/work/self_managed/run/ledger", "expected", "held"),
+    ("/work/self_managed/run/ledger", "original", "home"),
+];
+
 fn fixture(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../fixtures/format-1").join(name)
 }
@@ -92,7 +111,12 @@ fn keeps(now: &Value, stored: &Value) -> bool {
 fn opens_whole<T: Serialize + DeserializeOwned>(item: &Item) -> T {
     let opened: T = decode(item).unwrap().value;
     let mut stored: Value = serde_json::from_str(item.body.expose()).unwrap();
-    let now = json!(opened);
+    let mut now = json!(opened);
+    for (parent, new, old) in RENAMED {
+        if let Some(Value::Object(fields)) = now.pointer_mut(parent) {
+            fields.remove(new).map(|value| fields.insert(old.to_owned(), value));
+        }
+    }
     for (from, to) in MOVED {
         if let Some(value) = stored.pointer(from).filter(|value| !value.is_null()) {
             assert_eq!(now.pointer(to), Some(value), "{}/{}", item.partition, item.key);
@@ -125,16 +149,16 @@ fn every_kind_of_item_opens_whole() {
     for item in items() {
         let partition = item.partition.split('/').next().unwrap();
         kinds.insert(match partition {
-            "open" | "done" => match opens_whole::<Record>(&item).work {
-                Some(Work::Managed(_)) => "managed",
-                Some(Work::SelfManaged(_)) => "self-managed",
-                Some(Work::Departure(_)) => "departure",
+            "open" | "done" => match opens_whole::<Record>(&item).step_state {
+                Some(StepState::Managed(_)) => "managed",
+                Some(StepState::SelfManaged(_)) => "self-managed",
+                Some(StepState::Interruption(_)) => "departure",
                 None => "finished",
             },
             "control" => (opens_whole::<Control>(&item), "control").1,
-            "history" => (opens_whole::<Vec<Happening>>(&item), "history").1,
+            "history" => (opens_whole::<Vec<HistoryEvent>>(&item), "history").1,
             "leftovers" => (opens_whole::<Restore>(&item), "leftover").1,
-            "orders" => (opens_whole::<Order>(&item), "order").1,
+            "orders" => (opens_whole::<RolloutSpec>(&item), "order").1,
             other => panic!("{other} has no reader"),
         });
     }
@@ -217,7 +241,7 @@ async fn a_stored_rollout_is_carried_to_its_end() {
 async fn a_newer_record_is_refused_and_left_untouched() {
     let (world, stack, item) = world_with(FORMAT + 1);
     sleep(Duration::from_secs(3600)).await;
-    let refusal = stack.services("the test").store.find(&item.key).await.unwrap_err();
+    let refusal = stack.host("the test").store.find(&item.key).await.unwrap_err();
     assert!(refusal.message.contains("Deploy the newer noderoll"), "{refusal}");
     assert_eq!((stack.items(), world.updates()), (vec![item], vec![]));
 }
@@ -225,14 +249,14 @@ async fn a_newer_record_is_refused_and_left_untouched() {
 #[tokio::test]
 async fn a_stored_snapshot_gives_the_plan_that_it_gave() {
     let snapshot = Snapshot::load(&fixture("snapshot")).unwrap();
-    let order = Order {
+    let spec = RolloutSpec {
         cluster: snapshot.cluster_name().map(str::to_owned),
         groups: vec![GroupName::Managed("general".to_owned())],
         target: Target { template_version: Some(TemplateVersion::Latest), ..Target::default() },
         drain: drain::Options { move_single_replicas: false, ..drain::Options::default() },
-        ..Order::default()
+        ..RolloutSpec::default()
     };
-    let plan = prepare(&snapshot.cloud(), snapshot.cluster().as_ref(), &order).await.unwrap();
+    let plan = prepare(&snapshot.cloud(), snapshot.cluster().as_ref(), &spec).await.unwrap();
     let named = |object: &str| {
         plan.findings.iter().any(|finding| finding.objects.iter().any(|o| o == object))
     };

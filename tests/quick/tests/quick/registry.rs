@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use noderoll_cfn::{Kind, Reply, Request, ReturnAddress};
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
 use noderoll_engine::registry::handle;
 use noderoll_ports::registry::Registry;
 use noderoll_quick::registry::{packages, properties, table, url, with};

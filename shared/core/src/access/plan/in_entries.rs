@@ -2,13 +2,12 @@
 
 use super::{Draft, has_policies};
 use crate::{
+    Code, Finding,
     access::{
         Entry, EntryChange, Grant, Mapping, NodeType,
         entries::{STANDARD, tags_of, translate},
-        mark::Mark,
+        mark::OwnershipMark,
     },
-    code::Code,
-    finding::Finding,
     fleet::AuthenticationMode as Mode,
 };
 
@@ -49,7 +48,7 @@ impl Draft<'_> {
         let mut mark = stored.clone();
         let editable = current.map(Entry::editable);
         mark.observe(editable.as_ref());
-        let mut meanwhile = Mark { unfinished: true, ..mark.clone() };
+        let mut meanwhile = OwnershipMark { unfinished: true, ..mark.clone() };
 
         let (kind, claim) =
             mapping.and_then(|mapping| self.entry_claim(key, mapping, current, &mut mark)).unzip();
@@ -87,7 +86,7 @@ impl Draft<'_> {
         key: &str,
         mapping: &Mapping,
         current: Option<&Entry>,
-        mark: &mut Mark,
+        mark: &mut OwnershipMark,
     ) -> Option<(&'static str, Grant)> {
         let (mut kind, claim) = match translate(&mapping.principal, &mapping.grant) {
             Ok(translated) => translated,
@@ -152,7 +151,7 @@ impl Draft<'_> {
     ) -> Option<T> {
         let message = format!("{key} cannot have an access entry: {why}.");
         let only_ours =
-            |mark: Mark| mark.found.is_none() && mark.claims.keys().eq([self.wish.owner]);
+            |mark: OwnershipMark| mark.found.is_none() && mark.claims.keys().eq([self.wish.owner]);
         if self.observed.mode == Mode::Api || has_policies(&mapping.grant) {
             self.refuse(key, Finding::blocker(code, message, "Change the mapping."));
         } else if current.is_some_and(|entry| !entry.mark().is_ok_and(only_ours)) {

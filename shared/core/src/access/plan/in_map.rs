@@ -2,13 +2,12 @@
 
 use super::{Draft, has_policies};
 use crate::{
+    Code, Finding,
     access::{
         Grant, Kind, Mapping, Principal,
         auth_map::{OBJECT, Parsed},
         guard::Access,
     },
-    code::Code,
-    finding::Finding,
     fleet::AuthenticationMode as Mode,
 };
 use std::collections::BTreeSet;

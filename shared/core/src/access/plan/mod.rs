@@ -7,13 +7,9 @@ use super::{
     AuthMap, Entry, EntryChange, Facts, Grant, Mapping, Owner, Principal, Right,
     grant::NODES,
     guard::{Access, losers, refusals},
-    mark::Mark,
+    mark::OwnershipMark,
 };
-use crate::{
-    code::Code,
-    finding::{Finding, Severity},
-    fleet::AuthenticationMode as Mode,
-};
+use crate::{Code, Finding, Severity, fleet::AuthenticationMode as Mode};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -60,7 +56,7 @@ pub struct Observed {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Plan {
+pub struct AccessPlan {
     /// What aws-auth becomes, if it changes.
     pub map: Option<AuthMap>,
     pub entries: Vec<EntryChange>,
@@ -82,7 +78,7 @@ pub struct Change {
     pub after: Option<String>,
 }
 
-impl Plan {
+impl AccessPlan {
     pub fn is_refused(&self) -> bool {
         self.findings.iter().any(Finding::blocks)
     }
@@ -93,13 +89,13 @@ impl Plan {
 }
 
 /// A plan that is refused holds no writes.
-pub fn plan(wish: &Wish, observed: &Observed) -> Plan {
+pub fn plan(wish: &Wish, observed: &Observed) -> AccessPlan {
     let mut held = BTreeSet::new();
     let mut left = Vec::new();
     loop {
         let (mut plan, refused) = match Draft::make(wish, observed, &held) {
             Ok(made) => made,
-            Err(finding) => return Plan { findings: vec![finding], ..Plan::default() },
+            Err(finding) => return AccessPlan { findings: vec![finding], ..AccessPlan::default() },
         };
         let leavable = refused.iter().filter(|(_, finding)| wish.may_leave.covers(finding.code));
         if leavable.filter(|(key, _)| held.insert(key.clone())).count() > 0 {
@@ -127,10 +123,10 @@ struct Draft<'a> {
     /// Principals to leave as they are.
     held: &'a BTreeSet<String>,
     /// Of the aws-auth mappings that this resource has or had a claim on.
-    marks: BTreeMap<String, Mark>,
+    marks: BTreeMap<String, OwnershipMark>,
     before: Access,
     after: Access,
-    plan: Plan,
+    plan: AccessPlan,
     refused: Vec<(String, Finding)>,
 }
 
@@ -139,7 +135,7 @@ impl<'a> Draft<'a> {
         wish: &'a Wish,
         observed: &'a Observed,
         held: &'a BTreeSet<String>,
-    ) -> Result<(Plan, Vec<(String, Finding)>), Finding> {
+    ) -> Result<(AccessPlan, Vec<(String, Finding)>), Finding> {
         let mut draft = Self {
             wish,
             observed,
@@ -147,7 +143,7 @@ impl<'a> Draft<'a> {
             marks: BTreeMap::new(),
             before: Access::new(),
             after: Access::new(),
-            plan: Plan::default(),
+            plan: AccessPlan::default(),
             refused: Vec::new(),
         };
         if observed.mode != Mode::Api {
@@ -176,7 +172,13 @@ impl<'a> Draft<'a> {
         Ok((plan, refused))
     }
 
-    fn claim(&mut self, key: &str, mark: &mut Mark, claim: Option<Grant>, current: Option<&Grant>) {
+    fn claim(
+        &mut self,
+        key: &str,
+        mark: &mut OwnershipMark,
+        claim: Option<Grant>,
+        current: Option<&Grant>,
+    ) {
         let owner = self.wish.owner;
         if self.held.contains(key) {
             return mark.disown(owner, current);
@@ -195,7 +197,7 @@ impl<'a> Draft<'a> {
         mark.claims.insert(owner.clone(), claim);
     }
 
-    fn claims(&self, mark: &Mark) -> bool {
+    fn claims(&self, mark: &OwnershipMark) -> bool {
         mark.claims.contains_key(self.wish.owner)
     }
 

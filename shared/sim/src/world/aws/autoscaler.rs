@@ -3,18 +3,20 @@
 //!
 //! It removes only nodes that are empty, where the real one also drains underused ones.
 
-use crate::world::{Happening, World, state::State};
+use crate::world::{
+    World,
+    state::{Cause, State, WorldEvent},
+};
 use jiff::Timestamp;
 use noderoll_core::fleet::Sizes;
 use std::{collections::BTreeMap, time::Duration};
-
 const SCAN: Duration = Duration::from_secs(10);
 const REFRESH: Duration = Duration::from_secs(60);
 const BACK_OFF: Duration = Duration::from_secs(300);
 const UNNEEDED: Duration = Duration::from_secs(600);
 const PROVISION: Duration = Duration::from_secs(900);
 
-struct Autoscaler {
+struct ClusterAutoscaler {
     group: String,
     /// As it last read or wrote them.
     sizes: Sizes,
@@ -31,7 +33,7 @@ impl World {
         self.with(|state| {
             let (now, view) = (state.now, &mut state.group_mut(name).view);
             view.tags.insert("k8s.io/cluster-autoscaler/enabled".to_owned(), "true".to_owned());
-            let autoscaler = Autoscaler {
+            let autoscaler = ClusterAutoscaler {
                 group: name.to_owned(),
                 sizes: view.sizes,
                 read: now,
@@ -62,7 +64,7 @@ impl State {
     }
 }
 
-impl Autoscaler {
+impl ClusterAutoscaler {
     fn scan(mut self, state: &mut State) {
         if state.now >= self.read + REFRESH {
             (self.sizes, self.read) = (state.group_mut(&self.group).view.sizes, state.now);
@@ -106,13 +108,13 @@ impl Autoscaler {
             let is_spare = state.is_unneeded(&id)
                 && state.now >= *self.unneeded.entry(id.clone()).or_insert(state.now) + UNNEEDED;
             if (is_lost || is_spare) && self.sizes.desired > self.sizes.min {
-                state.machine_mut(&id).cause = Some(super::Cause::Autoscaler);
+                state.machine_mut(&id).cause = Some(Cause::ClusterAutoscaler);
                 if state.terminate_member(&id, true).is_err() {
                     state.machine_mut(&id).cause = None;
                     continue;
                 }
                 self.sizes.desired -= 1;
-                state.record(Happening::Autoscaled { group: self.group.clone(), change: -1 });
+                state.record(WorldEvent::Autoscaled { group: self.group.clone(), change: -1 });
             }
         }
     }
@@ -127,7 +129,7 @@ impl Autoscaler {
         let more =
             wanted.saturating_sub(upcoming).min(self.sizes.max.saturating_sub(self.sizes.desired));
         if more > 0 && self.write(state, self.sizes.desired + more) {
-            state.record(Happening::Autoscaled { group: self.group.clone(), change: more as i32 });
+            state.record(WorldEvent::Autoscaled { group: self.group.clone(), change: more as i32 });
         }
     }
 }

@@ -1,55 +1,11 @@
 //! Target groups: health checks and the deregistration delay.
 
-use super::Flaw;
-use crate::world::{
-    Happening,
-    gate::{Answer, Refusal},
-    state::State,
-};
+use crate::world::state::{Answer, Flaw, Refusal, State, Target, TargetGroup, WorldEvent};
 use jiff::Timestamp;
 use noderoll_core::fleet::TargetHealth;
 use noderoll_ports::Fault;
-use std::{collections::BTreeMap, time::Duration};
-
+use std::time::Duration;
 const USUAL_PORT: u16 = 443;
-
-#[derive(Default)]
-pub(super) struct TargetGroup {
-    pub delay: Duration,
-    /// Only nodes with a ready pod of this app pass its health check.
-    pub app: Option<String>,
-    targets: BTreeMap<(String, u16), Target>,
-}
-
-struct Target {
-    state: &'static str,
-    since: Timestamp,
-}
-
-impl TargetGroup {
-    pub fn describe(&self) -> Vec<TargetHealth> {
-        let health = |((instance, port), target): (&(String, u16), &Target)| TargetHealth {
-            instance: instance.clone(),
-            port: Some(*port),
-            state: target.state.to_owned(),
-        };
-        self.targets.iter().map(health).collect()
-    }
-
-    fn of(&self, id: &str) -> impl Iterator<Item = (u16, &Target)> {
-        let ports = (id.to_owned(), 0)..=(id.to_owned(), u16::MAX);
-        self.targets.range(ports).map(|((_, port), target)| (*port, target))
-    }
-
-    /// Whether it routes to the instance. With no healthy target it routes to unhealthy ones.
-    pub fn routes_to(&self, id: &str) -> bool {
-        self.of(id).any(|(_, target)| {
-            target.state == "healthy"
-                || target.state == "unhealthy"
-                    && self.targets.values().all(|t| t.state != "healthy")
-        })
-    }
-}
 
 impl State {
     pub(super) fn find_target_group(&self, arn: &str) -> Answer<&TargetGroup> {
@@ -121,7 +77,7 @@ impl State {
         if group.targets.get(&key).is_some_and(|t| t.state == "draining" && t.since == since) {
             group.targets.remove(&key);
             let state = "unused".to_owned();
-            self.record(Happening::Target { target_group: arn, instance: key.0, state });
+            self.record(WorldEvent::Target { target_group: arn, instance: key.0, state });
         }
     }
 
@@ -160,7 +116,7 @@ impl State {
     fn set_target(&mut self, arn: &str, id: &str, port: u16, state: &'static str) {
         let Some(group) = self.aws.target_groups.get_mut(arn) else { return };
         group.targets.insert((id.to_owned(), port), Target { state, since: self.now });
-        self.record(Happening::Target {
+        self.record(WorldEvent::Target {
             target_group: arn.to_owned(),
             instance: id.to_owned(),
             state: state.to_owned(),

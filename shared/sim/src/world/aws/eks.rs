@@ -1,108 +1,15 @@
 //! The EKS API: the cluster, its managed node groups, and the requests that it refuses.
 
-use super::{
-    Script, TemplateSpec, UpdateRecord,
-    update::{Rollover, Wanted},
-};
-use crate::world::{
-    Happening, Settings,
-    gate::{Answer, Refusal},
-    state::State,
+use crate::world::state::{
+    Answer, Edition, ManagedGroup, Refusal, State, TemplateSpec, UpdateRecord, Wanted, WorldEvent,
 };
 use noderoll_core::{
-    amount::Amount,
+    Amount, Minor, TemplateVersion,
     fleet::{
-        AuthenticationMode, EksCluster, EksProblem, Insight, NodeGroup, TemplateRef, Update,
-        UpdateConfig, UpdateStatus, VersionChange,
+        EksProblem, NodeGroup, TemplateRef, Update, UpdateConfig, UpdateStatus, VersionChange,
     },
-    target::{Minor, TemplateVersion},
 };
 use noderoll_ports::Fault;
-use std::collections::{BTreeMap, VecDeque};
-
-const LAST_AL2: Minor = Minor(32);
-
-pub(super) struct Service {
-    pub cluster: EksCluster,
-    /// False for a cluster that something else, such as kops, runs.
-    pub exists: bool,
-    pub groups: BTreeMap<String, ManagedGroup>,
-    pub updates: Vec<UpdateRecord>,
-    pub insights: Vec<Insight>,
-    /// Releases newer than the two that every version has, oldest first.
-    pub published: Vec<String>,
-    /// A snapshot does not say which releases exist.
-    pub accepts_any_release: bool,
-    /// As in the week after a control plane was rolled back.
-    pub allows_downgrades: bool,
-    /// By the id and version of EKS's copy of a template.
-    editions: BTreeMap<(String, TemplateVersion), Edition>,
-    /// Each client token's request, and the index of its update.
-    tokens: BTreeMap<String, (String, usize)>,
-}
-
-pub(super) struct ManagedGroup {
-    pub view: NodeGroup,
-    pub scripts: VecDeque<Script>,
-    pub rollover: Option<Rollover>,
-}
-
-/// What EKS puts on the nodes of one configuration.
-pub(super) struct Edition {
-    pub version: Minor,
-    pub labels: BTreeMap<String, String>,
-}
-
-impl Service {
-    pub fn new(settings: &Settings) -> Self {
-        Self {
-            cluster: EksCluster {
-                name: settings.cluster.clone(),
-                version: settings.version,
-                status: "ACTIVE".to_owned(),
-                endpoint: None,
-                certificate_authority: None,
-                authentication_mode: AuthenticationMode::ApiAndConfigMap,
-            },
-            exists: true,
-            groups: BTreeMap::new(),
-            updates: Vec::new(),
-            insights: Vec::new(),
-            published: Vec::new(),
-            accepts_any_release: false,
-            allows_downgrades: false,
-            editions: BTreeMap::new(),
-            tokens: BTreeMap::new(),
-        }
-    }
-
-    pub fn find_cluster(&self, name: &str) -> Answer<&EksCluster> {
-        let found = self.exists && self.cluster.name == name;
-        found.then_some(&self.cluster).ok_or_else(|| absent("cluster", name))
-    }
-
-    pub fn find_group(&self, cluster: &str, name: &str) -> Answer<&ManagedGroup> {
-        self.find_cluster(cluster)?;
-        self.groups.get(name).ok_or_else(|| absent("node group", name))
-    }
-
-    /// Oldest first.
-    pub fn releases(&self, version: Minor) -> Vec<String> {
-        let later = self.published.iter().filter(|name| Minor::leading(name) == Some(version));
-        let usual = [format!("{version}.1-20261001"), format!("{version}.2-20261120")];
-        usual.into_iter().chain(later.cloned()).collect()
-    }
-
-    pub fn latest_release(&self, ami_type: &str, version: Minor) -> Option<String> {
-        let ended = ami_type == "CUSTOM" || ami_type.starts_with("AL2_") && version > LAST_AL2;
-        self.releases(version).pop().filter(|_| !ended)
-    }
-}
-
-pub(super) fn absent(kind: &str, name: &str) -> Refusal {
-    let text = format!("No {kind} found for name: {name}.");
-    Refusal::new(Fault::NotFound, "ResourceNotFoundException", text)
-}
 
 fn invalid(text: impl std::fmt::Display) -> Refusal {
     Refusal::new(Fault::Rejected, "InvalidParameterException", text)
@@ -314,7 +221,7 @@ impl State {
             )));
         }
         let earlier = (version, numbers_in(&release)) < (group.version, numbers_in(&group.release));
-        if earlier && !eks.allows_downgrades {
+        if earlier {
             return Err(invalid("A nodegroup cannot move to an earlier Kubernetes or AMI version"));
         }
         Ok(release)
@@ -343,7 +250,7 @@ impl State {
         change: Option<VersionChange>,
     ) -> usize {
         self.managed_mut(name).view.status = "UPDATING".to_owned();
-        self.record(Happening::UpdateStarted { group: name.to_owned(), id: update.id.clone() });
+        self.record(WorldEvent::UpdateStarted { group: name.to_owned(), id: update.id.clone() });
         let eks = &mut self.aws.eks;
         eks.tokens.insert(token.to_owned(), (request, eks.updates.len()));
         eks.updates.push(UpdateRecord { group: name.to_owned(), update, change, finished: None });
@@ -364,6 +271,6 @@ impl State {
         let (group, id) = (record.group.clone(), record.update.id.clone());
         let view = &mut self.managed_mut(&group).view;
         view.status = if view.health_issues.is_empty() { "ACTIVE" } else { "DEGRADED" }.to_owned();
-        self.record(Happening::UpdateFinished { group, id, status });
+        self.record(WorldEvent::UpdateFinished { group, id, status });
     }
 }

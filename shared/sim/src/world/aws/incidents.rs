@@ -1,13 +1,12 @@
 //! What other people and AWS itself do meanwhile. None of this counts as a call.
 
-use super::{
-    Cause, Script,
-    scaling::{IN_SERVICE, STANDBY, units},
+use crate::world::{
+    World,
+    state::{Cause, IN_SERVICE, STANDBY, Script, State, WorldEvent, units},
 };
-use crate::world::{Happening, World, state::State};
 use noderoll_core::{
+    TemplateVersion,
     fleet::{LaunchSource, Member, NodeGroup, ScalingGroup, Sizes, Update, VersionChange},
-    target::TemplateVersion,
 };
 use noderoll_ports::Call;
 use std::time::Duration;
@@ -166,7 +165,7 @@ impl World {
 
 impl State {
     pub(super) fn interrupt(&mut self, id: &str) {
-        self.record(Happening::SpotWarning { instance: id.to_owned() });
+        self.record(WorldEvent::SpotWarning { instance: id.to_owned() });
         self.later(self.timings.spot_notice, id, |state, id| state.kill(id, Cause::Spot));
     }
 

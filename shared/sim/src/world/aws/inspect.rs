@@ -1,10 +1,12 @@
 //! The truth about the AWS side, without calls, delays or faults.
 
-use super::{Machine, UpdateRecord};
-use crate::world::{World, state::State};
+use crate::world::{
+    World,
+    state::{Machine, State, UpdateRecord},
+};
 use noderoll_core::{
+    Minor,
     fleet::{Activity, LifecycleAction, NodeGroup, ScalingGroup, TargetHealth},
-    target::Minor,
 };
 
 impl World {

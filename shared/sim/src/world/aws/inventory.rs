@@ -1,21 +1,21 @@
 //! A world that copies a real cluster, with stand-ins for whatever its snapshot leaves out.
 
-use super::{
-    Machine, TemplateSpec, ZONES,
-    eks::ManagedGroup,
-    leaving::{Cause, EKS_HOOK},
-    machines::Recipe,
-    scaling::{AutoScalingGroup, IN_SERVICE, STANDBY},
-    templates::SSM_PREFIX,
+use super::leaving::EKS_HOOK;
+use crate::world::{
+    World,
+    settings::Settings,
+    state::{
+        AutoScalingGroup, Cause, IN_SERVICE, Machine, ManagedGroup, Recipe, SSM_PREFIX, STANDBY,
+        State, TemplateSpec, WorldEvent, ZONES,
+    },
 };
-use crate::world::{Happening, Settings, World, state::State};
 use noderoll_core::{
+    Minor, TemplateVersion,
     fleet::{
         EksCluster, Insight, Instance, LaunchSource, LaunchTemplateVersion, LifecycleHook, Member,
         NodeGroup, ScalingGroup, Subnet, TargetHealth, TemplateRef,
     },
     kube::{NODEGROUP_LABEL, Node, Object, Pod, Typed},
-    target::{Minor, TemplateVersion},
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -220,7 +220,7 @@ impl State {
         };
         self.aws.machines.insert(member.id.clone(), machine);
         if node.is_some() {
-            self.record(Happening::Joined { instance: member.id.clone() });
+            self.record(WorldEvent::Joined { instance: member.id.clone() });
         }
     }
 

@@ -1,15 +1,10 @@
 //! How an instance ends: load balancers first, then lifecycle hooks, then the power.
 
-use super::scaling::{STANDBY, invalid, units};
-use crate::world::{
-    Happening,
-    gate::{Answer, Refusal},
-    state::State,
-};
+use super::scaling::invalid;
+use crate::world::state::{Answer, Cause, Refusal, STANDBY, State, WorldEvent, units};
 use noderoll_core::fleet::{LifecycleAction, Sizes};
 use noderoll_ports::Fault;
 use std::time::Duration;
-
 const TERMINATING: &str = "Terminating";
 const WAITING: &str = "Terminating:Wait";
 const PROCEEDING: &str = "Terminating:Proceed";
@@ -17,23 +12,6 @@ const LONGEST_HOOK: Duration = Duration::from_secs(48 * 3600);
 
 /// The hook in which EKS drains a node that Auto Scaling takes from a managed group.
 pub(super) const EKS_HOOK: &str = "Terminate-LC-Hook";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
-    /// A caller named the instance.
-    Requested,
-    /// Auto Scaling chose it, because the desired capacity fell.
-    ScaleIn,
-    /// Cluster Autoscaler named it.
-    Autoscaler,
-    Rebalance,
-    Unhealthy,
-    Refresh,
-    Spot,
-    /// The scene killed it.
-    Failure,
-    ManagedUpdate,
-}
 
 impl State {
     pub(super) fn terminate_member(&mut self, id: &str, decrement: bool) -> Answer<()> {
@@ -71,7 +49,7 @@ impl State {
         let (name, target_groups) = (group.view.name.clone(), group.view.target_groups.clone());
         let cause = *self.machine_mut(id).cause.get_or_insert(cause);
         self.log_activity(&name, format!("Terminating EC2 instance: {id}"), None);
-        self.record(Happening::Leaving { instance: id.to_owned(), cause });
+        self.record(WorldEvent::Leaving { instance: id.to_owned(), cause });
         let delays = target_groups.iter().map(|arn| self.drain_target(arn, id, None));
         let delay = delays.max().unwrap_or_default();
         self.later(delay, id, Self::enter_hooks);
@@ -95,7 +73,7 @@ impl State {
             let by_eks = hook.name == EKS_HOOK && self.group_of(id).node_group.is_some();
             let action =
                 LifecycleAction { group: name.clone(), hook: hook.name, instance: id.to_owned() };
-            self.record(Happening::HookWaiting(action.clone()));
+            self.record(WorldEvent::HookWaiting(action.clone()));
             self.heartbeat(&action).ok();
             if by_eks {
                 self.drain_in_hook(action);
@@ -127,7 +105,7 @@ impl State {
         let waits = &mut self.find_group(&action.group)?.waits;
         waits.remove(&wait_key(action)).ok_or_else(|| no_action(action))?;
         let was_last = !waits.keys().any(|(instance, _)| *instance == action.instance);
-        self.record(Happening::HookEnded { action: action.clone(), timed_out });
+        self.record(WorldEvent::HookEnded { action: action.clone(), timed_out });
         if was_last {
             self.proceed(&action.instance);
         }
@@ -179,7 +157,7 @@ impl State {
             return;
         }
         (machine.state, machine.stopped) = ("shutting-down", Some(now));
-        self.record(Happening::Stopped { instance: id.to_owned() });
+        self.record(WorldEvent::Stopped { instance: id.to_owned() });
         self.node_dies(id);
         self.check_targets(id);
         self.later(self.timings.shutdown, id, Self::vanish);
@@ -192,7 +170,7 @@ impl State {
         if let Some(subnet) = subnet.and_then(|subnet| self.aws.subnets.get_mut(&subnet)) {
             subnet.free_addresses = subnet.free_addresses.saturating_add(1);
         }
-        self.record(Happening::Gone { instance: id.to_owned() });
+        self.record(WorldEvent::Gone { instance: id.to_owned() });
         self.node_vanishes(id);
     }
 }

@@ -1,106 +1,21 @@
 //! Instances, from launch to a running kubelet.
 
-use super::{
-    ACCOUNT, Cause, TemplateSpec,
-    scaling::{IN_SERVICE, PENDING, WARM},
+use crate::world::state::{
+    ACCOUNT, Cause, Flaw, IN_SERVICE, Machine, PENDING, Recipe, State, TemplateSpec, WARM,
+    WorldEvent,
 };
-use crate::world::{Happening, state::State};
-use jiff::Timestamp;
 use noderoll_core::{
+    TemplateVersion,
     fleet::{Instance, LaunchSource, Member, Override, TemplateRef},
     kube::{Effect, Resources, Taint},
-    target::{Minor, TemplateVersion},
 };
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 /// For a template that a snapshot describes only in part.
 const UNKNOWN_IMAGE: &str = "ami-unknown";
 const USUAL_TYPE: &str = "m6i.2xlarge";
 const USUAL_ROOM: Resources =
     Resources { cpu_millis: 8000, memory_bytes: 32 << 30, gpus: 0, pods: 110 };
-
-/// How a bad image or bad user data shows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flaw {
-    /// The instance runs, and no node appears.
-    NeverJoins,
-    /// The node appears and stays NotReady.
-    NeverReady,
-    /// The node and its DaemonSet pods are Ready, but no other pod on it ever is.
-    BreaksPods,
-    /// Its pods, but for DaemonSets', crash each time that they have been Ready for this long.
-    CrashesPods(Duration),
-    /// The node is Ready, but its DaemonSet pods never are.
-    BreaksDaemons,
-    /// Kubernetes is content, but target groups call it unhealthy.
-    FailsHealthChecks,
-    /// The node lacks this label of its group.
-    LosesLabel(&'static str),
-    /// The node has a `NoSchedule` taint with this key, which nothing removes.
-    StuckTaint(&'static str),
-    /// The node offers this percentage of the usual CPU.
-    LessRoom(u64),
-}
-
-/// An EC2 instance, and the node that it is or would be.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Machine {
-    pub id: String,
-    /// Its Auto Scaling group.
-    pub group: String,
-    pub zone: String,
-    pub subnet: Option<String>,
-    pub instance_type: String,
-    pub image: String,
-    /// What its group launched it from. For a managed group, that is EKS's copy.
-    pub template: Option<TemplateRef>,
-    pub configuration: Option<String>,
-    pub launched: Timestamp,
-    /// EC2's word, such as `running`.
-    pub state: &'static str,
-    pub windows: bool,
-    pub flaw: Option<Flaw>,
-    pub boot: Option<Duration>,
-    pub node_name: String,
-    pub kubelet: Minor,
-    /// The labels that its node registers with.
-    pub labels: BTreeMap<String, String>,
-    pub joined: Option<Timestamp>,
-    /// Why it left, once it has begun to.
-    pub cause: Option<Cause>,
-    pub stopped: Option<Timestamp>,
-}
-
-impl Machine {
-    pub fn provider_id(&self) -> String {
-        format!("aws:///{}/{}", self.zone, self.id)
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.state == "running"
-    }
-
-    /// The version of the user's launch template that it runs.
-    pub fn template_version(&self) -> Option<u64> {
-        if self.labels.contains_key("eks.amazonaws.com/nodegroup") {
-            return self.labels.get("eks.amazonaws.com/sourceLaunchTemplateVersion")?.parse().ok();
-        }
-        match self.template.as_ref()?.version {
-            TemplateVersion::Number(number) => Some(number),
-            _ => None,
-        }
-    }
-}
-
-/// What one launch uses, with every alias resolved.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Recipe {
-    pub template: Option<TemplateRef>,
-    pub configuration: Option<String>,
-    pub spec: TemplateSpec,
-    pub image: String,
-    pub weight: Option<u32>,
-}
 
 impl State {
     /// What the group would launch now, or Auto Scaling's reason why it cannot.
@@ -234,7 +149,7 @@ impl State {
         let boot = self.jittered(boot);
         let protected = member.protected || self.group_of(&id).view.protects_new;
         self.enlist(Member { state: PENDING.into(), protected, ..member });
-        self.record(Happening::Launched { instance: id.clone() });
+        self.record(WorldEvent::Launched { instance: id.clone() });
         if let Some(wait) = self.group_of(&id).abandons_after.take() {
             return self.later(wait, &id, Self::abandon);
         }
@@ -270,13 +185,13 @@ impl State {
         let now = self.now;
         let machine = self.machine_mut(&member.id);
         (machine.state, machine.launched) = ("running", now);
-        self.group_of(&member.id).enrol(member);
+        self.group_of(&member.id).register(member);
     }
 
     fn enter_service(&mut self, id: &str) {
         let group = self.group_of(id);
         let Some(member) = group.members.get(id).filter(|m| m.state == PENDING) else { return };
-        group.enrol(Member { state: IN_SERVICE.into(), ..member.clone() });
+        group.register(Member { state: IN_SERVICE.into(), ..member.clone() });
         let name = group.view.name.clone();
         if group.allows("AddToLoadBalancer") {
             for target_group in group.view.target_groups.clone() {
@@ -295,7 +210,7 @@ impl State {
         {
             machine.joined = Some(now);
             let ready = machine.flaw != Some(Flaw::NeverReady);
-            self.record(Happening::Joined { instance: id.to_owned() });
+            self.record(WorldEvent::Joined { instance: id.to_owned() });
             self.node_joins(id);
             if ready {
                 self.update_sees_settled(id);

@@ -1,23 +1,40 @@
 //! The model as the engine sees AWS.
 
-use super::{Cause, eks::absent};
-use crate::world::{World, gate::Refusal};
+use crate::world::{
+    World,
+    state::{Cause, Refusal, absent},
+};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use noderoll_core::{
+    Minor, TemplateVersion,
     fleet::{
         Activity, EksCluster, Insight, Instance, LaunchTemplateVersion, LifecycleAction,
         LifecycleHook, Member, NodeGroup, ScalingGroup, Subnet, TargetHealth, Update, UpdateConfig,
         VersionChange,
     },
-    target::{Minor, TemplateVersion},
 };
 use noderoll_ports::{
     Call, Fault,
-    cloud::{Alarms, Balancers, Compute, Eks, Scaling},
+    cloud::{Alarms, Cloud, Compute, Eks, Scaling, TargetGroups},
 };
+use std::sync::Arc;
 
-pub(in crate::world) struct Port(pub World);
+struct Port(World);
+
+impl World {
+    pub fn cloud(&self) -> Cloud {
+        let port = Arc::new(Port(self.clone()));
+        Cloud {
+            clock: self.clock(),
+            eks: port.clone(),
+            scaling: port.clone(),
+            compute: port.clone(),
+            balancers: port.clone(),
+            alarms: port,
+        }
+    }
+}
 
 #[async_trait]
 impl Eks for Port {
@@ -261,7 +278,7 @@ impl Compute for Port {
 }
 
 #[async_trait]
-impl Balancers for Port {
+impl TargetGroups for Port {
     async fn targets(&self, arn: &str) -> Call<Vec<TargetHealth>> {
         let action = "elasticloadbalancing:DescribeTargetHealth";
         self.0.read(action, arn, |state| Ok(state.find_target_group(arn)?.describe())).await

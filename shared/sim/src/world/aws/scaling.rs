@@ -1,34 +1,16 @@
 //! Auto Scaling groups: how they keep their size, and what they refuse.
 
-use super::{
-    Cause,
-    what_if::{NO_CAPACITY, Novelty},
+use crate::world::state::{
+    Answer, AutoScalingGroup, Cause, NO_CAPACITY, PENDING, Refusal, State, WorldEvent, units,
 };
-use crate::world::{
-    Happening,
-    gate::{Answer, Refusal},
-    state::State,
-};
-use jiff::Timestamp;
 use noderoll_core::{
-    fleet::{Activity, LaunchSource, LifecycleHook, Member, ScalingGroup, Sizes},
-    kube::{Resources, Taint},
-    target::TemplateVersion,
+    TemplateVersion,
+    fleet::{Activity, LaunchSource, Member, Sizes},
 };
 use noderoll_ports::Fault;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
-
-pub(super) const PENDING: &str = "Pending";
-pub(super) const IN_SERVICE: &str = "InService";
-pub(super) const STANDBY: &str = "Standby";
-pub(super) const WARM: &str = "Warmed:Stopped";
 
 /// Stands in for an account's quota, so that no size in a snapshot can exhaust memory.
 const MOST_MEMBERS: usize = 20_000;
-
 const PROCESSES: [&str; 9] = [
     "Launch",
     "Terminate",
@@ -40,126 +22,6 @@ const PROCESSES: [&str; 9] = [
     "ReplaceUnhealthy",
     "ScheduledActions",
 ];
-
-pub(super) struct AutoScalingGroup {
-    /// Its member list stays empty; see `members`.
-    pub view: ScalingGroup,
-    pub members: BTreeMap<String, Member>,
-    /// Each kind of member so far, without an id.
-    sorts: Vec<Member>,
-    pub warm: BTreeMap<String, Member>,
-    pub warm_size: usize,
-    pub hooks: Vec<LifecycleHook>,
-    /// When each wait, by instance and hook, began and will time out.
-    pub waits: BTreeMap<(String, String), (Timestamp, Timestamp)>,
-    pub activities: Vec<Activity>,
-    pub refresh: Option<String>,
-    pub launch_failure: Option<String>,
-    /// Launches there fail, and Auto Scaling tries the next zone.
-    pub full_zones: BTreeSet<String>,
-    /// A hook abandons the next launch after this long.
-    pub abandons_after: Option<Duration>,
-    /// What the next activity will give as its cause.
-    pub cause: String,
-    pub windows: bool,
-    pub labels: BTreeMap<String, String>,
-    /// Further labels whose value is the node's zone.
-    pub zone_labels: Vec<String>,
-    pub taints: Vec<Taint>,
-    /// For launches that name no instance type.
-    pub usual_type: Option<String>,
-    pub profile: Option<String>,
-    pub novelty: Option<Novelty>,
-    /// What a node offers, by instance type. The empty type stands for any other.
-    pub allocatable: BTreeMap<String, Resources>,
-    /// The EKS node group that owns it.
-    pub node_group: Option<String>,
-    pub launches: usize,
-    /// An instance launched to even out the zones, ahead of the one that it will replace.
-    rebalancer: Option<String>,
-    pub review_planned: bool,
-    retry_planned: bool,
-}
-
-impl AutoScalingGroup {
-    pub fn new(view: ScalingGroup) -> Self {
-        Self {
-            view,
-            members: BTreeMap::new(),
-            sorts: Vec::new(),
-            warm: BTreeMap::new(),
-            warm_size: 0,
-            hooks: Vec::new(),
-            waits: BTreeMap::new(),
-            activities: Vec::new(),
-            refresh: None,
-            launch_failure: None,
-            full_zones: BTreeSet::new(),
-            abandons_after: None,
-            cause: String::new(),
-            windows: false,
-            labels: BTreeMap::new(),
-            zone_labels: Vec::new(),
-            taints: Vec::new(),
-            usual_type: None,
-            profile: None,
-            novelty: None,
-            allocatable: BTreeMap::new(),
-            node_group: None,
-            launches: 0,
-            rebalancer: None,
-            review_planned: false,
-            retry_planned: false,
-        }
-    }
-
-    /// Members that are alike share their memory, which makes a large group much quicker to read.
-    pub fn enrol(&mut self, member: Member) {
-        let id = member.id.clone();
-        let member = Member { id: String::new(), ..member };
-        let known = self.sorts.iter().find(|sort| **sort == member).cloned();
-        self.sorts.extend(known.is_none().then(|| member.clone()));
-        self.members.insert(id.clone(), Member { id, ..known.unwrap_or(member) });
-    }
-
-    pub fn describe(&self) -> ScalingGroup {
-        ScalingGroup { members: self.members.values().cloned().collect(), ..self.view.clone() }
-    }
-
-    pub fn allows(&self, process: &str) -> bool {
-        !self.view.suspended.contains(process)
-    }
-
-    /// The members that count towards the desired capacity.
-    pub fn active(&self) -> impl Iterator<Item = &Member> {
-        self.members.values().filter(|m| m.state == IN_SERVICE || m.state == PENDING)
-    }
-
-    pub fn capacity(&self) -> u32 {
-        self.active().map(units).fold(0, u32::saturating_add)
-    }
-
-    /// Capacity still to be launched. A review that could launch has left none.
-    pub fn missing(&self) -> u32 {
-        let may_be_short = self.review_planned || self.retry_planned || !self.allows("Launch");
-        if may_be_short { self.view.sizes.desired.saturating_sub(self.capacity()) } else { 0 }
-    }
-
-    /// Instances in each of `view.zones`.
-    pub fn spread(&self) -> Vec<usize> {
-        let mut counts = vec![0; self.view.zones.len()];
-        for member in self.active() {
-            if let Some(index) = self.view.zones.iter().position(|zone| member.zone == *zone) {
-                counts[index] += 1;
-            }
-        }
-        counts
-    }
-}
-
-pub(super) fn units(member: &Member) -> u32 {
-    member.weight.unwrap_or(1).max(1)
-}
 
 pub(super) fn invalid(text: impl std::fmt::Display) -> Refusal {
     Refusal::new(Fault::Rejected, "ValidationError", text)
@@ -227,7 +89,7 @@ impl State {
 
     pub(super) fn set_sizes(&mut self, name: &str, sizes: Sizes) {
         if std::mem::replace(&mut self.group_mut(name).view.sizes, sizes) != sizes {
-            self.record(Happening::Resized { group: name.to_owned(), sizes });
+            self.record(WorldEvent::Resized { group: name.to_owned(), sizes });
             self.review_soon(name);
         }
     }
@@ -371,7 +233,7 @@ impl State {
         let reason = format!("{reason} Launching EC2 instance failed.");
         let description = format!("Launching a new EC2 instance.  Status Reason: {reason}");
         self.log_activity(name, description, Some(reason.clone()));
-        self.record(Happening::LaunchFailed { group: name.to_owned(), reason });
+        self.record(WorldEvent::LaunchFailed { group: name.to_owned(), reason });
     }
 
     fn fail_launch(&mut self, name: &str, reason: String) {

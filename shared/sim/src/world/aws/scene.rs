@@ -1,21 +1,20 @@
 //! Setting the scene on the AWS side. None of this counts as a call.
 
-use super::{
-    ACCOUNT, Flaw, REGION, TemplateSpec, ZONES,
-    eks::{ManagedGroup, image_of},
-    leaving::EKS_HOOK,
-    scaling::{AutoScalingGroup, IN_SERVICE, units},
-    update::Wanted,
+use super::{eks::image_of, leaving::EKS_HOOK};
+use crate::world::{
+    World,
+    state::{
+        ACCOUNT, AutoScalingGroup, Flaw, IN_SERVICE, ManagedGroup, REGION, State, TemplateSpec,
+        Wanted, ZONES, units,
+    },
 };
-use crate::world::{World, state::State};
 use noderoll_core::{
-    amount::Amount,
+    Amount, Minor, TemplateVersion,
     fleet::{
         EksCluster, Insight, LaunchSource, LifecycleHook, Member, NodeGroup, Override,
         ScalingGroup, Sizes, Subnet, TemplateRef, UpdateConfig,
     },
     kube::{Effect, Resources, Taint},
-    target::{Minor, TemplateVersion},
 };
 use std::{collections::BTreeMap, time::Duration};
 
@@ -183,10 +182,6 @@ impl World {
         self.with(|state| state.aws.catalogue.entry(name).push(spec))
     }
 
-    pub fn delete_template_version(&self, name: &str, version: u64) {
-        self.with(|state| state.aws.catalogue.entry(name).versions.remove(&version));
-    }
-
     pub fn set_default_version(&self, name: &str, version: u64) {
         self.with(|state| state.aws.catalogue.entry(name).default = version);
     }
@@ -266,11 +261,6 @@ impl World {
     /// Makes it a cluster that EKS does not know, such as one from kops.
     pub fn without_eks(&self) {
         self.with(|state| state.aws.eks.exists = false);
-    }
-
-    /// Lets node groups move to earlier versions, as after a control plane rollback.
-    pub fn allow_downgrades(&self) {
-        self.with(|state| state.aws.eks.allows_downgrades = true);
     }
 
     pub fn add_group(&self, group: Group) {

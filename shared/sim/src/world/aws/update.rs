@@ -1,111 +1,10 @@
 //! A managed update's phases: setup, scale up, upgrade and scale down.
 
-use super::{Cause, scaling::units};
-use crate::world::state::State;
+use crate::world::state::{Cause, Ending, Phase, Replacement, Rollover, State, Wanted, units};
 use jiff::Timestamp;
-use noderoll_core::{
-    fleet::{
-        EksProblem, LaunchSource, LifecycleAction, Sizes, TemplateRef, Update, UpdateStatus,
-        VersionChange,
-    },
-    target::Minor,
-};
+use noderoll_core::fleet::{EksProblem, LaunchSource, LifecycleAction, Sizes, UpdateStatus};
 use std::{collections::BTreeMap, time::Duration};
-
 const MOST_AT_ONCE: u32 = 100;
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct UpdateRecord {
-    pub group: String,
-    pub update: Update,
-    /// The request as it was sent. `None` for a configuration update.
-    pub change: Option<VersionChange>,
-    pub finished: Option<Timestamp>,
-}
-
-/// Makes one version update end in a given way.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Script {
-    /// How many old nodes it replaces first.
-    pub after_nodes: usize,
-    pub ending: Ending,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Ending {
-    Failed {
-        code: String,
-        message: String,
-    },
-    Cancelled,
-    /// It makes no progress for this long, and then carries on.
-    Stalls(Duration),
-    /// It succeeds without putting the maximum back, as when the autoscaler is busy.
-    LeavesSizesRaised,
-}
-
-impl Script {
-    pub fn fail_after(after_nodes: usize, code: &str, message: &str) -> Self {
-        let ending = Ending::Failed { code: code.to_owned(), message: message.to_owned() };
-        Self { after_nodes, ending }
-    }
-
-    pub fn cancel_after(after_nodes: usize) -> Self {
-        Self { after_nodes, ending: Ending::Cancelled }
-    }
-
-    pub fn stall_after(after_nodes: usize, span: Duration) -> Self {
-        Self { after_nodes, ending: Ending::Stalls(span) }
-    }
-}
-
-/// A node group's configuration.
-#[derive(Debug, Clone)]
-pub(super) struct Wanted {
-    pub template: Option<TemplateRef>,
-    pub version: Minor,
-    pub release: String,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Phase {
-    Setup,
-    ScaleUp,
-    Upgrade,
-    Stalled,
-    ScaleDown,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Turn {
-    Draining { since: Timestamp },
-    Settling { until: Timestamp },
-}
-
-pub(super) struct Rollover {
-    index: usize,
-    scaling_group: String,
-    wanted: Wanted,
-    force: bool,
-    script: Option<Script>,
-    phase: Phase,
-    earlier_source: LaunchSource,
-    at_once: usize,
-    /// What it added to the maximum, and what it has yet to take back from the desired capacity.
-    raised: u32,
-    surplus: u32,
-    /// Old instances, the next one last.
-    waiting: Vec<String>,
-    in_flight: BTreeMap<String, Turn>,
-    replaced: usize,
-    /// New instances, oldest first, and the launch times of those that are not Ready.
-    launched: Vec<String>,
-    booting: BTreeMap<String, Timestamp>,
-    short_since: Option<Timestamp>,
-    next_look: Option<Timestamp>,
-    /// Many nodes can turn Ready in one moment, and one look does for them all.
-    looking_now: bool,
-}
 
 /// How an update ends early.
 type Stop = (UpdateStatus, Option<EksProblem>);
@@ -241,7 +140,7 @@ impl State {
             && run.replaced + run.in_flight.len() < pause_at
             && let Some(id) = run.waiting.pop()
         {
-            let turn = Turn::Draining { since: self.now };
+            let turn = Replacement::Draining { since: self.now };
             self.eks_cordon(&id, true);
             run.in_flight.insert(id.clone(), turn);
             self.take_turn(run, &id, turn)?;
@@ -304,13 +203,13 @@ impl State {
         Ok(missing as usize + run.booting.len())
     }
 
-    fn take_turn(&mut self, run: &mut Rollover, id: &str, turn: Turn) -> Result<(), Stop> {
+    fn take_turn(&mut self, run: &mut Rollover, id: &str, turn: Replacement) -> Result<(), Stop> {
         match turn {
-            Turn::Draining { since } => {
+            Replacement::Draining { since } => {
                 let overdue = self.now >= since + self.timings.eks_limit;
                 if self.eks_drain(id, overdue && run.force) || overdue && run.force {
                     let until = self.now + self.timings.eks_settle;
-                    run.in_flight.insert(id.to_owned(), Turn::Settling { until });
+                    run.in_flight.insert(id.to_owned(), Replacement::Settling { until });
                 } else if overdue {
                     let message = "Reached max retries while trying to evict pods from nodes in \
                                    node group";
@@ -318,14 +217,14 @@ impl State {
                     return Err(failure("PodEvictionFailure", message, vec![node]));
                 }
             }
-            Turn::Settling { until } if self.now >= until => {
+            Replacement::Settling { until } if self.now >= until => {
                 run.in_flight.remove(id);
                 run.replaced += 1;
                 // The nodes added at the start stand in for the last old ones.
                 let left = run.waiting.len() + run.in_flight.len();
                 self.retire(run, id, left < run.surplus as usize);
             }
-            Turn::Settling { .. } => {}
+            Replacement::Settling { .. } => {}
         }
         Ok(())
     }

@@ -1,12 +1,10 @@
 //! Misfortunes for a rehearsal.
 
-use super::{Flaw, Machine, machines::Recipe, templates::SSM_PREFIX};
-use crate::world::{World, state::State};
-use noderoll_core::fleet::TemplateRef;
+use crate::world::{
+    World,
+    state::{Flaw, Machine, NO_CAPACITY, Novelty, State},
+};
 use std::time::Duration;
-
-pub(super) const NO_CAPACITY: &str =
-    "We currently do not have sufficient capacity in the Availability Zone.";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WhatIf {
@@ -16,24 +14,6 @@ pub enum WhatIf {
     NoCapacity,
     /// One running instance gets a Spot warning after this long.
     SpotLoss(Duration),
-}
-
-/// A flaw in every launch but those that are known to work.
-pub(super) struct Novelty {
-    flaw: Flaw,
-    /// A template version or a launch configuration, and its image.
-    proven: Vec<(Option<TemplateRef>, Option<String>, String)>,
-}
-
-impl Novelty {
-    pub fn flaw_of(&self, recipe: &Recipe) -> Option<Flaw> {
-        let image_moves = recipe.spec.image.as_ref().is_some_and(|it| it.starts_with(SSM_PREFIX));
-        let proven = self.proven.iter().any(|(template, configuration, image)| {
-            (template, configuration) == (&recipe.template, &recipe.configuration)
-                && (!image_moves || *image == recipe.image)
-        });
-        (!proven).then_some(self.flaw)
-    }
 }
 
 impl World {

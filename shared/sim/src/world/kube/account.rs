@@ -1,9 +1,10 @@
 //! The world's own record of harm done, for checks and reports.
 
-use super::pods::{is_movable, recount};
-use crate::world::{Cause, World, state::State};
-use jiff::Timestamp;
-use noderoll_core::kube::{Node, Pod, Text};
+use crate::world::{
+    World,
+    state::{Breach, Capacity, Cause, Gauge, NodeGauges, State, Termination, is_movable},
+};
+use noderoll_core::kube::{Node, Pod};
 use std::collections::BTreeMap;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -26,37 +27,6 @@ pub struct Account {
     pub pod_moves: u64,
     /// The most that one pod and its replacements moved.
     pub most_moves: u32,
-}
-
-/// A Ready pod was lost without an eviction, and left its budget short.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Breach {
-    pub at: Timestamp,
-    pub budget: String,
-    pub pod: String,
-    /// Why its instance stopped. `None` if the pod was deleted.
-    pub cause: Option<Cause>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Termination {
-    pub at: Timestamp,
-    pub instance: String,
-    pub group: String,
-    /// Absent if it never joined.
-    pub node: Option<String>,
-    pub cause: Cause,
-    /// Pods that a drain would have moved, those still terminating included.
-    pub pods_left: Vec<String>,
-    pub volumes_attached: usize,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Capacity {
-    pub at: Timestamp,
-    pub ready_nodes: u32,
-    /// Ready and not cordoned.
-    pub schedulable_nodes: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -87,41 +57,6 @@ impl Account {
             });
         breaches.chain(undrained).collect()
     }
-}
-
-/// A count, and the lowest that it has been since the scene was set.
-#[derive(Default)]
-struct Gauge {
-    now: u32,
-    lowest: u32,
-}
-
-impl Gauge {
-    fn count(&mut self, was: bool, is: bool, establishing: bool) {
-        recount(&mut self.now, was, is);
-        if establishing {
-            recount(&mut self.lowest, was, is);
-        }
-        self.lowest = self.lowest.min(self.now);
-    }
-}
-
-#[derive(Default)]
-struct NodeGauges {
-    ready: Gauge,
-    schedulable: Gauge,
-}
-
-#[derive(Default)]
-pub(super) struct Books {
-    breaches: Vec<Breach>,
-    terminations: Vec<Termination>,
-    capacity: Vec<Capacity>,
-    cluster: NodeGauges,
-    groups: BTreeMap<Text, NodeGauges>,
-    pub pods: u64,
-    pub moves: u64,
-    pub most_moves: u32,
 }
 
 impl State {

@@ -1,10 +1,6 @@
 //! Taking over a cluster that exists as a list of objects.
 
-use super::{
-    controllers::{Control, Controller},
-    pods::is_live,
-};
-use crate::world::state::State;
+use crate::world::state::{Control, Controller, State, is_live};
 use noderoll_core::kube::{
     Key, Kind, Meta, Object, Owner, Phase, Pod, PodSpec, Text, Typed, Workload, WorkloadKind,
 };
@@ -34,7 +30,7 @@ impl State {
                     };
                     families.entry((pod.meta.namespace.clone(), kind, name)).or_default().push(pod);
                 }
-                Object::Budget(budget) => drop(self.open_budget(Arc::unwrap_or_clone(budget))),
+                Object::Pdb(budget) => drop(self.open_budget(Arc::unwrap_or_clone(budget))),
                 Object::VolumeAttachment(attachment) => {
                     let attachment = self.kube.store.put_as(Arc::unwrap_or_clone(attachment));
                     if let Some(volume) = attachment.volume.clone() {
@@ -89,7 +85,8 @@ impl State {
 
         let mut spec = sample.spec.clone();
         if control == Control::Daemon {
-            spec = workload.as_ref().map_or_else(|| unpinned(&spec), |w| w.template.spec.clone());
+            spec =
+                workload.as_ref().map_or_else(|| without_node(&spec), |w| w.template.spec.clone());
         }
         let meta = Meta {
             labels: sample.meta.labels.clone(),
@@ -141,7 +138,7 @@ impl State {
 }
 
 /// A DaemonSet ties each pod to its node by name.
-fn unpinned(spec: &PodSpec) -> Arc<PodSpec> {
+fn without_node(spec: &PodSpec) -> Arc<PodSpec> {
     let mut spec = spec.clone();
     spec.placement.node_terms.retain(|term| term.fields.is_empty());
     Arc::new(spec)

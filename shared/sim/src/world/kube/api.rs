@@ -1,10 +1,7 @@
 //! The writes that the API server accepts.
 
-use super::{nodes::set_cordon, store::cluster_key};
-use crate::world::{
-    gate::{Answer, Refusal},
-    state::State,
-};
+use super::nodes::set_cordon;
+use crate::world::state::{Answer, Refusal, State, cluster_key};
 use noderoll_core::{
     drain::{Edit, Eviction, Removal},
     kube::{Effect, Key, Kind, Labels, Node, Object, Pod, Workload},

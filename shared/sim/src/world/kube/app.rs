@@ -1,13 +1,15 @@
 //! A short way to say what runs in the cluster.
 
-use super::controllers::{Control, Controller, Habits};
-use crate::world::{World, state::State};
+use crate::world::{
+    World,
+    state::{Control, Controller, Habits, State},
+};
 use noderoll_core::{
-    amount::Amount,
+    Amount,
     kube::{
-        Budget, Claim, HOSTNAME_LABEL, HostPort, MIRROR_ANNOTATION, Meta, Owner, Pod, PodSpec,
-        PodTerm, Resources, Selector, SpreadConstraint, Strategy, TEMPLATE_HASH_LABEL, Template,
-        Text, Toleration, Workload, WorkloadKind,
+        HOSTNAME_LABEL, HostPort, MIRROR_ANNOTATION, Meta, Owner, Pdb, Pod, PodSpec, PodTerm, Pvc,
+        Resources, Selector, SpreadConstraint, Strategy, TEMPLATE_HASH_LABEL, Template, Text,
+        Toleration, Workload, WorkloadKind,
     },
 };
 use std::{sync::Arc, time::Duration};
@@ -22,7 +24,7 @@ pub struct App {
     meta: Meta,
     spec: PodSpec,
     node: Option<Text>,
-    budget: Option<Budget>,
+    budget: Option<Pdb>,
     strategy: Strategy,
     has_volume: bool,
     habits: Habits,
@@ -95,15 +97,15 @@ impl App {
     }
 
     pub fn max_unavailable(self, pods: u32) -> Self {
-        self.budget(Budget { max_unavailable: Some(Amount::Count(pods)), ..Budget::default() })
+        self.budget(Pdb { max_unavailable: Some(Amount::Count(pods)), ..Pdb::default() })
     }
 
     pub fn min_available(self, pods: u32) -> Self {
-        self.budget(Budget { min_available: Some(Amount::Count(pods)), ..Budget::default() })
+        self.budget(Pdb { min_available: Some(Amount::Count(pods)), ..Pdb::default() })
     }
 
     /// The budget's name and selector are filled in.
-    pub fn budget(self, budget: Budget) -> Self {
+    pub fn budget(self, budget: Pdb) -> Self {
         Self { budget: Some(budget), ..self }
     }
 
@@ -216,7 +218,7 @@ impl State {
         let name = app.meta.name.clone();
         if let Some(budget) = app.budget.clone() {
             let (meta, selector) = (app.plain_meta(name.clone()), Some(app.selector()));
-            self.open_budget(Budget { meta, selector, ..budget });
+            self.open_budget(Pdb { meta, selector, ..budget });
         }
         let mut controller = Controller {
             reference: app.meta.reference("Pod"),
@@ -261,7 +263,7 @@ impl State {
     fn claims_for(&mut self, app: &App, pod: &str) -> Vec<Text> {
         let claim = app.has_volume.then(|| {
             let meta = app.plain_meta(format!("data-{pod}"));
-            let claim = Claim { meta, volume: None, access_modes: vec!["ReadWriteOnce".into()] };
+            let claim = Pvc { meta, volume: None, access_modes: vec!["ReadWriteOnce".into()] };
             self.kube.store.put(claim).meta().name.clone()
         });
         Vec::from_iter(claim)

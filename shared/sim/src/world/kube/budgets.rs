@@ -1,72 +1,12 @@
 //! The disruption controller, and the eviction API's use of it.
 
-use super::{
-    controllers::Control,
-    pods::{is_serving, recount},
-};
-use crate::world::state::State;
+use crate::world::state::{Control, Counts, State, is_serving};
 use noderoll_core::{
-    amount::Amount,
+    Amount,
     drain::Eviction,
-    kube::{Budget, BudgetStatus, Kind, Phase, Pod, Text, Workload},
+    kube::{Kind, Pdb, PdbStatus, Phase, Pod, Workload},
 };
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
-
-pub(super) struct Ledger {
-    pub budget: Arc<Budget>,
-    /// A failure that a snapshot recorded. The model cannot tell when it would end.
-    known_failure: Option<String>,
-    healthy: u32,
-    /// The number of its pods that each controller has.
-    controllers: BTreeMap<usize, u32>,
-}
-
-#[derive(Default)]
-pub(super) struct Budgets {
-    pub all: Vec<Ledger>,
-    /// By namespace and by one label that the selector requires, or an empty one.
-    by_label: BTreeMap<Text, BTreeMap<Text, BTreeMap<Text, Vec<usize>>>>,
-    changed: BTreeSet<usize>,
-}
-
-impl Budgets {
-    pub fn covering(&self, pod: &Pod) -> Vec<usize> {
-        let Some(keys) = self.by_label.get(&pod.meta.namespace) else { return Vec::new() };
-        let labels = pod.meta.labels.iter().chain([("", "")]);
-        let likely = labels.filter_map(|(key, value)| keys.get(key)?.get(value)).flatten().copied();
-        likely.filter(|index| self.selects(*index, pod)).collect()
-    }
-
-    fn selects(&self, index: usize, pod: &Pod) -> bool {
-        let budget = &self.all[index].budget;
-        budget.meta.namespace == pod.meta.namespace
-            && budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.meta.labels))
-    }
-
-    pub fn enrol(&mut self, index: usize, controller: usize, joins: bool) {
-        let controllers = &mut self.all[index].controllers;
-        let pods = controllers.entry(controller).or_default();
-        recount(pods, !joins, joins);
-        if *pods == 0 {
-            controllers.remove(&controller);
-        }
-        self.changed.insert(index);
-    }
-
-    pub fn count_health(&mut self, index: usize, serves: bool) {
-        recount(&mut self.all[index].healthy, !serves, serves);
-        self.changed.insert(index);
-    }
-
-    pub fn touch_those_of(&mut self, controller: usize) {
-        let all = &self.all;
-        self.changed
-            .extend((0..all.len()).filter(|i| all[*i].controllers.contains_key(&controller)));
-    }
-}
+use std::{collections::BTreeMap, sync::Arc};
 
 fn share(amount: Amount, total: u32) -> u32 {
     match amount {
@@ -77,7 +17,7 @@ fn share(amount: Amount, total: u32) -> u32 {
 
 impl State {
     /// Adds a budget whose pods do not exist yet.
-    pub(super) fn open_budget(&mut self, budget: Budget) -> usize {
+    pub(super) fn open_budget(&mut self, budget: Pdb) -> usize {
         let known_failure = budget.status.sync_failure.clone();
         let budget = self.kube.store.put_as(budget);
         let budgets = &mut self.kube.budgets;
@@ -86,7 +26,7 @@ impl State {
         let (key, value) = label.unwrap_or_default();
         let keys = budgets.by_label.entry(budget.meta.namespace.clone()).or_default();
         keys.entry(key.into()).or_default().entry(value.into()).or_default().push(index);
-        budgets.all.push(Ledger {
+        budgets.all.push(Counts {
             budget,
             known_failure,
             healthy: 0,
@@ -97,13 +37,13 @@ impl State {
         index
     }
 
-    pub(super) fn add_budget(&mut self, budget: Budget) {
+    pub(super) fn add_budget(&mut self, budget: Pdb) {
         let index = self.open_budget(budget);
         let budgets = &mut self.kube.budgets;
         for tracked in self.kube.pods.values_mut() {
             if budgets.selects(index, &tracked.pod) {
                 tracked.budgets.push(index);
-                budgets.enrol(index, tracked.controller, true);
+                budgets.register(index, tracked.controller, true);
                 if is_serving(&tracked.pod) {
                     budgets.count_health(index, true);
                 }
@@ -113,13 +53,13 @@ impl State {
 
     pub(super) fn remove_budget(&mut self, namespace: &str, name: &str) {
         let key = (namespace.into(), name.into());
-        self.kube.store.remove(Kind::Budget, &key);
+        self.kube.store.remove(Kind::Pdb, &key);
         let budgets = &mut self.kube.budgets;
-        for (index, ledger) in budgets.all.iter_mut().enumerate() {
-            if ledger.budget.meta.key() == key {
+        for (index, counts) in budgets.all.iter_mut().enumerate() {
+            if counts.budget.meta.key() == key {
                 // An index is for ever, so it stays as a nameless budget that selects nothing.
-                ledger.budget = Arc::default();
-                ledger.controllers.clear();
+                counts.budget = Arc::default();
+                counts.controllers.clear();
                 budgets.changed.remove(&index);
                 self.kube.pods.values_mut().for_each(|pod| pod.budgets.retain(|i| *i != index));
             }
@@ -127,9 +67,9 @@ impl State {
     }
 
     /// The replicas that the pods' controllers ask for, or why that cannot be known.
-    fn expected_scale(&self, ledger: &Ledger) -> Result<u32, String> {
+    fn expected_scale(&self, counts: &Counts) -> Result<u32, String> {
         let mut scales = BTreeMap::new();
-        for controller in ledger.controllers.keys().map(|i| &self.kube.controllers.all[*i]) {
+        for controller in counts.controllers.keys().map(|i| &self.kube.controllers.all[*i]) {
             let Some(owner) = &controller.prototype.meta.owner else { continue };
             if controller.control == Control::Daemon || matches!(&*owner.kind, "Job" | "Node") {
                 let kind = owner.kind.to_ascii_lowercase();
@@ -145,34 +85,34 @@ impl State {
         Ok(scales.into_values().fold(0, u32::saturating_add))
     }
 
-    pub(super) fn budget_status(&self, index: usize) -> BudgetStatus {
-        let ledger = &self.kube.budgets.all[index];
-        let budget = &ledger.budget;
-        let counts = match (&ledger.known_failure, budget.max_unavailable, budget.min_available) {
+    pub(super) fn budget_status(&self, index: usize) -> PdbStatus {
+        let counts = &self.kube.budgets.all[index];
+        let budget = &counts.budget;
+        let wanted = match (&counts.known_failure, budget.max_unavailable, budget.min_available) {
             (Some(failure), ..) => Err(failure.clone()),
             (_, Some(most), _) => {
-                self.expected_scale(ledger).map(|all| (all, all.saturating_sub(share(most, all))))
+                self.expected_scale(counts).map(|all| (all, all.saturating_sub(share(most, all))))
             }
-            (_, _, Some(Amount::Count(least))) => Ok((ledger.controllers.values().sum(), least)),
-            (_, _, Some(least)) => self.expected_scale(ledger).map(|all| (all, share(least, all))),
+            (_, _, Some(Amount::Count(least))) => Ok((counts.controllers.values().sum(), least)),
+            (_, _, Some(least)) => self.expected_scale(counts).map(|all| (all, share(least, all))),
             (_, None, None) => Ok((0, 0)),
         };
         let observed_generation = budget.meta.generation;
         let signed = |count: u32| i32::try_from(count).unwrap_or(i32::MAX);
-        match counts {
-            Ok((expected, desired)) => BudgetStatus {
+        match wanted {
+            Ok((expected, desired)) => PdbStatus {
                 observed_generation,
                 disruptions_allowed: match expected {
                     0 => 0,
-                    _ => signed(ledger.healthy.saturating_sub(desired)),
+                    _ => signed(counts.healthy.saturating_sub(desired)),
                 },
-                current_healthy: signed(ledger.healthy),
+                current_healthy: signed(counts.healthy),
                 desired_healthy: signed(desired),
                 expected_pods: signed(expected),
                 sync_failure: None,
             },
             // The controller only zeroes what is allowed, and leaves the other counts alone.
-            Err(failure) => BudgetStatus {
+            Err(failure) => PdbStatus {
                 disruptions_allowed: 0,
                 sync_failure: Some(failure),
                 ..budget.status.clone()
@@ -185,7 +125,7 @@ impl State {
             let status = self.budget_status(index);
             let budget = &mut self.kube.budgets.all[index].budget;
             if budget.status != status {
-                *budget = self.kube.store.put_as(Budget { status, ..Budget::clone(budget) });
+                *budget = self.kube.store.put_as(Pdb { status, ..Pdb::clone(budget) });
             }
         }
     }

@@ -1,24 +1,7 @@
 //! API servers that run on the cluster's own nodes, and go down with them.
 
-use crate::world::{
-    Flaw, Happening,
-    gate::{Answer, Refusal},
-    state::State,
-};
+use crate::world::state::{Answer, Flaw, Refusal, State, WorldEvent};
 use noderoll_ports::{Fault, cluster::Readiness};
-use std::collections::BTreeSet;
-
-#[derive(Default)]
-pub(super) struct ControlPlane {
-    /// Indexes of hosts. Without any, somebody else runs the API, and it is always up.
-    servers: Vec<usize>,
-    /// One for each control-plane node that the scene began with.
-    etcd_members: usize,
-    pub external_etcd: bool,
-    /// Hosts whose etcd check fails although the node is Ready.
-    pub ailing: BTreeSet<usize>,
-    down: bool,
-}
 
 impl State {
     pub(super) fn add_api_server(&mut self, host: usize) {
@@ -42,14 +25,14 @@ impl State {
             return;
         }
         let serving: Vec<_> = plane.servers.iter().filter(|index| self.serves(**index)).collect();
-        let quorum = plane.external_etcd || serving.len() > plane.etcd_members / 2;
+        let quorum = serving.len() > plane.etcd_members / 2;
         let reachable = serving.iter().any(|index| {
             self.kube.hosts.all[**index].instance.as_ref().is_none_or(|id| self.is_reachable(id))
         });
         let down = !(quorum && reachable);
         if std::mem::replace(&mut self.kube.control_plane.down, down) != down {
             self.kube.store.break_watches();
-            self.record(if down { Happening::ApiDown } else { Happening::ApiUp });
+            self.record(if down { WorldEvent::ApiDown } else { WorldEvent::ApiUp });
         }
     }
 

@@ -1,11 +1,12 @@
 //! What a Deployment's own people do to it meanwhile. None of this counts as a call.
 
-use super::controllers::{Controller, Habits};
-use crate::world::{World, state::State};
+use crate::world::{
+    World,
+    state::{Controller, Habits, State},
+};
 use noderoll_core::kube::{Key, Kind, Meta, Owner, TEMPLATE_HASH_LABEL, Workload};
 use noderoll_ports::cluster::{Edit, Subject};
 use std::{sync::Arc, time::Duration};
-
 const STEP: Duration = Duration::from_secs(1);
 
 fn key(name: &str) -> Key {

@@ -1,94 +1,10 @@
 //! Nodes: they join, die and vanish with their instances.
 
-use super::{
-    pods::{is_movable, is_serving},
-    store::cluster_key,
-};
-use crate::world::{Flaw, Happening, state::State};
+use crate::world::state::{Flaw, Host, State, WorldEvent, cluster_key, is_movable, is_serving};
 use noderoll_core::kube::{
     Address, Effect, Kind, Meta, Node, Pod, Resources, Taint, Text, Typed, UNSCHEDULABLE_TAINT,
 };
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
-
-/// The scheduler's order of preference among Ready nodes.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Tier {
-    Open,
-    Discouraged,
-    Cordoned,
-}
-
-pub(super) struct Host {
-    pub node: Arc<Node>,
-    /// Absent for a node that is in none of the world's groups.
-    pub instance: Option<String>,
-    pub group: Text,
-    pub flaw: Option<Flaw>,
-    /// Its kubelet answers.
-    pub alive: bool,
-    pub used: Resources,
-    /// Pods that a drain would still have to move or wait for.
-    pub movable: u32,
-    rank: Option<(Tier, u64)>,
-}
-
-/// A host keeps its index for ever.
-#[derive(Default)]
-pub(super) struct Hosts {
-    pub all: Vec<Host>,
-    pub by_name: BTreeMap<Text, usize>,
-    /// For each tier, its hosts by load.
-    ranked: [BTreeSet<(u64, usize)>; 3],
-}
-
-impl Hosts {
-    pub fn index(&self, name: &str) -> Option<usize> {
-        self.by_name.get(name).copied()
-    }
-
-    pub fn of(&self, pod: &Pod) -> Option<&Host> {
-        Some(&self.all[self.index(pod.node.as_ref()?)?])
-    }
-
-    /// Least loaded first.
-    pub fn in_tier(&self, tier: Tier) -> impl Iterator<Item = usize> {
-        self.ranked[tier as usize].iter().map(|(_, index)| *index)
-    }
-
-    pub fn rerank(&mut self, index: usize) {
-        let host = &mut self.all[index];
-        if let Some((tier, load)) = host.rank {
-            self.ranked[tier as usize].remove(&(load, index));
-        }
-        host.rank = host.node.ready.then(|| (host.tier(), host.load()));
-        if let Some((tier, load)) = host.rank {
-            self.ranked[tier as usize].insert((load, index));
-        }
-    }
-}
-
-impl Host {
-    fn tier(&self) -> Tier {
-        if self.node.unschedulable {
-            Tier::Cordoned
-        } else if self.node.taints.iter().any(|taint| taint.effect == Effect::PreferNoSchedule) {
-            Tier::Discouraged
-        } else {
-            Tier::Open
-        }
-    }
-
-    pub fn load(&self) -> u64 {
-        let share = |used: u64, all: u64| (used as f64 / all.max(1) as f64 * 1e6).min(1e12) as u64;
-        let all = self.node.allocatable;
-        share(self.used.cpu_millis, all.cpu_millis)
-            + share(self.used.memory_bytes, all.memory_bytes)
-            + share(self.used.pods, all.pods)
-    }
-}
+use std::sync::Arc;
 
 /// Sets the field, and the taint with which the node controller mirrors it.
 pub(super) fn set_cordon(node: &mut Node, cordoned: bool) {
@@ -159,8 +75,8 @@ impl State {
             && earlier.unschedulable != node.unschedulable
         {
             self.record(match node.unschedulable {
-                true => Happening::Cordoned { instance },
-                false => Happening::Uncordoned { instance },
+                true => WorldEvent::Cordoned { instance },
+                false => WorldEvent::Uncordoned { instance },
             });
             self.note_if_emptied(index);
         }
@@ -178,7 +94,7 @@ impl State {
             && host.node.unschedulable
             && host.movable == 0
         {
-            self.record(Happening::Emptied { instance: instance.clone() });
+            self.record(WorldEvent::Emptied { instance: instance.clone() });
         }
     }
 

@@ -1,39 +1,12 @@
 //! A pod's life on its node, and the counts that follow from it.
 
-use crate::world::{Flaw, state::State};
+use crate::world::state::{Flaw, State, Tracked, is_live, is_movable, is_serving, recount};
 use noderoll_core::kube::{Key, Kind, Phase, Pod, Restarts, Text};
 use std::{sync::Arc, time::Duration};
 
-pub(super) struct Tracked {
-    pub pod: Arc<Pod>,
-    pub controller: usize,
-    pub budgets: Vec<usize>,
-    /// How often it and the pods that it stands in for have had to leave a node.
-    pub moves: u32,
-    pub displaced: bool,
-}
-
-/// It neither belongs to its node nor has run to its end.
-pub(super) fn is_movable(pod: &Pod) -> bool {
-    !(pod.is_daemon() || pod.is_mirror() || pod.is_finished())
-}
-
-pub(super) fn is_serving(pod: &Pod) -> bool {
-    pod.ready && pod.meta.deleted.is_none()
-}
-
-pub(super) fn is_live(pod: &Pod) -> bool {
-    !pod.is_finished() && pod.meta.deleted.is_none()
-}
-
 /// The node whose room it takes.
-fn seat(pod: &Pod) -> Option<&Text> {
+fn node_of(pod: &Pod) -> Option<&Text> {
     pod.node.as_ref().filter(|_| !pod.is_finished())
-}
-
-/// Keeps a count in step as something starts or stops being counted.
-pub(super) fn recount(count: &mut u32, was: bool, is: bool) {
-    *count = (*count + u32::from(is)).saturating_sub(u32::from(was));
 }
 
 impl State {
@@ -41,7 +14,7 @@ impl State {
         let pod = self.kube.store.put_as(pod);
         let budgets = self.kube.budgets.covering(&pod);
         for budget in &budgets {
-            self.kube.budgets.enrol(*budget, controller, true);
+            self.kube.budgets.register(*budget, controller, true);
         }
         self.kube.controllers.all[controller].pods.insert(pod.meta.name.clone());
         let tracked = Tracked { pod: pod.clone(), controller, budgets, moves, displaced: false };
@@ -68,7 +41,7 @@ impl State {
         self.count_pod(Some(&pod), None);
         let Some(tracked) = self.kube.pods.remove(key) else { return };
         for budget in tracked.budgets {
-            self.kube.budgets.enrol(budget, tracked.controller, false);
+            self.kube.budgets.register(budget, tracked.controller, false);
         }
         self.kube.controllers.all[tracked.controller].forget(&pod);
         self.release_volumes(&pod);
@@ -96,27 +69,27 @@ impl State {
         controller.lowest_ready = controller.lowest_ready.min(controller.ready);
 
         // Spreading looks past pods that are on their way out.
-        let [had, has] = [was, is].map(|pod| pod.filter(|pod| is_live(pod)).and_then(seat));
+        let [had, has] = [was, is].map(|pod| pod.filter(|pod| is_live(pod)).and_then(node_of));
         if had != has
             && let Some(index) = has.or(had).and_then(|node| kube.hosts.index(node))
         {
             controller.count_place(index, kube.hosts.all[index].node.zone(), has.is_some());
         }
 
-        let (had, has) = (was.and_then(seat), is.and_then(seat));
+        let (had, has) = (was.and_then(node_of), is.and_then(node_of));
         if had != has
             && let Some(index) = has.or(had).and_then(|node| kube.hosts.index(node))
         {
-            let (host, seated) = (&mut kube.hosts.all[index], has.is_some());
+            let (host, placed) = (&mut kube.hosts.all[index], has.is_some());
 
-            host.used = match seated {
+            host.used = match placed {
                 true => host.used + pod.footprint(),
                 false => host.used.saturating_sub(pod.footprint()),
             };
             let moves = !(pod.is_daemon() || pod.is_mirror());
-            recount(&mut host.movable, moves && !seated, moves && seated);
+            recount(&mut host.movable, moves && !placed, moves && placed);
             kube.hosts.rerank(index);
-            if !seated {
+            if !placed {
                 kube.queue.opened.insert(index);
                 if moves {
                     self.note_if_emptied(index);
@@ -213,7 +186,7 @@ impl State {
     pub(super) fn delete_pod(&mut self, pod: &Pod, grace_seconds: Option<u32>) {
         self.displace(pod);
         let grace = Duration::from_secs(grace_seconds.unwrap_or(pod.spec.grace_seconds).into());
-        let grace = if seat(pod).is_some() { grace } else { Duration::ZERO };
+        let grace = if node_of(pod).is_some() { grace } else { Duration::ZERO };
         if grace.is_zero() && !pod.meta.has_finalizers {
             return self.remove_pod(&pod.meta.key());
         }

@@ -1,12 +1,12 @@
 //! The model as the engine sees Kubernetes.
 
 use super::api::address;
-use crate::world::{World, gate::Answer, state::State};
-use async_trait::async_trait;
-use futures::{
-    StreamExt,
-    stream::{self, BoxStream},
+use crate::world::{
+    World,
+    state::{Answer, State},
 };
+use async_trait::async_trait;
+use futures::{StreamExt, stream, stream::BoxStream};
 use noderoll_core::kube::Object;
 use noderoll_ports::{
     Call, CallError, Fault,
@@ -14,11 +14,10 @@ use noderoll_ports::{
 };
 use std::{collections::BTreeMap, time::Duration};
 use tokio::{sync::mpsc::UnboundedReceiver, time::sleep};
-
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub(in crate::world) struct Port(pub World);
+pub(super) struct Port(pub World);
 
 enum Connection {
     New,

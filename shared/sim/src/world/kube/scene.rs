@@ -1,8 +1,8 @@
 //! Setting, disturbing and inspecting the Kubernetes side. None of this counts as a call.
 
-use super::Port;
+use super::port::Port;
 use crate::world::{World, state::State};
-use noderoll_core::kube::{Budget, Kind, Node, Object, Phase, Pod, Typed};
+use noderoll_core::kube::{Kind, Node, Object, Pdb, Phase, Pod, Typed};
 use noderoll_ports::cluster::{Cluster, Edit, Event, Eviction, Lease, Query, Subject};
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,7 +12,7 @@ impl World {
     }
 
     /// A budget with a selector of its own. See also [`super::App::budget`].
-    pub fn add_budget(&self, budget: Budget) {
+    pub fn add_budget(&self, budget: Pdb) {
         self.with(|state| state.add_budget(budget));
     }
 
@@ -27,7 +27,7 @@ impl World {
                 let host = state.add_host(Arc::unwrap_or_clone(node), None);
                 state.place_daemons_on(host);
             }),
-            Object::Budget(budget) => state.add_budget(Arc::unwrap_or_clone(budget)),
+            Object::Pdb(budget) => state.add_budget(Arc::unwrap_or_clone(budget)),
             Object::Pod(_) => panic!("a pod needs an App, such as App::bare"),
             other => drop(state.kube.store.put(other)),
         });
@@ -87,11 +87,6 @@ impl World {
             };
             state.check_api();
         });
-    }
-
-    /// etcd runs elsewhere, so one API server is enough.
-    pub fn with_external_etcd(&self) {
-        self.with(|state| state.kube.control_plane.external_etcd = true);
     }
 
     /// Every open watch loses its connection.

@@ -1,27 +1,17 @@
 //! Binds pods to nodes. The filters are `core`'s, and only the scoring is the model's own.
 
-use super::{nodes::Tier, pods::is_live};
-use crate::world::state::State;
+use crate::world::state::{State, Tier, is_live};
 use noderoll_core::{
-    kube::{Effect, HOSTNAME_LABEL, Node, Pod, Text},
-    scheduling::{Filter, Shape, Trial},
+    kube::{Effect, HOSTNAME_LABEL, Node, Pod},
+    scheduling::{Filter, Shape, Simulation},
 };
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeSet, VecDeque},
     sync::Arc,
 };
 
 /// The real scheduler also scores only some of the nodes that fit.
 const SHORTLIST: usize = 8;
-
-#[derive(Default)]
-pub(super) struct Queue {
-    pub arrivals: VecDeque<Arc<Pod>>,
-    /// Pods that fit nowhere, in sets that are alike: by controller and claims.
-    parked: BTreeMap<(usize, Vec<Text>), VecDeque<Arc<Pod>>>,
-    /// Hosts that have changed or made room since the parked pods were last tried.
-    pub opened: BTreeSet<usize>,
-}
 
 impl State {
     pub(super) fn run_scheduler(&mut self) {
@@ -49,7 +39,7 @@ impl State {
         let layout = &self.kube.store.layout;
         let Some(sample) = layout.node(&self.aws.machines[id].node_name) else { return 0 };
         let overhead = layout.load(&sample.meta.name).map(|load| load.overhead).unwrap_or_default();
-        let (mut trial, mut added) = (Trial::new(layout), Vec::<Arc<Node>>::new());
+        let (mut simulation, mut added) = (Simulation::new(layout), Vec::<Arc<Node>>::new());
         let parked = self.kube.queue.parked.values().flatten().filter_map(|pod| self.current(pod));
         for shape in
             parked.filter(|pod| is_live(pod) && pod.node.is_none()).map(|pod| Shape::of(&pod))
@@ -59,17 +49,17 @@ impl State {
             next.meta.labels.insert(HOSTNAME_LABEL, next.meta.name.clone());
             next.taints.retain(|taint| !taint.key.starts_with("node"));
             next.allocatable = next.allocatable.saturating_sub(overhead);
-            let (next, filter) = (Arc::new(next), trial.filter(&shape));
+            let (next, filter) = (Arc::new(next), simulation.filter(&shape));
             let Some(host) =
                 added.iter().chain([&next]).find(|it| filter.objection(it).is_none()).cloned()
             else {
                 continue;
             };
             if Arc::ptr_eq(&host, &next) {
-                trial.add_node(&next);
+                simulation.add_node(&next);
                 added.push(next);
             }
-            trial.bind(&shape, &host.meta.name);
+            simulation.bind(&shape, &host.meta.name);
         }
         added.len() as u32
     }
@@ -83,8 +73,9 @@ impl State {
         while let Some(first) = pods.front() {
             if let Some(pod) = self.current(first).filter(|pod| is_live(pod)) {
                 // A pod that comes or goes on one node can open a whole zone.
-                let (shape, trial) = (Shape::of(&pod), Trial::new(&self.kube.store.layout));
-                let filter = trial.filter(&shape);
+                let (shape, simulation) =
+                    (Shape::of(&pod), Simulation::new(&self.kube.store.layout));
+                let filter = simulation.filter(&shape);
                 let minds_others = |host: &usize| {
                     filter.objection_of_neighbours(&self.kube.hosts.all[*host].node).is_some()
                 };
@@ -112,8 +103,8 @@ impl State {
     /// Avoids taints that it can, then spreads over nodes, then zones, then by load.
     fn choose_host(&self, pod: &Pod) -> Option<usize> {
         let (hosts, placement) = (&self.kube.hosts, &pod.spec.placement);
-        let (shape, trial) = (Shape::of(pod), Trial::new(&self.kube.store.layout));
-        let filter = trial.filter(&shape);
+        let (shape, simulation) = (Shape::of(pod), Simulation::new(&self.kube.store.layout));
+        let filter = simulation.filter(&shape);
         let best_of =
             |tier| hosts.in_tier(tier).filter(|host| self.fits(&filter, *host)).take(SHORTLIST);
         let mut shortlist: Vec<_> = best_of(Tier::Open).collect();

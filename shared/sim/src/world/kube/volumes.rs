@@ -2,22 +2,15 @@
 
 use crate::world::state::State;
 use noderoll_core::kube::{
-    Claim, Kind, Meta, NodeTerm, Object, Operator, Pod, Requirement, Text, Volume,
-    VolumeAttachment, ZONE_LABEL,
+    Kind, Meta, NodeTerm, Object, Operator, Pod, Pvc, Requirement, Text, Volume, VolumeAttachment,
+    ZONE_LABEL,
 };
-use std::{collections::BTreeMap, sync::Arc};
-
-#[derive(Default)]
-pub(super) struct Volumes {
-    /// By volume.
-    pub attached: BTreeMap<Text, Arc<VolumeAttachment>>,
-    awaited: BTreeMap<Text, Vec<Arc<Pod>>>,
-}
+use std::sync::Arc;
 
 impl State {
-    fn claims_of(&self, pod: &Pod) -> Vec<Arc<Claim>> {
+    fn claims_of(&self, pod: &Pod) -> Vec<Arc<Pvc>> {
         let key = |name: &Text| (pod.meta.namespace.clone(), name.clone());
-        pod.claims.iter().filter_map(|name| self.kube.store.get(Kind::Claim, &key(name))).collect()
+        pod.claims.iter().filter_map(|name| self.kube.store.get(Kind::Pvc, &key(name))).collect()
     }
 
     fn volumes_of(&self, pod: &Pod) -> Vec<Text> {
@@ -53,7 +46,7 @@ impl State {
     }
 
     /// A claim gets its volume in the zone of its first pod.
-    fn provision(&mut self, claim: &Claim, pod: &Pod) -> Text {
+    fn provision(&mut self, claim: &Pvc, pod: &Pod) -> Text {
         let name = Text::from(format!("pvc-{:08x}", self.next_serial()));
         let zone = self.kube.hosts.of(pod).and_then(|host| host.node.zone());
         let in_zone = zone.map(|zone| {
@@ -67,7 +60,7 @@ impl State {
             node_terms,
             on_node_disk: false,
         });
-        self.kube.store.put(Claim { volume: Some(name.clone()), ..claim.clone() });
+        self.kube.store.put(Pvc { volume: Some(name.clone()), ..claim.clone() });
         name
     }
 

@@ -1,5 +1,5 @@
 use super::*;
-use noderoll_core::{amount::Amount, fleet::UpdateConfig, target::Minor};
+use noderoll_core::{Amount, Minor, fleet::UpdateConfig};
 
 fn managed(spec: Managed, images: &[&str]) -> World {
     let world = empty_world();

@@ -1,7 +1,7 @@
 use super::*;
 use noderoll_core::{
+    TemplateVersion,
     kube::{Effect, Kind, Object, Taint},
-    target::TemplateVersion,
 };
 use noderoll_ports::cluster::Query;
 

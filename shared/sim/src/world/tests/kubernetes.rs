@@ -2,6 +2,7 @@ use super::*;
 use futures::StreamExt;
 use noderoll_core::kube::{Effect, Kind, Object, Phase, Taint, VolumeAttachment, Workload};
 use noderoll_ports::cluster::{Change, Lease, Query, Readiness};
+use std::sync::Arc;
 
 fn node_names(world: &World) -> Vec<String> {
     world.nodes().iter().map(|node| node.meta.name.to_string()).collect()
@@ -19,12 +20,12 @@ async fn a_budget_opens_when_the_replacement_is_ready() {
     world.add_app(App::deployment("web", 3).max_unavailable(1));
     let pods = world.pods_of("web");
     assert!(node_names(&world).iter().all(|node| world.pods_on(node).len() == 1));
-    let mut budget = world.cluster().watch(Query::all(Kind::Budget));
+    let mut budget = world.cluster().watch(Query::all(Kind::Pdb));
     assert!(matches!(budget.next().await, Some(Change::Reset(all)) if all.len() == 1));
     assert_eq!(evict(&world, &pods[0]).await, Eviction::Accepted);
     assert!(matches!(evict(&world, &pods[1]).await, Eviction::Blocked(why) if why.contains("web")));
     for (allowed, second) in [(0, 0), (1, 10)] {
-        let Some(Change::Put(Object::Budget(now))) = budget.next().await else { panic!() };
+        let Some(Change::Put(Object::Pdb(now))) = budget.next().await else { panic!() };
         assert_eq!((now.status.disruptions_allowed, world.elapsed()), (allowed, secs(second)));
     }
     assert_eq!(evict(&world, &pods[0]).await, Eviction::Gone);
@@ -211,7 +212,7 @@ async fn the_api_needs_a_majority_and_watches_reset_when_it_returns() {
     world.kill(&masters[0].id);
     assert_ne!(cluster.api_server(&masters[0].node_name).await.unwrap(), Readiness::Ready);
     assert_eq!(cluster.api_server(&masters[1].node_name).await.unwrap(), Readiness::Ready);
-    let mut changes = cluster.watch(Query::all(Kind::Budget));
+    let mut changes = cluster.watch(Query::all(Kind::Pdb));
     changes.next().await;
     world.kill(&masters[1].id);
     assert_eq!(fault(cluster.version().await), Some(Fault::Unavailable));

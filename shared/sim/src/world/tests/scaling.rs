@@ -1,5 +1,5 @@
 use super::*;
-use noderoll_core::{fleet::Override, target::TemplateVersion};
+use noderoll_core::{TemplateVersion, fleet::Override};
 
 fn first(world: &World) -> String {
     world.running("w")[0].id.clone()
@@ -231,7 +231,7 @@ async fn a_subscriber_hears_of_instances_on_time_without_kubernetes() {
     world.set_desired("w", 2);
     let mut joined = Vec::new();
     while joined.len() < 2 {
-        if let Happening::Joined { .. } = entries.recv().await.unwrap().what {
+        if let WorldEvent::Joined { .. } = entries.recv().await.unwrap().what {
             joined.push(world.elapsed().as_secs());
         }
     }

@@ -3,14 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use jiff::Timestamp;
-use noderoll_bed::{
+use noderoll_core::{
+    Code,
+    kube::{Kind, Object, Pdb, PdbStatus, Pod, Typed},
+    preflight::{Group, Inventory, Subject, check_cluster},
+};
+use noderoll_harness::{
     kubernetes::{Kubernetes, NEVER_READY, NodeSpec, Options, User, objects},
     process::eventually,
-};
-use noderoll_core::{
-    code::Code,
-    kube::{Budget, BudgetStatus, Kind, Object, Pod, Typed},
-    preflight::{Group, Inventory, Subject, check_cluster},
 };
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::cluster::{Cluster, Query};
@@ -89,8 +89,8 @@ async fn settled(cluster: &dyn Cluster, total: usize, ready: usize) -> Result<In
             inventory.insert(kind, cluster.list(&Query::all(kind)).await?);
         }
         let pods: Vec<_> = inventory[&Kind::Pod].iter().filter_map(Pod::of).collect();
-        let budgets: Vec<_> = inventory[&Kind::Budget].iter().filter_map(Budget::of).collect();
-        let is_behind = |budget: &&Arc<Budget>| {
+        let budgets: Vec<_> = inventory[&Kind::Pdb].iter().filter_map(Pdb::of).collect();
+        let is_behind = |budget: &&Arc<Pdb>| {
             let own: Vec<_> = pods.iter().filter(|pod| budget.covers(pod)).collect();
             let healthy = own.iter().filter(|pod| pod.ready).count() as i32;
             // A pod's change wakes only one of its budgets, and eviction reads neither.
@@ -109,13 +109,13 @@ async fn settled(cluster: &dyn Cluster, total: usize, ready: usize) -> Result<In
     settled.context(last_seen)
 }
 
-async fn dry_run(bed: &Kubernetes, pod: &str) -> Result<Answer> {
+async fn dry_run(harness: &Kubernetes, pod: &str) -> Result<Answer> {
     let body = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
     let request =
         http::Request::post(format!("/api/v1/namespaces/default/pods/{pod}/eviction?dryRun=All"))
             .header("content-type", "application/json")
             .body(body.to_string().into_bytes().into())?;
-    match bed.admin.send(request).await?.status().as_u16() {
+    match harness.admin.send(request).await?.status().as_u16() {
         200 | 201 => Ok(Answer::Allowed),
         429 => Ok(Answer::Held),
         500 => Ok(Answer::Overlap),
@@ -124,7 +124,7 @@ async fn dry_run(bed: &Kubernetes, pod: &str) -> Result<Answer> {
 }
 
 /// The finding about each pod that has one.
-fn predictions(inventory: &Inventory) -> BTreeMap<String, noderoll_core::finding::Finding> {
+fn predictions(inventory: &Inventory) -> BTreeMap<String, noderoll_core::Finding> {
     let group = Group { replace: vec!["i-01d".into()], surge: 1, ..Group::default() };
     let mut subject = Subject { groups: vec![group], ..Subject::default() };
     subject.drain.move_single_replicas = false;
@@ -142,21 +142,21 @@ fn predictions(inventory: &Inventory) -> BTreeMap<String, noderoll_core::finding
 }
 
 /// Its budget is open now, and it holds a bare pod, whose share never comes back.
-fn is_used_up_later(finding: &noderoll_core::finding::Finding, inventory: &Inventory) -> bool {
+fn is_used_up_later(finding: &noderoll_core::Finding, inventory: &Inventory) -> bool {
     let named =
         || inventory.values().flatten().filter(|it| finding.objects.contains(&it.reference()));
-    named().any(|it| matches!(it, Object::Budget(budget) if budget.status.disruptions_allowed > 0))
+    named().any(|it| matches!(it, Object::Pdb(budget) if budget.status.disruptions_allowed > 0))
         && named().any(|it| matches!(it, Object::Pod(pod) if pod.is_bare()))
 }
 
 /// Compares every pod's answer, and gives the pods that were refused.
-async fn compare(bed: &Kubernetes, inventory: &Inventory) -> Result<BTreeSet<String>> {
+async fn compare(harness: &Kubernetes, inventory: &Inventory) -> Result<BTreeSet<String>> {
     let mut blind = inventory.clone();
     for object in blind.values_mut().flatten() {
         // A budget that the controller cannot count keeps old figures, which cannot be derived.
         match object {
-            Object::Budget(it) if it.status.sync_failure.is_none() => {
-                Arc::make_mut(it).status = BudgetStatus::default();
+            Object::Pdb(it) if it.status.sync_failure.is_none() => {
+                Arc::make_mut(it).status = PdbStatus::default();
             }
             _ => {}
         }
@@ -164,7 +164,7 @@ async fn compare(bed: &Kubernetes, inventory: &Inventory) -> Result<BTreeSet<Str
     let views = [predictions(inventory), predictions(&blind)];
     let (mut refused, mut tally) = (BTreeSet::new(), BTreeMap::<Answer, usize>::new());
     for pod in inventory[&Kind::Pod].iter().filter_map(Pod::of).filter(|pod| !pod.is_daemon()) {
-        let real = dry_run(bed, &pod.meta.name).await?;
+        let real = dry_run(harness, &pod.meta.name).await?;
         *tally.entry(real).or_default() += 1;
         for finding in views.iter().map(|view| view.get(&*pod.meta.name)) {
             let agrees = match finding {
@@ -188,19 +188,19 @@ async fn compare(bed: &Kubernetes, inventory: &Inventory) -> Result<BTreeSet<Str
 
 #[tokio::test]
 async fn preflight_agrees_with_the_disruption_controller() -> Result<()> {
-    let bed = Kubernetes::start(Options::default()).await?;
-    bed.add_node(NodeSpec { pods: 1000, ..NodeSpec::instance("old", "a", "i-01d") }).await?;
-    let cluster = cluster(Connection::like_kubectl(Some(&bed.kubeconfig(User::Admin)), None)?);
+    let harness = Kubernetes::start(Options::default()).await?;
+    harness.add_node(NodeSpec { pods: 1000, ..NodeSpec::instance("old", "a", "i-01d") }).await?;
+    let cluster = cluster(Connection::like_kubectl(Some(&harness.kubeconfig(User::Admin)), None)?);
     let (mut rng, mut total) = (Rng::with_seed(SEED), 0);
     for case in 0..CASES {
         let (all, pods) = generate(&format!("case{case}"), &mut rng);
-        bed.apply_all(all).await?;
+        harness.apply_all(all).await?;
         total += pods;
     }
 
     // With every pod healthy, a refusal is for ever: each must be a blocker.
     let healthy = settled(&*cluster, total, total).await?;
-    let for_ever = compare(&bed, &healthy).await?;
+    let for_ever = compare(&harness, &healthy).await?;
     let said = predictions(&healthy);
     ensure!(for_ever.iter().all(|pod| said[pod].blocks()), "a lasting refusal only warned");
 
@@ -208,12 +208,12 @@ async fn preflight_agrees_with_the_disruption_controller() -> Result<()> {
     sick.retain(|_| rng.usize(..4) == 0);
     for pod in &sick {
         let patch = json!({"metadata": {"annotations": {NEVER_READY: "true"}}});
-        bed.patch("v1", "Pod", "default", pod, patch).await?;
+        harness.patch("v1", "Pod", "default", pod, patch).await?;
     }
 
     // With some unready, more are refused, but none that recovery would free may be a blocker.
     let ailing = settled(&*cluster, total, total - sick.len()).await?;
-    let for_now = compare(&bed, &ailing).await?;
+    let for_now = compare(&harness, &ailing).await?;
     ensure!(for_now.difference(&for_ever).count() >= 5, "sickness spent too few budgets");
     for (pod, finding) in predictions(&ailing).iter().filter(|(_, finding)| finding.blocks()) {
         ensure!(said.get(pod).is_some_and(|it| it.blocks()), "a false refusal: {finding}");

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
-use noderoll_bed::{
+use noderoll_core::kube::{Kind, Object, Pdb, PdbStatus, Phase, Pod, Typed};
+use noderoll_harness::{
     kubernetes::{Kubernetes, NEVER_READY, NEVER_STOPS, NodeSpec, Options, PHASE, User, objects},
     process::eventually,
 };
-use noderoll_core::kube::{Budget, BudgetStatus, Kind, Object, Phase, Pod, Typed};
 use noderoll_kubernetes::connect::Connection;
 use noderoll_ports::{
     Fault,
@@ -128,10 +128,15 @@ async fn listed<T: Typed>(cluster: &dyn Cluster, kind: Kind, space: &str) -> Res
     Ok(objects.iter().filter_map(T::of).collect())
 }
 
-async fn build(bed: &Kubernetes, real: &dyn Cluster, namespace: &str, case: &Case) -> Result<()> {
-    bed.apply(objects::namespace(namespace)).await?;
+async fn build(
+    harness: &Kubernetes,
+    real: &dyn Cluster,
+    namespace: &str,
+    case: &Case,
+) -> Result<()> {
+    harness.apply(objects::namespace(namespace)).await?;
     eventually("a service account", async || {
-        bed.get("v1", "ServiceAccount", namespace, "default").await
+        harness.get("v1", "ServiceAccount", namespace, "default").await
     })
     .await?;
     for (index, (owner, pods)) in case.workloads.iter().enumerate() {
@@ -142,7 +147,7 @@ async fn build(bed: &Kubernetes, real: &dyn Cluster, namespace: &str, case: &Cas
                 pod["metadata"]["annotations"] = json!({PHASE: "Pending"});
             }
         }
-        bed.apply_all(objects).await?;
+        harness.apply_all(objects).await?;
     }
     let total: u32 = case.workloads.iter().map(|(_, pods)| pods).sum();
     let pods = eventually("every pod", async || {
@@ -160,9 +165,9 @@ async fn build(bed: &Kubernetes, real: &dyn Cluster, namespace: &str, case: &Cas
             _ => {}
         }
         let patch = json!({"metadata": {"annotations": annotations}});
-        bed.patch("v1", "Pod", namespace, &pod.meta.name, patch).await?;
+        harness.patch("v1", "Pod", namespace, &pod.meta.name, patch).await?;
         if oddity == Some(&Oddity::Terminating) {
-            bed.delete("v1", "Pod", namespace, &pod.meta.name).await?;
+            harness.delete("v1", "Pod", namespace, &pod.meta.name).await?;
         }
     }
     eventually("every oddity to show", async || {
@@ -180,7 +185,7 @@ async fn build(bed: &Kubernetes, real: &dyn Cluster, namespace: &str, case: &Cas
         let mut budget = objects::budget(namespace, &format!("budget{index}"), limit.clone());
         let all = json!({"matchLabels": {"tier": "all"}});
         budget["spec"]["selector"] = limit.get("selector").cloned().unwrap_or(all);
-        bed.apply(budget).await?;
+        harness.apply(budget).await?;
     }
     Ok(())
 }
@@ -188,13 +193,13 @@ async fn build(bed: &Kubernetes, real: &dyn Cluster, namespace: &str, case: &Cas
 /// The model is given no budget's status, so it has to work each one out.
 async fn copy(real: &dyn Cluster) -> Result<World> {
     let mut objects = Vec::new();
-    use Kind::{Budget, DaemonSet, Deployment, Node, Pod, ReplicaSet, StatefulSet};
-    for kind in [Node, Pod, Budget, Deployment, ReplicaSet, StatefulSet, DaemonSet] {
+    use Kind::{DaemonSet, Deployment, Node, Pdb, Pod, ReplicaSet, StatefulSet};
+    for kind in [Node, Pod, Pdb, Deployment, ReplicaSet, StatefulSet, DaemonSet] {
         objects.extend(real.list(&Query::all(kind)).await?);
     }
     for object in &mut objects {
-        if let Object::Budget(budget) = object {
-            Arc::make_mut(budget).status = BudgetStatus::default();
+        if let Object::Pdb(budget) = object {
+            Arc::make_mut(budget).status = PdbStatus::default();
         }
     }
     let mut settings = Settings::real_time();
@@ -210,7 +215,7 @@ async fn compare_budgets(
     case: &Case,
 ) -> Result<()> {
     let statuses = async |cluster| {
-        let budgets = listed::<Budget>(cluster, Kind::Budget, space).await?;
+        let budgets = listed::<Pdb>(cluster, Kind::Pdb, space).await?;
         let counts = budgets.iter().map(|budget| {
             let it = &budget.status;
             let failed = it.sync_failure.is_some();
@@ -259,18 +264,18 @@ async fn play(
 
 #[tokio::test]
 async fn the_model_counts_budgets_and_answers_evictions_as_kubernetes_does() -> Result<()> {
-    let bed = Kubernetes::start(Options::default()).await?;
-    bed.add_node(NodeSpec::named(NODE)).await?;
-    let connection = Connection::like_kubectl(Some(&bed.kubeconfig(User::Noderoll)), None)?;
+    let harness = Kubernetes::start(Options::default()).await?;
+    harness.add_node(NodeSpec::named(NODE)).await?;
+    let connection = Connection::like_kubectl(Some(&harness.kubeconfig(User::Noderoll)), None)?;
     let real = noderoll_kubernetes::cluster::cluster(connection);
     let mut rng = fastrand::Rng::with_seed(1);
     let cases = written_cases().into_iter().chain((0..25).map(|_| drawn_case(&mut rng)));
     let cases: Vec<_> =
         cases.enumerate().map(|(index, case)| (format!("case{index}"), case)).collect();
 
-    let builds = stream::iter(&cases).map(|(space, case)| build(&bed, &*real, space, case));
+    let builds = stream::iter(&cases).map(|(space, case)| build(&harness, &*real, space, case));
     builds.buffer_unordered(8).try_collect::<()>().await?;
-    bed.set_delays(HOUR, HOUR);
+    harness.set_delays(HOUR, HOUR);
     let model = copy(&*real).await?.cluster();
 
     let plays = stream::iter(&cases).map(|(space, case)| play(&*real, &*model, space, case));

@@ -1,4 +1,4 @@
-//! Against a real control plane. The harness is `noderoll_bed::kubernetes::Kubernetes`.
+//! Against a real control plane. The harness is `noderoll_harness::kubernetes::Kubernetes`.
 
 mod access;
 mod budgets;

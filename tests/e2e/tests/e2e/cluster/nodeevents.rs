@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use noderoll_bed::{
+use noderoll_core::fleet::LifecycleAction;
+use noderoll_harness::{
     kubernetes::{
         NodeSpec, Options,
         objects::{budget, deployment, pod},
@@ -10,12 +11,11 @@ use noderoll_bed::{
     nodeevents::{Availability, Kops, attachment, deliver},
     process::eventually,
 };
-use noderoll_core::fleet::LifecycleAction;
 use noderoll_quick::{
     events,
     kops::{HOOK, WORKERS},
 };
-use noderoll_sim::world::{Group, Happening};
+use noderoll_sim::world::{Group, WorldEvent};
 use serde_json::{Value, json};
 use std::time::Duration;
 use tokio::time::sleep;
@@ -54,7 +54,7 @@ async fn wait_for_event(kops: &Kops, node: &str, reason: &str) -> Result<Value> 
 }
 
 async fn wait_for_completion(kops: &Kops, action: &LifecycleAction) -> Result<()> {
-    let completed = Happening::HookEnded { action: action.clone(), timed_out: false };
+    let completed = WorldEvent::HookEnded { action: action.clone(), timed_out: false };
     let seen = async || Ok(kops.world.timeline().into_iter().find(|entry| entry.what == completed));
     eventually("the hook to be completed", seen).await.map(drop)
 }
@@ -160,29 +160,31 @@ async fn strays_and_bad_messages_hold_up_neither_a_hook_nor_a_spot_warning() -> 
 #[tokio::test]
 async fn a_slow_drain_goes_on_in_status_and_the_hook_waits_for_the_volume() -> Result<()> {
     let kops = kops(1).await?;
-    let (bed, node) = (&kops.kubernetes, &kops.workers[0]);
+    let (harness, node) = (&kops.kubernetes, &kops.workers[0]);
     // A name that only the provider id ties to the instance.
-    bed.add_node(NodeSpec::instance("custom", "us-east-1a", node)).await?;
+    harness.add_node(NodeSpec::instance("custom", "us-east-1a", node)).await?;
     let limit = budget("default", "web", json!({"maxUnavailable": 1}));
-    bed.apply_all([deployment("default", "web", 3), limit, attachment("data", "custom")]).await?;
-    bed.wait_for_budget("default", "web", 3).await?;
-    let availability = Availability::watch(bed).await?;
+    harness
+        .apply_all([deployment("default", "web", 3), limit, attachment("data", "custom")])
+        .await?;
+    harness.wait_for_budget("default", "web", 3).await?;
+    let availability = Availability::watch(harness).await?;
 
     // The replacements have nowhere to go yet, so the budget stays closed.
     let hook = kops.remove(node).await?;
     let mut function = kops.function(&[]).await?;
     assert_eq!(deliver(&mut function, &[events::hook(&hook, now())]).await?, [0; 0]);
     drop(function);
-    bed.add_node(NodeSpec::named("new")).await?;
+    harness.add_node(NodeSpec::named("new")).await?;
     eventually("the pods to leave", async || {
-        let pods = bed.list("v1", "Pod", "default").await?;
+        let pods = harness.list("v1", "Pod", "default").await?;
         Ok(pods.iter().all(|pod| pod["spec"]["nodeName"] != "custom").then_some(()))
     })
     .await?;
     sleep(Duration::from_secs(2)).await;
     assert_eq!(kops.world.waiting_hooks(), std::slice::from_ref(&hook));
 
-    bed.delete("storage.k8s.io/v1", "VolumeAttachment", "", "data").await?;
+    harness.delete("storage.k8s.io/v1", "VolumeAttachment", "", "data").await?;
     wait_for_completion(&kops, &hook).await?;
     assert_eq!(availability.lowest("web"), 2);
     let is_off = async || Ok((!kops.ministack.rule_is_on("tick").await?).then_some(()));

@@ -2,13 +2,13 @@
 
 use crate::loopback::plan::{MANAGED, example, offline};
 use anyhow::Result;
-use noderoll_bed::{
+use noderoll_engine::preflight::blocker_now;
+use noderoll_files::Snapshot;
+use noderoll_harness::{
     cli::{self, with_code},
     kubernetes::{Kubernetes, NodeSpec, Options, User, objects},
     model_server,
 };
-use noderoll_engine::preflight::blocker_now;
-use noderoll_files::Snapshot;
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_sim::world::{Inventory, Settings, World};
 use serde_json::{Value, json};
@@ -26,8 +26,8 @@ async fn noderoll(words: &str, paths: &[&PathBuf], aws: &str) -> Result<(i32, Va
 /// https://github.com/DataDog/datadog-agent/issues/13207
 #[tokio::test]
 async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot() -> Result<()> {
-    let bed = Kubernetes::start(Options::default()).await?;
-    bed.add_node(NodeSpec::instance("old", "eu-west-1a", "i-0a11ce0000000a001")).await?;
+    let harness = Kubernetes::start(Options::default()).await?;
+    harness.add_node(NodeSpec::instance("old", "eu-west-1a", "i-0a11ce0000000a001")).await?;
     let mut agent = objects::deployment("default", "agent", 1);
     agent["spec"]["strategy"] = json!({"type": "Recreate"});
     let container = &mut agent["spec"]["template"]["spec"]["containers"][0];
@@ -36,10 +36,11 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
     agent["metadata"]["annotations"] = json!({"example.com/token": "hunter2"});
     let mut csi = objects::deployment("default", "csi", 2);
     csi["spec"]["template"]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
-    bed.apply_all([agent, csi, objects::budget("default", "agent", json!({"minAvailable": 1}))])
+    harness
+        .apply_all([agent, csi, objects::budget("default", "agent", json!({"minAvailable": 1}))])
         .await?;
-    bed.wait_for_deployment("default", "csi").await?;
-    bed.wait_for_budget("default", "agent", 1).await?;
+    harness.wait_for_deployment("default", "csi").await?;
+    harness.wait_for_budget("default", "agent", 1).await?;
 
     let account = Snapshot::load(&example("managed"))?;
     let inventory = Inventory {
@@ -52,7 +53,7 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
     };
     let world = World::from_inventory(Settings::default(), inventory);
     let aws = model_server::start(world.cloud()).await?;
-    let kubeconfig = bed.kubeconfig(User::Noderoll);
+    let kubeconfig = harness.kubeconfig(User::Noderoll);
     let words = format!("{MANAGED} --cluster store --kubeconfig");
     let folder = tempfile::tempdir()?;
     let (ours, theirs) = (folder.path().join("ours"), folder.path().join("theirs"));
@@ -67,7 +68,7 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
     fs::copy(ours.join("nodegroups.json"), theirs.join("nodegroups.json"))?;
     fs::copy(ours.join("scaling-groups.json"), theirs.join("groups.json"))?;
     for (kinds, format) in [("nodes,pods", "json"), ("deploy,rs,pdb,pods", "yaml")] {
-        let mut kubectl = tokio::process::Command::from(bed.kubectl()?);
+        let mut kubectl = tokio::process::Command::from(harness.kubectl()?);
         let printed = kubectl.args(["get", kinds, "-A", "--show-managed-fields", "-o", format]);
         fs::write(theirs.join(format), printed.output().await?.stdout)?;
     }
@@ -81,7 +82,7 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
         assert_eq!(with_code(&plan, "pod-returns")[0]["objects"][0], "Deployment/default/csi");
     }
 
-    let stranger = bed.kubeconfig(User::Nobody);
+    let stranger = harness.kubeconfig(User::Nobody);
     for (flag, expected) in
         [("", (1, "no-cluster-access")), ("--no-cluster-access", (0, "rolled-blind"))]
     {

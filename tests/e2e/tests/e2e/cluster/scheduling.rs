@@ -6,11 +6,11 @@
 use anyhow::Result;
 use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt, stream};
-use noderoll_bed::kubernetes::{Kubernetes, Options};
 use noderoll_core::{
     kube::{Decoder, Kind, Object, ZONE_LABEL},
-    scheduling::{Layout, Shape, Trial},
+    scheduling::{Layout, Shape, Simulation},
 };
+use noderoll_harness::kubernetes::{Kubernetes, Options};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -256,14 +256,14 @@ fn required(rule: Value) -> Value {
 }
 
 /// Creates the object, and decodes it as the API server stored it.
-async fn store(bed: &Kubernetes, object: Value) -> Result<Object> {
-    let mut stored = bed.create(object).await?;
+async fn store(harness: &Kubernetes, object: Value) -> Result<Object> {
+    let mut stored = harness.create(object).await?;
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (kind, meta) = (text(&stored["kind"]), &stored["metadata"]);
     if meta["finalizers"][0] == FINALIZER {
         let (namespace, name) = (text(&meta["namespace"]), text(&meta["name"]));
-        bed.delete("v1", "Pod", &namespace, &name).await?;
-        stored = bed.get("v1", "Pod", &namespace, &name).await?.unwrap();
+        harness.delete("v1", "Pod", &namespace, &name).await?;
+        stored = harness.get("v1", "Pod", &namespace, &name).await?.unwrap();
     }
     let kind = Kind::identify("v1", &kind).unwrap();
     Ok(Decoder::new().object(kind, &serde_json::to_vec(&stored)?)?)
@@ -271,17 +271,17 @@ async fn store(bed: &Kubernetes, object: Value) -> Result<Object> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_real_scheduler_finds_the_same_nodes_for_each_pod() -> Result<()> {
-    let bed = Kubernetes::start(Options { api_only: true, ..Options::default() }).await?;
+    let harness = Kubernetes::start(Options { api_only: true, ..Options::default() }).await?;
     let shop = json!({"name": "shop", "labels": {"team": "shop"}});
     let shop =
-        store(&bed, json!({"apiVersion": "v1", "kind": "Namespace", "metadata": shop})).await?;
+        store(&harness, json!({"apiVersion": "v1", "kind": "Namespace", "metadata": shop})).await?;
     let store_all = async |seed| {
-        let stored = stream::iter(Draw::cluster(seed)).then(|object| store(&bed, object));
+        let stored = stream::iter(Draw::cluster(seed)).then(|object| store(&harness, object));
         stored.try_collect::<Vec<_>>().await
     };
     let clusters: Vec<_> =
         stream::iter(0..CLUSTERS).map(store_all).buffered(8).try_collect().await?;
-    let mut theirs = bed.feasible_nodes().await?;
+    let mut theirs = harness.feasible_nodes().await?;
 
     let (mut disagreements, mut tally) = (Vec::new(), BTreeMap::<String, usize>::new());
     for (seed, objects) in clusters.iter().enumerate() {
@@ -295,10 +295,10 @@ async fn the_real_scheduler_finds_the_same_nodes_for_each_pod() -> Result<()> {
                 other => layout.put(other),
             }
         }
-        let trial = Trial::new(&layout);
+        let simulation = Simulation::new(&layout);
         for pod in pending {
             let shape = Shape::of(pod);
-            let filter = trial.filter(&shape);
+            let filter = simulation.filter(&shape);
             let verdicts: Vec<_> =
                 layout.nodes().map(|it| (&it.meta.name, filter.objection(it))).collect();
             for (_, objection) in &verdicts {

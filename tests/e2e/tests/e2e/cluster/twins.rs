@@ -3,7 +3,7 @@
 //! The benchmark compares their durations.
 
 use anyhow::Result;
-use noderoll_bed::rehearse::twin::{self, Story, Times, Twins};
+use noderoll_harness::rehearse::twin::{self, Story, Times, Twins};
 use std::time::Duration;
 
 const BRISK: Times = Times {

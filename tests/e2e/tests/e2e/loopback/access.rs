@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use noderoll_aws::access::{ProfileRoles, read_secret};
-use noderoll_bed::process::{Process, command, free_port, sdk_config, tool};
+use noderoll_harness::process::{Process, command, free_port, sdk_config, tool};
 use noderoll_ports::{Fault, access::InstanceRoles};
 
 /// Runs botocore against the emulator, and gives what the script printed.

@@ -1,6 +1,6 @@
 //! The real command, where it needs no server.
 
-use noderoll_bed::{
+use noderoll_harness::{
     cli::{self, Ran},
     process::serve,
 };

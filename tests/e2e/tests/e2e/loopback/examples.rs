@@ -1,11 +1,11 @@
 //! The example templates, read by cfn-lint and by the functions that they call.
 
 use anyhow::Result;
-use noderoll_bed::{
+use noderoll_core::{Minor, access::Mappings};
+use noderoll_harness::{
     process::{command, repository, tool},
     stack::template_as_json,
 };
-use noderoll_core::{access::Mappings, target::Minor};
 use noderoll_sim::{
     stack::Stack,
     world::{Managed, Settings, World},

@@ -3,17 +3,17 @@
 //! `FUZZ_CASES` sets how many each parser gets.
 
 use jiff::Timestamp;
-use noderoll_bed::process::repository;
 use noderoll_core::{
+    Secret,
     access::{AuthMap, Mappings, MayLeave, Observed, Owner, Wish, plan},
     kube::{Decoder, Kind},
     nodeevents::read_message,
-    registry::Mark,
-    rollout::NodeUpdate,
-    secret::Secret,
+    registry::TypeMark,
+    stack::NodeUpdate,
     yaml,
 };
 use noderoll_files::Snapshot;
+use noderoll_harness::process::repository;
 use noderoll_kubernetes::connect::StoredKubeconfig;
 use noderoll_quick::events;
 use serde_json::{Value, json};
@@ -122,7 +122,7 @@ fn custom_resource_properties() {
     fuzz(&[mappings().to_string()], |bytes| Mappings::read(&as_json(bytes)).is_ok());
     let id =
         "noderoll-type/1/RESOURCE/A::B::C/0123456789abcdef/version/00000002/00000001".to_owned();
-    fuzz(&[id], on_text(|text| Mark::read(text).is_ok()));
+    fuzz(&[id], on_text(|text| TypeMark::read(text).is_ok()));
 }
 
 #[test]

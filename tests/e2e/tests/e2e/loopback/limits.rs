@@ -1,6 +1,6 @@
 //! Input past a stated limit is refused, by the real command under a memory cap.
 
-use noderoll_bed::process::{binary, command};
+use noderoll_harness::process::{binary, command};
 use serde_json::{Value, json};
 use std::fs;
 

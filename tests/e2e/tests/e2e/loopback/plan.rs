@@ -1,11 +1,11 @@
 //! `noderoll plan` on the example snapshots.
 
 use anyhow::Result;
-use noderoll_bed::{
+use noderoll_core::Code;
+use noderoll_harness::{
     cli::{self, with_code},
     process::repository,
 };
-use noderoll_core::code::Code;
 use serde_json::{Value, json};
 use std::{
     fs,

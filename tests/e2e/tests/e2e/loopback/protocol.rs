@@ -2,8 +2,8 @@
 
 use axum::http::StatusCode;
 use noderoll_aws::stack::HttpCourier;
-use noderoll_bed::lambda::{Function, Inbox, SIGNATURE};
 use noderoll_cfn::{Answer, Failure, Reply, serve};
+use noderoll_harness::lambda::{Function, Inbox, SIGNATURE};
 use serde_json::{Value, json};
 use std::time::Duration;
 

@@ -1,11 +1,11 @@
 //! The registrar binary, its SDK client and its answers, against the model of the registry.
 
 use anyhow::Result;
-use noderoll_bed::{
+use noderoll_core::registry::{Logging, Submission, TypeId, TypeKind};
+use noderoll_harness::{
     lambda::{Function, Inbox, SIGNATURE},
     registry::{self, AbsentType, ENDPOINT_VARIABLE},
 };
-use noderoll_core::registry::{Logging, Submission, TypeId, TypeKind};
 use noderoll_quick::registry::{NAME, packages, properties, table, url, with};
 use noderoll_sim::registry::{ModelRegistry, Trouble, VERSION_QUOTA};
 use serde_json::{Value, json};

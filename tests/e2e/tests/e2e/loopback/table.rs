@@ -1,8 +1,8 @@
 //! The table's conditions, on a DynamoDB that we did not write.
 
 use noderoll_aws::stack::DynamoTable;
-use noderoll_bed::stack::Ministack;
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
+use noderoll_harness::stack::Ministack;
 use noderoll_ports::{
     Fault,
     stack::{Item, Revision, Table},

@@ -1,7 +1,7 @@
 //! What `template.yaml` promises, read from the file itself.
 
-use noderoll_bed::{process::repository, stack::template_as_json};
-use noderoll_core::rollout::{LONGEST_WAIT_SECONDS, Order};
+use noderoll_core::{rollout::RolloutSpec, stack::LONGEST_WAIT_SECONDS};
+use noderoll_harness::{process::repository, stack::template_as_json};
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, sync::LazyLock};
 
@@ -152,7 +152,7 @@ fn a_rollout_starts_after_everything_that_status_needs_and_stops_before_it_goes(
 #[test]
 fn every_setting_is_a_parameter_and_every_role_has_the_boundary() {
     let passed = &TEMPLATE["Resources"]["EKSNodeUpdateFunction"]["Properties"];
-    for property in Order::properties() {
+    for property in RolloutSpec::properties() {
         assert!(passed[property].to_string().contains("Ref"), "{property}");
     }
     for (name, role) in resources_of_type("AWS::IAM::Role") {

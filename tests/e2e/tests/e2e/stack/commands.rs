@@ -1,7 +1,7 @@
 //! The real command: steering a stack on ministack.
 
 use super::{add_workers, site::VERSION};
-use noderoll_bed::{process::eventually, stack::DeployedStack};
+use noderoll_harness::{process::eventually, stack::DeployedStack};
 use noderoll_sim::world::{Managed, Script, Settings, World};
 use serde_json::{Value, json};
 use std::time::Duration;

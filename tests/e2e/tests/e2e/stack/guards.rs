@@ -3,8 +3,8 @@
 use super::site::{Site, VERSION, ids, seconds, world};
 use aws_sdk_dynamodb::types::AttributeValue::S;
 use noderoll_aws::stack::{CloudFormation, DynamoTable};
-use noderoll_bed::process::eventually;
-use noderoll_core::target::TemplateVersion;
+use noderoll_core::TemplateVersion;
+use noderoll_harness::process::eventually;
 use noderoll_ports::stack::Table;
 use noderoll_sim::world::{Flaw, Group, TemplateSpec};
 
@@ -55,7 +55,7 @@ async fn a_record_that_loses_its_body_is_named_and_its_group_is_put_back() {
 
     let damage = async {
         let cordoned = async || {
-            let nodes = site.bed.list("v1", "Node", "").await?;
+            let nodes = site.harness.list("v1", "Node", "").await?;
             Ok(nodes.iter().any(|node| node["spec"]["unschedulable"] == true).then_some(()))
         };
         eventually("the first drain", cordoned).await.unwrap();

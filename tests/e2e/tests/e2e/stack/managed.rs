@@ -5,8 +5,8 @@ use super::{
     add_workers,
     site::{Site, VERSION, world},
 };
-use noderoll_bed::{process::repository, stack::Deployed};
-use noderoll_core::target::Minor;
+use noderoll_core::Minor;
+use noderoll_harness::{process::repository, stack::Deployed};
 use noderoll_sim::world::{Script, TemplateSpec, World};
 use std::time::Duration;
 
@@ -107,7 +107,7 @@ async fn the_readmes_deploys_roll_once_its_rbac_is_applied_and_not_before() {
     world.edit_cluster(|cluster| cluster.name = "shop".into());
     add_workers(&world);
     let site = Site::start(&world).await;
-    site.bed
+    site.harness
         .delete("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", "noderoll")
         .await
         .unwrap();
@@ -119,15 +119,15 @@ async fn the_readmes_deploys_roll_once_its_rbac_is_applied_and_not_before() {
     assert!(
         readme.find("kubectl apply -f rbac.yaml").unwrap() < readme.find("sam deploy --").unwrap()
     );
-    let mut kubectl = tokio::process::Command::from(site.bed.kubectl().unwrap());
+    let mut kubectl = tokio::process::Command::from(site.harness.kubectl().unwrap());
     let applied = kubectl.args(["apply", "-f", "rbac.yaml"]).current_dir(repository()).output();
     assert!(applied.await.unwrap().status.success());
     site.succeeds(&deploys[0], 1, 6).await;
-    site.bed
-        .apply(noderoll_bed::kubernetes::objects::stateful_set("default", "db", 1))
+    site.harness
+        .apply(noderoll_harness::kubernetes::objects::stateful_set("default", "db", 1))
         .await
         .unwrap();
-    site.bed.wait_for_pod("default", "db-0", "Running").await.unwrap();
+    site.harness.wait_for_pod("default", "db-0", "Running").await.unwrap();
     site.succeeds(&deploys[1], 1, 7).await;
     let warnings = &site.stack.outputs().await.unwrap()["Warnings"];
     assert!(warnings.contains("StatefulSet/default/db"), "{warnings}");

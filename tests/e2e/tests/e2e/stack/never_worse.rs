@@ -1,7 +1,7 @@
 //! New nodes that are wrong in quiet ways, and an autoscaler that writes a stale size.
 
 use super::site::{Site, VERSION, ids, world};
-use noderoll_bed::{kubernetes::objects, process::eventually};
+use noderoll_harness::{kubernetes::objects, process::eventually};
 use noderoll_sim::world::{Flaw, Group, TemplateSpec, World};
 use serde_json::json;
 
@@ -24,8 +24,8 @@ impl Site {
         let spec = &mut shop["spec"]["template"]["spec"];
         spec["nodeSelector"] = json!({"pool": "general"});
         spec["containers"][0]["resources"] = json!({"requests": {"cpu": "5"}});
-        self.bed.apply(shop).await.unwrap();
-        self.bed.wait_for_deployment("default", "shop").await.unwrap();
+        self.harness.apply(shop).await.unwrap();
+        self.harness.wait_for_deployment("default", "shop").await.unwrap();
     }
 
     async fn create(&self) {
@@ -41,7 +41,7 @@ impl Site {
     }
 
     async fn shop_pods(&self) -> Vec<String> {
-        let pods = self.bed.list("v1", "Pod", "default").await.unwrap();
+        let pods = self.harness.list("v1", "Pod", "default").await.unwrap();
         let shop = pods.iter().filter(|pod| pod["metadata"]["labels"]["app"] == "shop");
         shop.map(|pod| format!("{} {}", pod["metadata"]["name"], pod["status"]["phase"])).collect()
     }
@@ -80,7 +80,7 @@ async fn a_replica_in_another_group_does_not_turn_a_lost_label_green() {
     let site = Site::start(&world).await;
     let mut filler = objects::pod("default", "filler", &world.running("others")[0].node_name);
     filler["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "10"}});
-    site.bed.apply(filler).await.unwrap();
+    site.harness.apply(filler).await.unwrap();
     site.add_shop(3).await;
     site.assert_rolls_back_untouched().await;
 }
@@ -108,5 +108,5 @@ async fn an_autoscalers_stale_size_stops_no_node_undrained_and_is_kept() {
         (10, vec![2; 10])
     );
     assert_eq!(deployed.status, "UPDATE_COMPLETE", "{deployed:#?}");
-    site.bed.wait_for_deployment("default", "shop").await.unwrap();
+    site.harness.wait_for_deployment("default", "shop").await.unwrap();
 }

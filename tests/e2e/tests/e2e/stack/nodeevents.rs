@@ -3,14 +3,14 @@
 use anyhow::{Context, Result};
 use aws_sdk_sqs::types::QueueAttributeName::{MessageRetentionPeriod, QueueArn, VisibilityTimeout};
 use jiff::Timestamp;
-use noderoll_bed::{
+use noderoll_core::fleet::LifecycleAction;
+use noderoll_harness::{
     kubernetes::{Kubernetes, NodeSpec, Options, User},
     lambda::{Function, Inbox},
     nodeevents::store_secret,
     process::eventually,
     stack::{DeployedStack, Ministack},
 };
-use noderoll_core::fleet::LifecycleAction;
 use noderoll_quick::{
     events,
     kops::{CLUSTER, WORKERS, kops_world},
@@ -72,21 +72,22 @@ async fn a_queue_or_a_setting_that_cannot_work_fails_the_deployment_with_the_fix
 
 #[tokio::test]
 async fn the_stack_hears_events_on_its_own_queue_or_on_the_one_that_kops_made() -> Result<()> {
-    let bed = Kubernetes::start(Options { api_only: true, ..Options::default() }).await?;
+    let harness = Kubernetes::start(Options { api_only: true, ..Options::default() }).await?;
     let world = kops_world(Settings { kubernetes: false, ..Settings::real_time() }, 2);
     let workers: Vec<_> = world.running(WORKERS).into_iter().map(|machine| machine.id).collect();
     for id in &workers {
-        bed.add_node(NodeSpec::instance(id, "us-east-1a", id)).await?;
+        harness.add_node(NodeSpec::instance(id, "us-east-1a", id)).await?;
     }
     let cordoned = async |id: &str| {
-        let node = async || bed.get("v1", "Node", "", id).await;
+        let node = async || harness.get("v1", "Node", "", id).await;
         let is_cordoned = |node: &Value| node["spec"]["unschedulable"] == true;
         eventually("the cordon", async || Ok(node().await?.filter(is_cordoned))).await
     };
     let stack = DeployedStack::start(world.cloud()).await?;
     let config = stack.ministack.config();
     let secret =
-        store_secret(&stack.ministack, "kubeconfig", &bed.kubeconfig_text(User::Noderoll)).await?;
+        store_secret(&stack.ministack, "kubeconfig", &harness.kubeconfig_text(User::Noderoll))
+            .await?;
 
     let parameters =
         [("NodeEvents", "true"), ("KubernetesClusterName", CLUSTER), ("KubeconfigSecret", &secret)];

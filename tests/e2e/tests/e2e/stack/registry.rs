@@ -6,7 +6,7 @@ use aws_sdk_cloudformation::{
     types::{Capability, Parameter},
 };
 use noderoll_aws::stack::CloudFormation;
-use noderoll_bed::{
+use noderoll_harness::{
     process::{binary, command, eventually, repository, tool},
     registry::{self, AbsentType, ENDPOINT_VARIABLE},
     stack::Ministack,

@@ -1,9 +1,9 @@
 //! Self-managed groups: the example stacks, and images that do not work.
 
 use super::site::{Site, VERSION, ids, seconds, world};
-use noderoll_bed::kubernetes::objects;
-use noderoll_core::{fleet::AuthenticationMode, target::TemplateVersion};
-use noderoll_sim::world::{Flaw, Group, Happening, TemplateSpec};
+use noderoll_core::{TemplateVersion, fleet::AuthenticationMode};
+use noderoll_harness::kubernetes::objects;
+use noderoll_sim::world::{Flaw, Group, TemplateSpec, WorldEvent};
 use serde_json::json;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -15,7 +15,7 @@ async fn windows_workers_follow_their_launch_configuration() {
     world.add_group(Group::new("windows", 3).configuration("launch-1").bounds(1, 4).windows());
     world.edit_cluster(|cluster| cluster.authentication_mode = AuthenticationMode::ConfigMap);
     let site = Site::start(&world).await;
-    site.bed.apply(objects::daemon_set("kube-system", "kube-proxy")).await.unwrap();
+    site.harness.apply(objects::daemon_set("kube-system", "kube-proxy")).await.unwrap();
     let cluster = world.cluster_name();
     let example = site.example("windows-workers", ("EksClusterName", &cluster)).await;
     let values = |launch| [("ClusterName", &*cluster), ("Workers", "windows"), ("Launch", launch)];
@@ -33,7 +33,7 @@ async fn windows_workers_follow_their_launch_configuration() {
         "metadata": {"namespace": "kube-system", "name": "aws-auth"},
         "data": {"mapRoles": roles},
     });
-    site.bed.apply(mapping).await.unwrap();
+    site.harness.apply(mapping).await.unwrap();
     site.deploy(&example, &values("launch-2"), "UPDATE_COMPLETE").await;
     assert!(world.running("windows").iter().all(|machine| machine.image == "launch-2"));
     site.assert_unharmed(&[("windows", 3)]).await;
@@ -100,15 +100,15 @@ async fn a_control_plane_pool_stays_whole_behind_two_load_balancers() {
     let mut registered = std::collections::BTreeSet::new();
     for entry in world.timeline() {
         match entry.what {
-            Happening::Target { target_group, instance, state } if state == "draining" => {
+            WorldEvent::Target { target_group, instance, state } if state == "draining" => {
                 registered.insert((target_group, instance));
             }
-            Happening::Leaving { instance, .. } => {
+            WorldEvent::Leaving { instance, .. } => {
                 assert!(
                     arns.iter().all(|arn| registered.contains(&(arn.clone(), instance.clone())))
                 );
             }
-            Happening::Resized { sizes, .. } => assert!(sizes.desired <= 4),
+            WorldEvent::Resized { sizes, .. } => assert!(sizes.desired <= 4),
             _ => {}
         }
     }

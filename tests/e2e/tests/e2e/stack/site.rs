@@ -1,12 +1,12 @@
 //! The real template, function binaries and Kubernetes, with the model's instances as its nodes.
 
-use noderoll_bed::{
+use noderoll_core::fleet::ScalingGroup;
+use noderoll_harness::{
     kubernetes::{Kubernetes, Options, User, objects},
     process::eventually,
     roll::{Example, Joined, Observer},
     stack::DeployedStack,
 };
-use noderoll_core::fleet::ScalingGroup;
 use noderoll_sim::world::{Cause, Settings, World};
 use serde_json::{Value, json};
 use std::{sync::Arc, time::Duration};
@@ -32,36 +32,35 @@ pub struct Site {
     observer: Observer,
     pub joined: Joined,
     pub stack: DeployedStack,
-    pub bed: Arc<Kubernetes>,
+    pub harness: Arc<Kubernetes>,
 }
 
 impl Site {
     pub async fn start(world: &World) -> Self {
         let delay = Duration::from_millis(300);
         let options = Options { start_delay: delay, stop_delay: delay, ..Options::default() };
-        let (bed, stack) =
+        let (harness, stack) =
             tokio::join!(Kubernetes::start(options), DeployedStack::start(world.cloud()));
-        let bed = Arc::new(bed.unwrap());
-        let joined = Joined::start(world, &bed).await.unwrap();
+        let harness = Arc::new(harness.unwrap());
+        let joined = Joined::start(world, &harness).await.unwrap();
         let web = objects::deployment("default", "web", REPLICAS as u32);
         let budget = objects::budget("default", "web", json!({"maxUnavailable": 1}));
-        bed.apply_all([web, budget]).await.unwrap();
-        bed.wait_for_budget("default", "web", REPLICAS as u64).await.unwrap();
-        let observer = Observer::start(&bed.admin).await.unwrap();
+        harness.apply_all([web, budget]).await.unwrap();
+        harness.wait_for_budget("default", "web", REPLICAS as u64).await.unwrap();
+        let observer = Observer::start(&harness.admin).await.unwrap();
         Self {
             world: world.clone(),
             before: world.groups(),
             observer,
             joined,
             stack: stack.unwrap(),
-            bed,
+            harness,
         }
     }
 
     /// Stores the kubeconfig of noderoll's own least-privileged user, and gives the secret's ARN.
     pub async fn kubeconfig_secret(&self) -> String {
-        let secret =
-            json!({"Name": "kubeconfig", "SecretString": self.bed.kubeconfig_text(User::Noderoll)});
+        let secret = json!({"Name": "kubeconfig", "SecretString": self.harness.kubeconfig_text(User::Noderoll)});
         let request = reqwest::Client::new().post(&self.stack.ministack.url);
         let request = request.header("x-amz-target", "secretsmanager.CreateSecret");
         let created: Value = request.json(&secret).send().await.unwrap().json().await.unwrap();
@@ -92,7 +91,7 @@ impl Site {
     pub async fn assert_unharmed(&self, lowest: &[(&str, usize)]) {
         let instances: u32 = self.before.iter().map(|group| group.sizes.desired).sum();
         let settled = async || {
-            let nodes = self.bed.list("v1", "Node", "").await?;
+            let nodes = self.harness.list("v1", "Node", "").await?;
             Ok((nodes.len() == instances as usize).then_some(nodes))
         };
         for node in eventually("the last old node to go", settled).await.unwrap() {
@@ -118,6 +117,6 @@ impl Site {
         let lowest = lowest.iter().map(|(group, nodes)| ((*group).to_owned(), *nodes));
         assert_eq!(self.observer.nodes(), lowest.collect());
         assert_eq!(self.observer.pods()["web"], REPLICAS - 1, "the budget allows one pod down");
-        self.bed.wait_for_deployment("default", "web").await.unwrap();
+        self.harness.wait_for_deployment("default", "web").await.unwrap();
     }
 }

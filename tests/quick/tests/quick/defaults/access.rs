@@ -1,7 +1,7 @@
 //! A rollout looks at its cluster, and touches no other.
 
 use super::*;
-use noderoll_core::target::TemplateVersion;
+use noderoll_core::TemplateVersion;
 use noderoll_sim::world::Trouble;
 
 /// A budget that only a look at the cluster can find.

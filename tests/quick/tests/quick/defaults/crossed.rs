@@ -1,7 +1,7 @@
 //! The defaults together, in clusters that are uneven and busy while calls fail.
 
 use super::*;
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
 use noderoll_ports::stack::Item;
 use noderoll_sim::world::{Flaw, TemplateSpec, Timings, Trouble};
 

@@ -1,7 +1,7 @@
 //! Pods that nothing would bring back, and workloads that would go down.
 
 use super::*;
-use noderoll_core::{amount::Amount, kube::Strategy};
+use noderoll_core::{Amount, kube::Strategy};
 use noderoll_sim::world::{Flaw, TemplateSpec};
 
 fn batch_pod() -> App {

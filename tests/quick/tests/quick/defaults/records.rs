@@ -1,7 +1,7 @@
 //! A record that cannot be read is an error that names it, never an absence.
 
 use super::*;
-use noderoll_core::secret::Secret;
+use noderoll_core::Secret;
 use noderoll_ports::stack::{Item, Revision};
 
 /// What is left of an item that lost every attribute but its keys.

@@ -2,8 +2,8 @@
 
 use super::*;
 use noderoll_core::{
+    TemplateVersion,
     fleet::{Override, TemplateRef},
-    target::TemplateVersion,
 };
 use noderoll_sim::stack::Function;
 

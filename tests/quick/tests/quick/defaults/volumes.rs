@@ -13,7 +13,7 @@ fn bind(world: &World, spec: impl Fn(&str) -> Value) -> String {
     let volume = json!({"metadata": {"name": "pv-1"}, "spec": spec(&node)});
     let claim = json!({"metadata": {"name": "data"}, "spec": {"volumeName": "pv-1"}});
     world.add_object(decoded(Kind::Volume, volume));
-    world.add_object(decoded(Kind::Claim, claim));
+    world.add_object(decoded(Kind::Pvc, claim));
     node
 }
 

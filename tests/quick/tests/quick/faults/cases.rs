@@ -1,7 +1,7 @@
 //! Faults that the seeded runs meet too rarely to be left to the quick set.
 
 use noderoll_quick::faults::{Case, Check, Cue, Mishap, Scenario, run};
-use noderoll_sim::world::{Entry, Happening, Side, Trouble};
+use noderoll_sim::world::{Entry, Side, Trouble, WorldEvent};
 use std::time::Duration;
 
 fn seconds(count: u64) -> Duration {
@@ -89,8 +89,8 @@ fn an_instance_that_is_given_back_while_it_boots_takes_no_pod_with_it() {
         let stopped = case(Scenario::LoadBalancer, [(48 + seed % 12, Mishap::CancelUpdate)]);
         let run = run(&Case { seed, ..stopped });
         let ended_unjoined = |entry: &&Entry| match &entry.what {
-            Happening::Leaving { instance, .. } => (run.timeline.iter()).any(|it| {
-                it.at > entry.at && it.what == Happening::Joined { instance: instance.clone() }
+            WorldEvent::Leaving { instance, .. } => (run.timeline.iter()).any(|it| {
+                it.at > entry.at && it.what == WorldEvent::Joined { instance: instance.clone() }
             }),
             _ => false,
         };

@@ -2,11 +2,10 @@
 
 use super::*;
 use noderoll_core::{
-    amount::Amount,
-    kube::{Budget, Effect, Meta, Selector, Taint, ZONE_LABEL},
-    progress::Phase,
+    Amount, Phase,
+    kube::{Effect, Meta, Pdb, Selector, Taint, ZONE_LABEL},
 };
-use noderoll_quick::{kops::MASTERS, rig::Rig};
+use noderoll_quick::{harness::DriverHarness, kops::MASTERS};
 
 const HOUR: u64 = 3600;
 
@@ -42,8 +41,8 @@ impl Scene {
             let nodes = self.world.nodes();
             let draining =
                 nodes.iter().filter(|node| node.unschedulable && has_pod(&node.meta.name));
-            let homeless = pods.iter().filter(|pod| pod.node.is_none());
-            most = (most.0.max(draining.count()), most.1.max(homeless.count()));
+            let unplaceable = pods.iter().filter(|pod| pod.node.is_none());
+            most = (most.0.max(draining.count()), most.1.max(unplaceable.count()));
             sleep(Duration::from_millis(500)).await;
         }
         most
@@ -54,7 +53,7 @@ impl Scene {
 async fn many_notices_take_two_nodes_at_a_time() {
     for is_rebalance in [true, false] {
         let (scene, machines) = pool(100).await;
-        scene.world.add_budget(Budget {
+        scene.world.add_budget(Pdb {
             meta: Meta::named("default", "web"),
             selector: Some(Selector::of([("app", "web")])),
             max_unavailable: Some(Amount::Count(1)),
@@ -158,10 +157,10 @@ async fn a_new_node_with_a_notice_counts_while_it_is_open_and_is_replaced_once_c
         let (scene, machines) = pool(100).await;
         let world = &scene.world;
         let version = world.add_template_version(WORKERS, world::TemplateSpec::image("ami-next"));
-        let rig = Rig::to_version(world, WORKERS, version);
+        let harness = DriverHarness::to_version(world, WORKERS, version);
         let mut warned = String::new();
-        let outcome = rig.run_while(async {
-            rig.reaches(phase).await;
+        let outcome = harness.run_while(async {
+            harness.reaches(phase).await;
             warned = world
                 .running(WORKERS)
                 .into_iter()

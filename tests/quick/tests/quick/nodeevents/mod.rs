@@ -3,13 +3,11 @@
 mod in_turn;
 
 use noderoll_core::{
-    drain::{Job, LEAVING},
-    fleet::LifecycleAction,
-    nodeevents::Settings,
+    cordon::NODE_EVENT_MARK, drain::Job, fleet::LifecycleAction, nodeevents::Settings,
 };
 use noderoll_engine::{
     drain::{Drainer, Unfenced},
-    nodeevents::{Context, Message, StackHost, handle},
+    stack::nodeevents::{Message, handle},
 };
 use noderoll_ports::{
     Clock,
@@ -21,7 +19,7 @@ use noderoll_quick::{
 };
 use noderoll_sim::{
     stack::Stack,
-    world::{self, App, Group, Happening, Machine, Side, Trouble, World},
+    world::{self, App, Group, Machine, Side, Trouble, World, WorldEvent},
 };
 use std::{collections::BTreeMap, time::Duration};
 use tokio::time::{Instant, sleep};
@@ -59,13 +57,11 @@ impl Scene {
             [("CLUSTER_NAME", CLUSTER)].iter().chain(variables).copied().collect();
         let variable = |name: &str| variables.get(name).map(|text| (*text).to_owned());
         let settings = &Settings::from_environment(variable).unwrap();
-        let services = &self.stack.services(&format!("nodeevents-{}", self.world.calls().len()));
-        let host = &StackHost { services, settings };
+        let host = &self.stack.host(&format!("nodeevents-{}", self.world.calls().len()));
         let message =
             |(id, body): (usize, &String)| Message { id: id.to_string(), body: body.clone() };
         let messages: Vec<_> = bodies.iter().enumerate().map(message).collect();
-        let context = Context { cloud: &services.cloud, host, settings };
-        handle(&context, &messages, seconds(30)).await.into_iter().collect()
+        handle(host, settings, &messages, seconds(30)).await.into_iter().collect()
     }
 
     async fn deliver(&self, bodies: &[String]) {
@@ -90,7 +86,7 @@ impl Scene {
         assert_eq!((&ended.pods_left[..], ended.volumes_attached), (&[][..], 0), "{case}");
         let timeline = self.world.timeline();
         let timed_out =
-            |what: &Happening| matches!(what, Happening::HookEnded { timed_out: true, .. });
+            |what: &WorldEvent| matches!(what, WorldEvent::HookEnded { timed_out: true, .. });
         assert!(!timeline.iter().any(|entry| timed_out(&entry.what)), "{case}");
         assert!(self.stack.open_records().is_empty() && !self.stack.schedule_is_on(), "{case}");
     }
@@ -251,11 +247,12 @@ async fn a_restarted_instance_loses_our_marks_and_keeps_those_of_others() {
     assert!(scene.is_cordoned(&scene.node), "the first start's event came late");
 
     // The model cannot restart an instance, so the mark is dated before its launch instead.
-    let mut mark: serde_json::Value =
-        serde_json::from_str(world.node(name).unwrap().meta.annotations.get(LEAVING).unwrap())
-            .unwrap();
+    let mut mark: serde_json::Value = serde_json::from_str(
+        world.node(name).unwrap().meta.annotations.get(NODE_EVENT_MARK).unwrap(),
+    )
+    .unwrap();
     mark["at"] = (scene.node.launched - seconds(60)).to_string().into();
-    let annotations = [(LEAVING.to_owned(), Some(mark.to_string()))].into();
+    let annotations = [(NODE_EVENT_MARK.to_owned(), Some(mark.to_string()))].into();
     world.edit(Subject::Node(name), &Edit { annotations, ..Edit::default() });
     scene.deliver(&started).await;
     let after = world.node(name).unwrap();

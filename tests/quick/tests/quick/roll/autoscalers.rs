@@ -1,17 +1,17 @@
 //! Cluster Autoscaler, scaling policies, scheduled actions and Auto Scaling's own doings.
 
 use super::*;
-use noderoll_core::{amount::Amount, progress::Phase};
+use noderoll_core::{Amount, Phase};
 use noderoll_sim::world::Cause;
 use tokio::time::sleep;
 
 const TAG: &str = "k8s.io/cluster-autoscaler/enabled";
 
-fn eight(group: impl FnOnce(Group) -> Group) -> (World, Rig) {
+fn eight(group: impl FnOnce(Group) -> Group) -> (World, DriverHarness) {
     let world = empty_world(0, None);
     populate(&world, group(Group::new(WORKERS, 8).bounds(1, 20)));
-    let rig = Rig::to_version(&world, WORKERS, 2).surge(Amount::Count(5));
-    (world, rig)
+    let harness = DriverHarness::to_version(&world, WORKERS, 2).surge(Amount::Count(5));
+    (world, harness)
 }
 
 async fn surged(world: &World) {
@@ -23,8 +23,8 @@ async fn surged(world: &World) {
 /// Lets `act` loose on a group of 8 that is surged to 13, and expects it to end at `size`.
 async fn assert_ends_at(size: u32, tag: &str, act: fn(&World)) {
     for delay in [5, 40, 95] {
-        let (world, mut rig) = eight(|group| group.tag(tag, ""));
-        let outcome = rig.run_while(async {
+        let (world, mut harness) = eight(|group| group.tag(tag, ""));
+        let outcome = harness.run_while(async {
             surged(&world).await;
             sleep(seconds(delay)).await;
             act(&world);
@@ -32,8 +32,8 @@ async fn assert_ends_at(size: u32, tag: &str, act: fn(&World)) {
         let outcome = outcome.await;
         assert_succeeded(&outcome);
         assert!(outcome.cause.message.contains(&format!("size to be {size}")), "{outcome}");
-        rig.before.sizes.desired = size;
-        assert_whole(&rig).await;
+        harness.before.sizes.desired = size;
+        assert_whole(&harness).await;
         assert_eq!(world.versions(WORKERS), vec![2; size as usize]);
     }
 }
@@ -59,11 +59,11 @@ async fn a_scheduled_size_is_reached_by_draining() {
 
 #[tokio::test(start_paused = true)]
 async fn a_surge_that_the_autoscaler_cancels_is_not_given_back_by_healthy_nodes() {
-    let (world, rig) = eight(|group| group.tag(TAG, ""));
-    let outcome = rig.run_while(async {
-        rig.reaches(Phase::Baking).await;
+    let (world, harness) = eight(|group| group.tag(TAG, ""));
+    let outcome = harness.run_while(async {
+        harness.reaches(Phase::Baking).await;
         world.fail_launches(WORKERS, Some("We currently do not have sufficient capacity."));
-        happens(&world, 1, |what| matches!(what, Happening::LaunchFailed { .. })).await;
+        happens(&world, 1, |what| matches!(what, WorldEvent::LaunchFailed { .. })).await;
         sleep(seconds(10)).await;
         world.autoscale(WORKERS, world.running(WORKERS).len() as u32);
     });
@@ -76,10 +76,10 @@ async fn an_instance_that_the_autoscaler_ends_for_not_joining_does_not_shrink_th
     let world = workers(3, Some(Flaw::NeverJoins));
     world.edit_group(WORKERS, |group| (group.sizes.min, group.sizes.max) = (1, 9));
     world.add_autoscaler(WORKERS);
-    let (old, mut rig) = (ids(&world, WORKERS), Rig::to_version(&world, WORKERS, 2));
-    rig.settings.join_seconds = Some(1200);
-    assert_eq!(rig.run().await.status, Status::RolledBack);
-    assert!(world.machines().iter().any(|machine| machine.cause == Some(Cause::Autoscaler)));
+    let (old, mut harness) = (ids(&world, WORKERS), DriverHarness::to_version(&world, WORKERS, 2));
+    harness.settings.join_seconds = Some(1200);
+    assert_eq!(harness.run().await.status, Status::RolledBack);
+    assert!(world.machines().iter().any(|machine| machine.cause == Some(Cause::ClusterAutoscaler)));
     assert_eq!((ids(&world, WORKERS), world.group(WORKERS).sizes.desired), (old, 3));
 }
 
@@ -89,14 +89,14 @@ async fn only_the_protection_that_we_added_is_taken_off() {
         let world = empty_world(0, Some(Flaw::NeverJoins));
         populate(&world, Group { protected: protects_new, ..Group::new(WORKERS, 60) });
         world.protect(&ids(&world, WORKERS)[7], !protects_new);
-        let rig = Rig::to_version(&world, WORKERS, 2);
-        let outcome = rig.run_while(async {
+        let harness = DriverHarness::to_version(&world, WORKERS, 2);
+        let outcome = harness.run_while(async {
             sleep(seconds(60)).await;
             assert!(world.group(WORKERS).members.iter().all(|member| member.protected));
         });
         assert_eq!(outcome.await.left_behind, []);
         sleep(seconds(300)).await;
-        assert_eq!(world.group(WORKERS), rig.before);
+        assert_eq!(world.group(WORKERS), harness.before);
     }
 }
 
@@ -109,7 +109,7 @@ async fn zones_that_began_uneven_are_evened_by_drains_or_left_alone() {
                 &world,
                 Group { spread: spread.clone(), ..Group::new(WORKERS, spread.len() as u32) },
             );
-            let outcome = Rig::to_version(&world, WORKERS, 2).run().await;
+            let outcome = DriverHarness::to_version(&world, WORKERS, 2).run().await;
             sleep(seconds(3600)).await;
             assert_eq!(world.account().harms(), [""; 0], "{outcome}");
             let is_suspended = world.group(WORKERS).suspended.contains("AZRebalance");
@@ -124,9 +124,9 @@ async fn zones_that_began_uneven_are_evened_by_drains_or_left_alone() {
 async fn one_launch_that_a_hook_abandons_is_no_verdict() {
     let world = workers(3, None);
     world.abandon_next_launch(WORKERS, seconds(45));
-    let rig = Rig::to_version(&world, WORKERS, 2);
-    assert_succeeded(&rig.run().await);
-    assert_whole(&rig).await;
+    let harness = DriverHarness::to_version(&world, WORKERS, 2);
+    assert_succeeded(&harness.run().await);
+    assert_whole(&harness).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -138,8 +138,8 @@ async fn warm_instances_that_have_joined_are_drained_first() {
         world.nodes().iter().map(|it| world.pods_on(&it.meta.name).len()).collect::<Vec<_>>(),
         [2; 4]
     );
-    let rig = Rig::to_version(&world, WORKERS, 2);
-    assert_succeeded(&rig.run().await);
-    assert_whole(&rig).await;
+    let harness = DriverHarness::to_version(&world, WORKERS, 2);
+    assert_succeeded(&harness.run().await);
+    assert_whole(&harness).await;
     assert!(world.machines().iter().all(|it| it.image == "ami-2" || it.stopped.is_some()));
 }

@@ -1,21 +1,21 @@
 //! What a cluster's own people do meanwhile is no failure of the rollout.
 
 use super::*;
-use noderoll_core::{amount::Amount, progress::Phase};
+use noderoll_core::{Amount, Phase};
 use tokio::time::sleep;
 
 #[tokio::test(start_paused = true)]
 async fn pods_that_start_during_the_bake_are_no_strikes_against_the_canary() {
     let world = workers(3, None);
-    let mut rig = Rig::to_version(&world, WORKERS, 2);
-    rig.settings.bake_seconds = 300;
-    let outcome = rig.run_while(async {
-        rig.reaches(Phase::Baking).await;
+    let mut harness = DriverHarness::to_version(&world, WORKERS, 2);
+    harness.settings.bake_seconds = 300;
+    let outcome = harness.run_while(async {
+        harness.reaches(Phase::Baking).await;
         for replicas in 7..12 {
             world.scale("web", replicas);
             world.set_desired(WORKERS, world.group(WORKERS).sizes.desired + 1);
             sleep(seconds(50)).await;
-            assert_eq!(rig.progress().phase, Phase::Baking);
+            assert_eq!(harness.progress().phase, Phase::Baking);
         }
     });
     assert!(outcome.await.is_success());
@@ -34,8 +34,8 @@ async fn scale_ups_scale_downs_and_deploys_at_any_moment_end_in_success() {
         for moment in (90..330).step_by(17) {
             let world = workers(3, None);
             world.add_app(App::deployment("api", 6));
-            let rig = Rig::to_version(&world, WORKERS, 2).surge(Amount::Count(1));
-            let outcome = rig.run_while(async {
+            let harness = DriverHarness::to_version(&world, WORKERS, 2).surge(Amount::Count(1));
+            let outcome = harness.run_while(async {
                 sleep(seconds(moment)).await;
                 act(&world);
             });
@@ -49,10 +49,10 @@ async fn scale_ups_scale_downs_and_deploys_at_any_moment_end_in_success() {
 async fn a_pod_that_had_no_node_before_is_not_owed_one_after() {
     let world = workers(2, None);
     world.add_app(App::deployment("cache", 3).one_per_node());
-    let rig = Rig::to_version(&world, WORKERS, 2);
-    assert_succeeded(&rig.run().await);
+    let harness = DriverHarness::to_version(&world, WORKERS, 2);
+    assert_succeeded(&harness.run().await);
     assert_eq!(ready(&world, "cache"), 2);
-    assert_whole(&rig).await;
+    assert_whole(&harness).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -62,9 +62,9 @@ async fn a_job_that_finishes_and_a_pod_that_falls_ill_elsewhere_are_not_ours() {
     world.add_app(App::job("report", 4));
     world.add_app(App::deployment("api", 4).one_per_node());
     let elsewhere = world.running("others").remove(0).node_name;
-    let rig = Rig::to_version(&world, WORKERS, 2).surge(Amount::Count(1));
-    let outcome = rig.run_while(async {
-        rig.until(|progress| progress.replaced == 1).await;
+    let harness = DriverHarness::to_version(&world, WORKERS, 2).surge(Amount::Count(1));
+    let outcome = harness.run_while(async {
+        harness.until(|progress| progress.replaced == 1).await;
         world.pods_of("report").iter().for_each(|pod| world.finish_pod(pod));
         world.set_pod_ready(
             world.pods_of("api").iter().find(|it| it.is_on(&elsewhere)).unwrap(),
@@ -82,8 +82,8 @@ async fn pods_that_come_back_to_two_nodes_of_a_wave_do_not_break_their_budget() 
         world.add_group(Group::new(WORKERS, nodes).zones(&["us-east-1a"]).hook("slow", 120));
         world.add_app(App::deployment("web", nodes * 2));
         world.add_app(App::stateful_set("agent", replicas).tolerate_all().max_unavailable(1));
-        let rig = Rig::to_version(&world, WORKERS, 2).surge(Amount::Count(nodes));
-        assert_succeeded(&rig.run().await);
+        let harness = DriverHarness::to_version(&world, WORKERS, 2).surge(Amount::Count(nodes));
+        assert_succeeded(&harness.run().await);
         let account = world.account();
         assert!(account.terminations.iter().any(|end| !end.pods_left.is_empty()), "none came back");
         assert_eq!((account.breaches, ready(&world, "agent")), (vec![], replicas as usize));
@@ -96,7 +96,7 @@ async fn a_last_ready_pod_waits_on_the_watch_and_not_on_listings() {
         let world = empty_world(0, None);
         world.add_group(Group::new(WORKERS, 1));
         world.add_app(App::stateful_set("db", 2).starts_in(seconds(start)));
-        assert_succeeded(&Rig::to_version(&world, WORKERS, 2).run().await);
+        assert_succeeded(&DriverHarness::to_version(&world, WORKERS, 2).run().await);
         world.count("list pods")
     };
     let (brisk, slow) = (lists(5).await, lists(95).await);

@@ -1,5 +1,5 @@
 use super::*;
-use noderoll_core::{amount::Amount, progress::Phase};
+use noderoll_core::{Amount, Phase};
 use tokio::time::{sleep, timeout};
 
 const MASTERS: &str = "masters";
@@ -13,23 +13,23 @@ fn masters(count: u32, flaw: Option<Flaw>) -> World {
 }
 
 fn outages(world: &World) -> usize {
-    count(world, |what| *what == Happening::ApiDown)
+    count(world, |what| *what == WorldEvent::ApiDown)
 }
 
-fn with_downtime(world: &World) -> Rig {
-    let mut rig = Rig::to_version(world, MASTERS, 2);
-    rig.settings.allow_control_plane_downtime = true;
-    rig
+fn with_downtime(world: &World) -> DriverHarness {
+    let mut harness = DriverHarness::to_version(world, MASTERS, 2);
+    harness.settings.allow_control_plane_downtime = true;
+    harness
 }
 
 #[tokio::test(start_paused = true)]
 async fn masters_go_one_at_a_time_and_surge_only_when_asked() {
     for (surge, lowest) in [(None, 2), (Some(Amount::Count(3)), 3)] {
         let world = masters(3, None);
-        let mut rig = Rig::to_version(&world, MASTERS, 2);
-        (rig.settings.max_surge, rig.max_unavailable) = (surge, Some(Amount::Percent(100)));
-        assert_succeeded(&rig.run().await);
-        assert_whole(&rig).await;
+        let mut harness = DriverHarness::to_version(&world, MASTERS, 2);
+        (harness.settings.max_surge, harness.max_unavailable) = (surge, Some(Amount::Percent(100)));
+        assert_succeeded(&harness.run().await);
+        assert_whole(&harness).await;
         assert_eq!((world.versions(MASTERS), outages(&world)), (vec![2; 3], 0));
         assert_eq!(world.account().lowest_schedulable[MASTERS], lowest);
     }
@@ -42,8 +42,11 @@ async fn rollouts_of_different_master_groups_take_turns() {
     for name in names {
         world.add_group(Group::new(name, 1).template(WORKERS, 1).bounds(1, 1).control_plane());
     }
-    let rigs = names.map(|name| Rig::to_version(&world, name, 2));
-    futures::future::join_all(rigs.iter().map(Rig::run)).await.iter().for_each(assert_succeeded);
+    let rigs = names.map(|name| DriverHarness::to_version(&world, name, 2));
+    futures::future::join_all(rigs.iter().map(DriverHarness::run))
+        .await
+        .iter()
+        .for_each(assert_succeeded);
     assert_eq!(names.map(|name| world.versions(name)), [[2], [2], [2]]);
     assert_eq!(outages(&world), 0);
 }
@@ -54,10 +57,10 @@ async fn no_master_goes_while_another_groups_etcd_is_unwell() {
     world.add_group(Group::new("other", 1).template(WORKERS, 1).control_plane());
     let other = world.running("other").remove(0).node_name;
     world.set_etcd_healthy(&other, false);
-    let rig = Rig::to_version(&world, MASTERS, 2);
-    let outcome = rig.run_while(async {
+    let harness = DriverHarness::to_version(&world, MASTERS, 2);
+    let outcome = harness.run_while(async {
         sleep(seconds(600)).await;
-        assert!(rig.progress().blocker.unwrap().contains(&other));
+        assert!(harness.progress().blocker.unwrap().contains(&other));
         assert_eq!(count(&world, is_cordon), 0);
         world.set_etcd_healthy(&other, true);
     });
@@ -68,22 +71,22 @@ async fn no_master_goes_while_another_groups_etcd_is_unwell() {
 #[tokio::test(start_paused = true)]
 async fn a_bad_image_costs_one_master_and_never_the_majority() {
     let world = masters(3, Some(Flaw::NeverJoins));
-    let rig = Rig::to_version(&world, MASTERS, 2);
-    assert_rolled_back(&rig.run().await, Code::NodeNotJoined, "has not joined");
+    let harness = DriverHarness::to_version(&world, MASTERS, 2);
+    assert_rolled_back(&harness.run().await, Code::NodeNotJoined, "has not joined");
     assert_eq!((world.versions(MASTERS), launches(&world), outages(&world)), (vec![1; 3], 2, 0));
-    assert_whole(&rig).await;
+    assert_whole(&harness).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn one_or_two_masters_need_leave_for_downtime() {
     for size in [1, 2] {
         let world = masters(size, None);
-        let findings = Rig::to_version(&world, MASTERS, 2).prepare().await.findings;
+        let findings = DriverHarness::to_version(&world, MASTERS, 2).prepare().await.findings;
         assert!(findings[0].blocks() && findings[0].fix.contains("AllowControlPlaneDowntime"));
-        let rig = with_downtime(&world);
-        assert_succeeded(&rig.run().await);
+        let harness = with_downtime(&world);
+        assert_succeeded(&harness.run().await);
         assert_eq!(world.versions(MASTERS), vec![2; size as usize]);
-        assert_whole(&rig).await;
+        assert_whole(&harness).await;
     }
 }
 
@@ -101,16 +104,16 @@ async fn the_last_api_target_is_not_deregistered_before_its_drain() {
 #[tokio::test(start_paused = true)]
 async fn a_single_master_that_never_comes_up_is_rolled_back_without_an_api() {
     let world = masters(1, Some(Flaw::NeverJoins));
-    let rig = with_downtime(&world);
-    rig.submit().await;
+    let harness = with_downtime(&world);
+    harness.submit().await;
     // Each worker lives ten minutes, so most of them start while the API is down.
     let outcome = loop {
-        if let Ok(outcome) = timeout(seconds(600), rig.run()).await {
+        if let Ok(outcome) = timeout(seconds(600), harness.run()).await {
             break outcome;
         }
-        assert_ne!(rig.progress().phase, Phase::Waiting);
+        assert_ne!(harness.progress().phase, Phase::Waiting);
     };
     assert_rolled_back(&outcome, Code::NodeNotJoined, "has not joined");
     assert_eq!(world.versions(MASTERS), [1]);
-    assert_whole(&rig).await;
+    assert_whole(&harness).await;
 }

@@ -12,12 +12,9 @@ mod outdated;
 mod replacing;
 mod useless_nodes;
 
-use noderoll_core::{
-    code::Code,
-    outcome::{Leftover, Outcome, Status},
-};
-use noderoll_quick::rig::Rig;
-use noderoll_sim::world::{App, Flaw, Group, Happening, Machine, Settings, TemplateSpec, World};
+use noderoll_core::{Code, Leftover, Outcome, Status};
+use noderoll_quick::harness::DriverHarness;
+use noderoll_sim::world::{App, Flaw, Group, Machine, Settings, TemplateSpec, World, WorldEvent};
 use std::time::Duration;
 
 const WORKERS: &str = "workers";
@@ -59,7 +56,7 @@ fn ids(world: &World, group: &str) -> Vec<String> {
     world.running(group).into_iter().map(|machine| machine.id).collect()
 }
 
-fn count(world: &World, of: impl Fn(&Happening) -> bool) -> usize {
+fn count(world: &World, of: impl Fn(&WorldEvent) -> bool) -> usize {
     world.timeline().iter().filter(|entry| of(&entry.what)).count()
 }
 
@@ -68,15 +65,15 @@ fn launches(world: &World) -> usize {
 }
 
 /// Waits for the next happening of a kind, counting from the world's start.
-async fn happens(world: &World, nth: usize, of: impl Fn(&Happening) -> bool) {
+async fn happens(world: &World, nth: usize, of: impl Fn(&WorldEvent) -> bool) {
     let (mut entries, mut seen) = (world.subscribe(), 0);
     while seen < nth {
         seen += usize::from(of(&entries.recv().await.unwrap().what));
     }
 }
 
-fn is_cordon(what: &Happening) -> bool {
-    matches!(what, Happening::Cordoned { .. })
+fn is_cordon(what: &WorldEvent) -> bool {
+    matches!(what, WorldEvent::Cordoned { .. })
 }
 
 fn ready(world: &World, app: &str) -> usize {
@@ -92,8 +89,8 @@ fn newest(world: &World) -> Machine {
     world.running(WORKERS).into_iter().max_by_key(|machine| machine.launched).unwrap()
 }
 
-async fn assert_whole(rig: &Rig) {
-    assert_eq!(rig.damage().await, [""; 0]);
+async fn assert_whole(harness: &DriverHarness) {
+    assert_eq!(harness.damage().await, [""; 0]);
 }
 
 #[track_caller]

@@ -2,9 +2,8 @@
 
 use super::*;
 use noderoll_core::{
-    amount::Amount,
+    Amount, Directive, Phase,
     kube::{Meta, Node, ZONE_LABEL},
-    progress::{Directive, Phase},
 };
 use noderoll_ports::{
     Clock,
@@ -30,10 +29,10 @@ fn add_others(world: &World) {
 
 /// Rolls, and expects a rollback before any pod has moved.
 async fn assert_found_in_time(world: &World, code: Code, naming: &str) {
-    let (old, rig) = (ids(world, WORKERS), Rig::to_version(world, WORKERS, 2));
-    assert_rolled_back(&rig.run().await, code, naming);
+    let (old, harness) = (ids(world, WORKERS), DriverHarness::to_version(world, WORKERS, 2));
+    assert_rolled_back(&harness.run().await, code, naming);
     assert_eq!((ids(world, WORKERS), world.account().pod_moves), (old, 0));
-    assert_whole(&rig).await;
+    assert_whole(&harness).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -79,10 +78,10 @@ async fn nodes_that_no_pod_could_use_are_refused_until_that_is_waived() {
     assert_found_in_time(&world, Code::CanaryUnproven, "canary-unproven:AutoScalingGroup/workers")
         .await;
 
-    let mut rig = Rig::to_version(&world, WORKERS, 2);
-    rig.drain.waivers =
+    let mut harness = DriverHarness::to_version(&world, WORKERS, 2);
+    harness.drain.waivers =
         ["canary-unproven:AutoScalingGroup/workers".to_owned()].into_iter().collect();
-    let outcome = rig.run().await;
+    let outcome = harness.run().await;
     assert!(
         outcome.is_success() && outcome.cause.message.contains("No workload has run"),
         "{outcome}"
@@ -95,10 +94,10 @@ async fn a_waived_pod_is_given_up_and_no_other() {
     let world = labelled(3, LOST_LABEL);
     world.add_app(App::deployment("web", 3));
     world.add_app(picky(1));
-    let mut rig = Rig::to_version(&world, WORKERS, 2);
+    let mut harness = DriverHarness::to_version(&world, WORKERS, 2);
     let waivers = ["pod-pinned:Deployment/default/shop", "single-replica:Deployment/default/shop"];
-    rig.drain.waivers = waivers.map(str::to_owned).into_iter().collect();
-    assert_succeeded(&rig.run().await);
+    harness.drain.waivers = waivers.map(str::to_owned).into_iter().collect();
+    assert_succeeded(&harness.run().await);
     assert_eq!((ready(&world, "web"), ready(&world, "shop")), (3, 0));
 }
 
@@ -110,15 +109,15 @@ async fn smaller_nodes_are_refused_if_they_cannot_hold_the_pods() {
 
     let world = labelled(4, Flaw::LessRoom(50));
     world.add_app(App::deployment("web", 12).cpu(1000));
-    assert_succeeded(&Rig::to_version(&world, WORKERS, 2).run().await);
+    assert_succeeded(&DriverHarness::to_version(&world, WORKERS, 2).run().await);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_label_that_an_agent_adds_late_is_waited_for() {
     let world = labelled(1, LOST_LABEL);
     world.add_app(picky(2));
-    let rig = Rig::to_version(&world, WORKERS, 2);
-    let outcome = rig.run_while(async {
+    let harness = DriverHarness::to_version(&world, WORKERS, 2);
+    let outcome = harness.run_while(async {
         sleep(seconds(400)).await;
         let labels = [("pool".to_owned(), Some("general".to_owned()))].into();
         let edit = Edit { labels, ..Default::default() };
@@ -142,8 +141,8 @@ async fn a_place_that_only_a_provisioner_could_supply_is_tried_while_the_old_nod
         let mut spare = provisioned("spare", "other");
         spare.unschedulable = true;
         world.add_object(spare);
-        let (old, rig) = (ids(&world, WORKERS), Rig::to_version(&world, WORKERS, 2));
-        let outcome = rig.run_while(async {
+        let (old, harness) = (ids(&world, WORKERS), DriverHarness::to_version(&world, WORKERS, 2));
+        let outcome = harness.run_while(async {
             while world.pods_of("shop").iter().all(|pod| pod.node.is_some()) {
                 sleep(seconds(1)).await;
             }
@@ -173,8 +172,8 @@ async fn the_canary_is_given_the_only_pod_wherever_that_is() {
         cordon(true);
         world.add_app(App::deployment("solo", 1));
         cordon(false);
-        let (old, rig) = (ids(&world, WORKERS), Rig::to_version(&world, WORKERS, 2));
-        assert_rolled_back(&rig.run().await, Code::PodNotReady, "Deployment/default/solo");
+        let (old, harness) = (ids(&world, WORKERS), DriverHarness::to_version(&world, WORKERS, 2));
+        assert_rolled_back(&harness.run().await, Code::PodNotReady, "Deployment/default/solo");
         assert_eq!((ids(&world, WORKERS), lowest_ready(&world, "solo")), (old, 1));
     }
 }
@@ -184,10 +183,10 @@ async fn the_canary_is_given_the_only_pod_wherever_that_is() {
 async fn a_budget_does_not_keep_a_broken_pod_on_the_node_that_breaks_it() {
     let world = labelled(1, Flaw::BreaksPods);
     world.add_app(App::stateful_set("db", 1).max_unavailable(1));
-    let rig = Rig::to_version(&world, WORKERS, 2);
-    assert_rolled_back(&rig.run().await, Code::PodNotReady, "Pod/default/db-0");
+    let harness = DriverHarness::to_version(&world, WORKERS, 2);
+    assert_rolled_back(&harness.run().await, Code::PodNotReady, "Pod/default/db-0");
     assert_eq!((ready(&world, "db"), world.versions(WORKERS)), (1, vec![1]));
-    assert_whole(&rig).await;
+    assert_whole(&harness).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -196,11 +195,11 @@ async fn every_disk_gets_a_node_in_its_zone_whatever_the_surge() {
         let world = empty_world(0, None);
         world.add_group(Group::new(WORKERS, nodes));
         world.add_app(App::stateful_set("db", nodes).volume().one_per_node());
-        let mut rig = Rig::to_version(&world, WORKERS, 2);
-        rig.settings.max_surge = surge.map(Amount::Count);
-        assert_succeeded(&rig.run().await);
+        let mut harness = DriverHarness::to_version(&world, WORKERS, 2);
+        harness.settings.max_surge = surge.map(Amount::Count);
+        assert_succeeded(&harness.run().await);
         assert_eq!(ready(&world, "db"), nodes as usize);
-        assert_whole(&rig).await;
+        assert_whole(&harness).await;
     }
 }
 
@@ -210,12 +209,12 @@ async fn the_node_of_a_disk_in_a_zone_without_capacity_is_never_drained() {
     world.add_group(Group::new(WORKERS, 3));
     world.add_app(App::stateful_set("db", 3).volume());
     world.exhaust_zone(WORKERS, "us-east-1c");
-    let rig = Rig::to_version(&world, WORKERS, 2);
-    assert_failed(&rig.run().await, Code::NoRoom, "no node that stays in us-east-1c has room");
+    let harness = DriverHarness::to_version(&world, WORKERS, 2);
+    assert_failed(&harness.run().await, Code::NoRoom, "no node that stays in us-east-1c has room");
     let kept = world.running(WORKERS).into_iter().find(|it| it.zone == "us-east-1c").unwrap();
-    assert_eq!(count(&world, |it| *it == Happening::Cordoned { instance: kept.id.clone() }), 0);
+    assert_eq!(count(&world, |it| *it == WorldEvent::Cordoned { instance: kept.id.clone() }), 0);
     assert_eq!(ready(&world, "db"), 3);
-    assert_whole(&rig).await;
+    assert_whole(&harness).await;
 }
 
 /// A drained node stays a domain with no pods, so the spread holds pods back until it is gone.
@@ -225,7 +224,7 @@ async fn a_topology_spread_does_not_wait_for_the_node_that_is_kept() {
         let world = empty_world(0, None);
         world.add_group(Group::new(WORKERS, 4));
         world.add_app(App::deployment("api", 9).spread_over(key));
-        assert_succeeded(&Rig::to_version(&world, WORKERS, 2).run().await);
+        assert_succeeded(&DriverHarness::to_version(&world, WORKERS, 2).run().await);
         assert_eq!(ready(&world, "api"), 9);
     }
 }
@@ -233,10 +232,10 @@ async fn a_topology_spread_does_not_wait_for_the_node_that_is_kept() {
 #[tokio::test(start_paused = true)]
 async fn a_node_is_kept_for_a_workload_that_does_not_come_back_even_across_crashes() {
     let world = workers(6, None);
-    let rig = Rig::to_version(&world, WORKERS, 2).surge(Amount::Count(1));
+    let harness = DriverHarness::to_version(&world, WORKERS, 2).surge(Amount::Count(1));
     let mut home = String::new();
     let after_the_canary = async {
-        rig.reaches(Phase::Replacing).await;
+        harness.reaches(Phase::Replacing).await;
         // Its volume never leaves the old node.
         world.edit_timings(|timings| timings.volume_detach = seconds(86_400));
 
@@ -245,9 +244,9 @@ async fn a_node_is_kept_for_a_workload_that_does_not_come_back_even_across_crash
         );
         home = world.pods_of("db")[0].node.as_deref().unwrap().to_owned();
     };
-    tokio::select! { biased; () = after_the_canary => {}, outcome = rig.run() => panic!("{outcome}") }
+    tokio::select! { biased; () = after_the_canary => {}, outcome = harness.run() => panic!("{outcome}") }
     let outcome = loop {
-        if let Ok(outcome) = timeout(seconds(170), rig.run()).await {
+        if let Ok(outcome) = timeout(seconds(170), harness.run()).await {
             break outcome;
         }
     };
@@ -260,13 +259,13 @@ async fn a_stop_takes_away_a_bad_node_that_someone_elses_scale_up_brought() {
     let world = labelled(1, Flaw::BreaksPods);
     world.edit_group(WORKERS, |group| group.sizes.max = 5);
     world.add_app(App::deployment("web", 4));
-    let rig = Rig::to_version(&world, WORKERS, 2);
-    let outcome = rig.run_while(async {
-        rig.reaches(Phase::Canary).await;
+    let harness = DriverHarness::to_version(&world, WORKERS, 2);
+    let outcome = harness.run_while(async {
+        harness.reaches(Phase::Canary).await;
         sleep(seconds(30)).await;
         world.trigger_policy(WORKERS, 1);
         sleep(seconds(300)).await;
-        rig.direct(Directive::Stop { by: world.now() + seconds(700) });
+        harness.direct(Directive::Stop { by: world.now() + seconds(700) });
     });
     assert_eq!(outcome.await.left_behind, []);
     assert_eq!((world.versions(WORKERS), ready(&world, "web")), (vec![1, 1], 4));

@@ -1,7 +1,7 @@
 //! What a managed update is told about the pods in its way.
 
 use super::*;
-use noderoll_core::rollout::Happening;
+use noderoll_core::rollout::HistoryEvent;
 use noderoll_engine::preflight::blocker_now;
 use noderoll_sim::world::{App, Managed, Settings, World};
 
@@ -29,10 +29,10 @@ async fn past_preflight_the_blocker_is_shown_meanwhile_and_named_in_the_failure(
         let names = ["Pod/default/ledger-", "PodDisruptionBudget/default/ledger"];
         assert_red(&deployed, &[&names[..], &["PodEvictionFailure"]].concat());
 
-        let remote = stack.services("the test").remote();
+        let remote = stack.host("the test").remote();
         let history =
             remote.store.history(&remote.rollouts().await.unwrap().0[0].id).await.unwrap();
-        assert!(history.iter().any(|happening| matches!(happening, Happening::Progress { progress, .. }
+        assert!(history.iter().any(|entry| matches!(entry, HistoryEvent::Progress { progress, .. }
             if progress.total == 3 && progress.blocker.as_ref().is_some_and(|text| text.contains(names[1])))));
     }
 }

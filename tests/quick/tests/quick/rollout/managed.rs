@@ -1,7 +1,7 @@
 //! What is asked of EKS, and what the stack hears back.
 
 use super::*;
-use noderoll_core::{amount::Amount, target::Minor};
+use noderoll_core::{Amount, Minor};
 use noderoll_sim::world::{Script, TemplateSpec, Trouble};
 
 fn change_to(world: &World, version: u64) -> VersionChange {

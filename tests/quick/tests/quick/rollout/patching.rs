@@ -1,7 +1,7 @@
 //! Patching on a schedule.
 
 use super::*;
-use noderoll_core::{code::Code, outcome::Status, rollout::Record};
+use noderoll_core::{Code, Status, rollout::Record};
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::Function,
@@ -17,7 +17,7 @@ async fn patch(stack: &Stack, minutes: u32) -> Record {
     stack.invoke(Function::Status, event);
     sleep(180 * MINUTE).await;
     assert_comes_to_rest(stack).await;
-    let latest = stack.services("the test").remote().rollouts().await.unwrap().0.remove(0);
+    let latest = stack.host("the test").remote().rollouts().await.unwrap().0.remove(0);
     assert_eq!(latest.owner, "schedule");
     latest
 }

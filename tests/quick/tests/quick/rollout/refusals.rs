@@ -1,7 +1,7 @@
 //! What is refused before anything changes.
 
 use super::*;
-use noderoll_core::target::Minor;
+use noderoll_core::Minor;
 use noderoll_sim::world::{TemplateSpec, Trouble};
 
 #[tokio::test(start_paused = true)]

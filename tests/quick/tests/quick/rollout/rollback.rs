@@ -1,7 +1,7 @@
 //! Rollback and Delete never hang, never fail and never leave the schedule on.
 
 use super::*;
-use noderoll_core::amount::Amount;
+use noderoll_core::Amount;
 use noderoll_ports::Clock;
 use noderoll_sim::world::{Script, Trouble};
 

@@ -2,11 +2,9 @@
 
 use super::*;
 use noderoll_core::{
-    code::Code,
+    Cause, Code, Outcome, Phase,
     fleet::ScalingGroup,
-    outcome::{Cause, Outcome},
-    progress::Phase,
-    rollout::{Happening, Record},
+    rollout::{HistoryEvent, Record},
 };
 use noderoll_ports::Clock;
 use noderoll_sim::world::{App, Flaw, Group, TemplateSpec};
@@ -23,8 +21,8 @@ fn pool(flaw: Option<Flaw>) -> (World, Stack, Value) {
     let balancer = world.add_target_group("web", Duration::from_secs(30));
     world.add_group(Group::new("pool", 3).bounds(3, 3).behind(&balancer));
     world.add_app(App::deployment("web", 6).max_unavailable(1));
-    let order = json!({"AutoScalingGroups": "pool", "LaunchTemplateVersion": 2, "BakeSeconds": 60, "PodReadyTimeoutSeconds": 90});
-    (world.clone(), Stack::new(&world), order)
+    let spec = json!({"AutoScalingGroups": "pool", "LaunchTemplateVersion": 2, "BakeSeconds": 60, "PodReadyTimeoutSeconds": 90});
+    (world.clone(), Stack::new(&world), spec)
 }
 
 #[track_caller]
@@ -62,19 +60,19 @@ async fn an_abort_at_any_moment_leaves_the_group_whole() {
     let mut phases = BTreeSet::new();
     for flaw in [None, Some(Flaw::BreaksPods)] {
         for step in 0.. {
-            let (world, stack, order) = pool(flaw);
+            let (world, stack, spec) = pool(flaw);
             let before = world.group("pool");
             let abort = async {
                 let record = running_at(&stack, Duration::from_secs(3) + STEP * step).await?;
                 stack
-                    .services("the operator")
+                    .host("the operator")
                     .remote()
                     .ask_to_stop(&record.id, &Cause::new(Code::Aborted, "Aborted."))
                     .await
                     .unwrap();
                 Some(record.progress.phase)
             };
-            let (deployed, Some(phase)) = tokio::join!(stack.deploy(order), abort) else { break };
+            let (deployed, Some(phase)) = tokio::join!(stack.deploy(spec), abort) else { break };
             phases.insert(phase.to_string());
             assert_comes_to_rest(&stack).await;
             assert_whole(
@@ -93,11 +91,11 @@ async fn an_abort_at_any_moment_leaves_the_group_whole() {
 #[tokio::test(start_paused = true)]
 async fn a_pause_at_any_moment_holds_and_a_resume_finishes() {
     for step in 0.. {
-        let (world, stack, order) = pool(None);
+        let (world, stack, spec) = pool(None);
         let before = world.group("pool");
         let steer = async {
             let record = running_at(&stack, Duration::from_secs(3) + STEP * step).await?;
-            let remote = stack.services("the operator").remote();
+            let remote = stack.host("the operator").remote();
             remote.set_paused(&record.id, true).await.unwrap();
             sleep(Duration::from_secs(10)).await;
             // A node in flight finishes, and its successor may start. No other node is touched.
@@ -113,7 +111,7 @@ async fn a_pause_at_any_moment_holds_and_a_resume_finishes() {
             );
             remote.set_paused(&record.id, false).await.ok()
         };
-        let (deployed, Some(())) = tokio::join!(stack.deploy(order), steer) else {
+        let (deployed, Some(())) = tokio::join!(stack.deploy(spec), steer) else {
             assert!(step > 10);
             break;
         };
@@ -130,7 +128,7 @@ async fn a_managed_rollout_pauses_between_groups_and_the_clock_keeps_running() {
     world.add_managed(Managed::new("more", 2).template("workers", 1));
     let pause = async {
         let record = running_at(&stack, MINUTE).await.unwrap();
-        stack.services("the operator").remote().set_paused(&record.id, true).await.unwrap();
+        stack.host("the operator").remote().set_paused(&record.id, true).await.unwrap();
     };
     let deployed = deploy_while(
         &stack,
@@ -148,40 +146,39 @@ async fn a_managed_rollout_pauses_between_groups_and_the_clock_keeps_running() {
 
 #[tokio::test(start_paused = true)]
 async fn two_rollouts_of_one_group_take_turns() {
-    let (world, stack, order) = pool(None);
+    let (world, stack, spec) = pool(None);
     let second = async {
         let first = running_at(&stack, MINUTE).await.unwrap();
-        let remote = stack.services("the operator").remote();
+        let remote = stack.host("the operator").remote();
         remote
-            .admit(&Record::unplanned("second".into(), "command", world.now(), first.order))
+            .admit(&Record::unplanned("second".into(), "command", world.now(), first.spec))
             .await
             .unwrap();
     };
-    assert_green(&deploy_while(&stack, order, second).await);
+    assert_green(&deploy_while(&stack, spec, second).await);
     assert_comes_to_rest(&stack).await;
-    let second = stack.services("the test").store.closed("second").await.unwrap().unwrap();
+    let second = stack.host("the test").store.closed("second").await.unwrap().unwrap();
     assert!(second.outcome.as_ref().is_some_and(Outcome::is_success), "{:?}", second.outcome);
     assert_eq!(world.machines().len(), 6);
 }
 
 #[tokio::test(start_paused = true)]
 async fn every_phase_change_is_published_and_a_stall_is_measured() {
-    let (world, stack, order) = pool(None);
+    let (world, stack, spec) = pool(None);
     let stall = async {
         sleep(MINUTE).await;
         world.add_app(App::deployment("ledger", 3).one_per_node().min_available(3));
     };
-    let mut order = order;
-    order["DrainTimeoutSeconds"] = json!(3000);
-    let deployed = deploy_while(&stack, order, stall).await;
+    let mut spec = spec;
+    spec["DrainTimeoutSeconds"] = json!(3000);
+    let deployed = deploy_while(&stack, spec, stall).await;
     assert_comes_to_rest(&stack).await;
 
-    let history =
-        stack.services("the test").store.history(&deployed.update_id.unwrap()).await.unwrap();
+    let history = stack.host("the test").store.history(&deployed.update_id.unwrap()).await.unwrap();
     let mut phases: Vec<Value> = (history.iter())
-        .filter_map(|happening| match happening {
-            Happening::Progress { progress, .. } => Some(json!(progress.phase)),
-            Happening::Node { .. } => None,
+        .filter_map(|entry| match entry {
+            HistoryEvent::Progress { progress, .. } => Some(json!(progress.phase)),
+            HistoryEvent::Node { .. } => None,
         })
         .collect();
     phases.dedup();

@@ -2,8 +2,8 @@
 
 use super::*;
 use noderoll_core::{
-    rollout::{Order, Record},
-    target::{GroupName, Target, TemplateVersion},
+    GroupName, Target, TemplateVersion,
+    rollout::{Record, RolloutSpec},
 };
 use noderoll_sim::world::{App, Group};
 
@@ -18,18 +18,18 @@ async fn roll_together(groups: u32) -> World {
         world.add_app(App::deployment(name, 12).max_unavailable(4));
     }
     let stack = Stack::new(&world);
-    let remote = stack.services("the operator").remote();
+    let remote = stack.host("the operator").remote();
     for name in &names {
-        let order = Order {
+        let spec = RolloutSpec {
             cluster: Some(world.cluster_name()),
             groups: vec![GroupName::SelfManaged(name.clone())],
             target: Target {
                 template_version: Some(TemplateVersion::Number(2)),
                 ..Target::default()
             },
-            ..Order::default()
+            ..RolloutSpec::default()
         };
-        let record = Record::unplanned(name.clone(), "command", remote.clock.now(), order);
+        let record = Record::unplanned(name.clone(), "command", remote.clock.now(), spec);
         remote.admit(&record).await.unwrap();
     }
     sleep(8 * MINUTE).await;

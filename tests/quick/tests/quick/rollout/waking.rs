@@ -69,7 +69,7 @@ async fn a_worker_switches_the_schedule_back_on_and_the_daily_call_finds_lost_wo
     let (world, stack) = created().await;
     world.script_update("workers", Script::stall_after(1, 60 * MINUTE));
     assert_green(&stack.deploy(json!({"LaunchTemplateVersion": "2", "Wait": "false"})).await);
-    let switch_off = async |name| stack.services(name).events.switch_schedule(false).await.unwrap();
+    let switch_off = async |name| stack.host(name).events.switch_schedule(false).await.unwrap();
     switch_off("a stack update").await;
     sleep(2 * MINUTE).await;
     assert!(stack.schedule_is_on());

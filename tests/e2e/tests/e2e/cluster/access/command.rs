@@ -2,8 +2,8 @@
 
 use super::{FOREIGN, mapping, role, succeeded};
 use anyhow::Result;
-use noderoll_bed::{
-    access::AccessBed,
+use noderoll_harness::{
+    access::AccessHarness,
     process::{binary, command},
 };
 use serde_json::{Value, json};
@@ -37,22 +37,22 @@ fn save(folder: &Path, map_roles: &str) -> Result<()> {
 
 #[tokio::test]
 async fn a_live_plan_shows_what_the_function_then_writes() -> Result<()> {
-    let bed = AccessBed::start("CONFIG_MAP").await?;
-    bed.set_aws_auth(json!({"mapRoles": FOREIGN})).await?;
-    let mut resource = bed.resource("a", &[]).await?;
+    let harness = AccessHarness::start("CONFIG_MAP").await?;
+    harness.set_aws_auth(json!({"mapRoles": FOREIGN})).await?;
+    let mut resource = harness.resource("a", &[]).await?;
     succeeded(resource.deploy(mapping("old", &["dev"])).await?);
     let id = resource.physical_id.as_str().unwrap_or_default().to_owned();
 
-    let (before, file) = (bed.aws_auth().await?, in_shop(mapping("new", &["dev"])));
-    let (status, planned) = plan(&file, &["--resource", &id], Some(&bed.url)).await?;
+    let (before, file) = (harness.aws_auth().await?, in_shop(mapping("new", &["dev"])));
+    let (status, planned) = plan(&file, &["--resource", &id], Some(&harness.url)).await?;
     assert_eq!((status, &planned["verdict"]), (0, &json!("ready")), "{planned}");
     assert_eq!(planned["changes"].as_array().map(Vec::len), Some(2));
-    assert_eq!(bed.aws_auth().await?, before);
+    assert_eq!(harness.aws_auth().await?, before);
 
     succeeded(resource.deploy(mapping("new", &["dev"])).await?);
-    assert_eq!(bed.aws_auth().await?["data"], planned["data"]);
+    assert_eq!(harness.aws_auth().await?["data"], planned["data"]);
     assert_eq!(
-        plan(&file, &["--resource", &id], Some(&bed.url)).await?.1["verdict"],
+        plan(&file, &["--resource", &id], Some(&harness.url)).await?.1["verdict"],
         "nothing-to-do"
     );
     Ok(())

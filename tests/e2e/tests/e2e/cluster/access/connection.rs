@@ -5,12 +5,12 @@ use anyhow::{Context, Result, ensure};
 use aws_credential_types::Credentials;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use noderoll_bed::{
-    access::AccessBed,
+use noderoll_core::Secret;
+use noderoll_harness::{
+    access::AccessHarness,
     kubernetes::{Kubernetes, Options, User},
     process::{command, sdk_config, tool},
 };
-use noderoll_core::secret::Secret;
 use noderoll_kubernetes::connect::{Connection, Signer, StoredKubeconfig, call_error, sign_token};
 use noderoll_ports::{Call, Fault};
 use serde_json::{Value, json};
@@ -75,9 +75,9 @@ async fn list_nodes(client: kube::Client) -> Call<String> {
 
 #[tokio::test]
 async fn each_way_of_failing_is_told_apart() -> Result<()> {
-    let bed = Kubernetes::start(Options { api_only: true, ..Options::default() }).await?;
+    let harness = Kubernetes::start(Options { api_only: true, ..Options::default() }).await?;
     let changed = |user: User, part: &str, field: &str, value: Value| {
-        let mut kubeconfig: Value = serde_json::from_str(&bed.kubeconfig_text(user)).unwrap();
+        let mut kubeconfig: Value = serde_json::from_str(&harness.kubeconfig_text(user)).unwrap();
         kubeconfig[format!("{part}s")][0][part][field] = value;
         kubeconfig
     };
@@ -120,8 +120,8 @@ async fn each_way_of_failing_is_told_apart() -> Result<()> {
 
 #[tokio::test]
 async fn a_function_reaches_its_cluster_through_https_proxy() -> Result<()> {
-    let bed = AccessBed::start("CONFIG_MAP").await?;
-    let cluster = bed.kubernetes.endpoint().replace("https://", "");
+    let harness = AccessHarness::start("CONFIG_MAP").await?;
+    let cluster = harness.kubernetes.endpoint().replace("https://", "");
     let proxy = TcpListener::bind("127.0.0.1:0").await?;
     let proxy_url = format!("http://{}", proxy.local_addr()?);
     let (asked, mut requests) = mpsc::unbounded_channel();
@@ -140,7 +140,7 @@ async fn a_function_reaches_its_cluster_through_https_proxy() -> Result<()> {
         accepted.try_for_each_concurrent(None, |(stream, _)| tunnel(stream).map(|_| Ok(()))).await
     };
 
-    let mut resource = bed.resource("a", &[("HTTPS_PROXY", &proxy_url)]).await?;
+    let mut resource = harness.resource("a", &[("HTTPS_PROXY", &proxy_url)]).await?;
     tokio::select! {
         answer = resource.deploy(mapping("dev", &["dev"])) => drop(succeeded(answer?)),
         ended = serving => ended?,

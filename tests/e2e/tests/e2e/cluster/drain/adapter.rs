@@ -4,12 +4,12 @@ use super::{connect, with};
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use noderoll_bed::{
+use noderoll_core::kube::{Effect, Kind, Node, Pdb, Taint, Typed};
+use noderoll_engine::informer::ObjectInformer;
+use noderoll_harness::{
     kubernetes::{Kubernetes, NodeSpec, Options, User, objects::budget},
     process::eventually,
 };
-use noderoll_core::kube::{Budget, Effect, Kind, Node, Taint, Typed};
-use noderoll_engine::mirror::Mirror;
 use noderoll_ports::{
     Fault,
     cluster::{Edit, Event, Lease, Query, Readiness, Subject},
@@ -21,46 +21,46 @@ async fn api_only() -> Result<Kubernetes> {
 }
 
 #[tokio::test]
-async fn listings_cover_every_page_and_a_mirror_outlives_the_server() -> Result<()> {
-    let bed = api_only().await?;
-    let cluster = connect(&bed, User::Noderoll)?;
+async fn listings_cover_every_page_and_an_informer_outlives_the_server() -> Result<()> {
+    let harness = api_only().await?;
+    let cluster = connect(&harness, User::Noderoll)?;
     let named = |name: &str| budget("default", name, json!({"minAvailable": 1}));
-    let created = stream::iter(0..510).map(|n| bed.apply(named(&format!("b{n}"))));
+    let created = stream::iter(0..510).map(|n| harness.apply(named(&format!("b{n}"))));
     created.buffer_unordered(8).try_collect::<Vec<_>>().await?;
-    let all = Query::all(Kind::Budget);
+    let all = Query::all(Kind::Pdb);
     assert_eq!(cluster.list(&all).await?.len(), 510);
     assert_eq!(cluster.list(&all.clone().named("b7")).await?.len(), 1);
     assert_eq!(cluster.list(&all.clone().named("b7,metadata.namespace=default")).await?.len(), 0);
 
-    let mirror = Mirror::<Budget>::start(&*cluster, all.labelled("watched", None));
+    let informer = ObjectInformer::<Pdb>::start(&*cluster, all.labelled("watched", None));
     let shows = async |count: usize, live: bool| {
-        eventually("the mirror", async || {
-            let view = mirror.view();
-            Ok((view.iter().count() == count && view.is_live() == live).then_some(()))
+        eventually("the informer", async || {
+            let seen = informer.all().len();
+            Ok((seen == count && informer.lock().is_current() == live).then_some(()))
         })
         .await
     };
     let watched = |name| with(named(name), "metadata/labels", json!({"watched": "yes"}));
-    mirror.synced().await?;
-    bed.apply_all([watched("b1"), watched("b2")]).await?;
+    informer.synced().await?;
+    harness.apply_all([watched("b1"), watched("b2")]).await?;
     shows(2, true).await?;
-    bed.apply(named("b1")).await?;
+    harness.apply(named("b1")).await?;
     shows(1, true).await?;
-    bed.stop_api();
+    harness.stop_api();
     shows(1, false).await?;
-    bed.start_api().await?;
-    bed.apply_all([watched("b3"), watched("b4")]).await?;
+    harness.start_api().await?;
+    harness.apply_all([watched("b3"), watched("b4")]).await?;
     shows(3, true).await
 }
 
 #[tokio::test]
 async fn writes_change_only_what_they_name_and_respect_their_conditions() -> Result<()> {
-    let bed = api_only().await?;
-    let cluster = connect(&bed, User::Noderoll)?;
-    bed.add_node(NodeSpec::named("old").label("theirs", "")).await?;
+    let harness = api_only().await?;
+    let cluster = connect(&harness, User::Noderoll)?;
+    harness.add_node(NodeSpec::named("old").label("theirs", "")).await?;
     let theirs = json!({"key": "a", "effect": "NoExecute", "timeAdded": "2026-01-01T00:00:00Z"});
-    bed.patch("v1", "Node", "", "old", json!({"spec": {"taints": [theirs]}})).await?;
-    let node = async || bed.get("v1", "Node", "", "old").await?.context("no node");
+    harness.patch("v1", "Node", "", "old", json!({"spec": {"taints": [theirs]}})).await?;
+    let node = async || harness.get("v1", "Node", "", "old").await?.context("no node");
     let before = node().await?;
 
     let mark = Edit {
@@ -106,7 +106,7 @@ async fn writes_change_only_what_they_name_and_respect_their_conditions() -> Res
     let event = Event { id, node, reason, at: Timestamp::now(), ..Event::default() };
     cluster.record(&event).await?;
     cluster.record(&event).await?;
-    let events = bed.list("v1", "Event", "default").await?;
+    let events = harness.list("v1", "Event", "default").await?;
     assert_eq!(events.iter().filter(|event| event["reason"] == "Tested").count(), 1);
 
     assert!(cluster.version().await?.starts_with("v1."));

@@ -1,9 +1,9 @@
 //! Every answer of the real Eviction API.
 
-use super::{annotated, bed, connect, with};
+use super::{annotated, connect, harness, with};
 use anyhow::Result;
 use axum::{Router, http::StatusCode, routing::post};
-use noderoll_bed::{
+use noderoll_harness::{
     kubernetes::{
         NEVER_STOPS, User,
         objects::{budget, namespace, pod},
@@ -26,20 +26,20 @@ fn removal(pod: &Value) -> Removal {
 
 #[tokio::test]
 async fn each_answer_to_an_eviction_has_its_own_meaning() -> Result<()> {
-    let bed = bed().await?;
-    let cluster = connect(&bed, User::Noderoll)?;
+    let harness = harness().await?;
+    let cluster = connect(&harness, User::Noderoll)?;
     let running = async |name: &str| -> Result<Removal> {
-        bed.apply(pod("default", name, "old")).await?;
-        Ok(removal(&bed.wait_for_pod("default", name, "Running").await?))
+        harness.apply(pod("default", name, "old")).await?;
+        Ok(removal(&harness.wait_for_pod("default", name, "Running").await?))
     };
 
     let plain = running("plain").await?;
     let earlier = Removal { uid: "an-earlier-pod".into(), ..plain.clone() };
     assert_eq!(cluster.evict(&earlier).await?, Eviction::Gone);
     cluster.delete_pod(&earlier).await?;
-    let spared = bed.wait_for_pod("default", "plain", "Running").await?;
+    let spared = harness.wait_for_pod("default", "plain", "Running").await?;
     assert_eq!(spared["metadata"]["deletionTimestamp"], Value::Null);
-    let stranger = connect(&bed, User::Nobody)?.evict(&plain).await.unwrap_err();
+    let stranger = connect(&harness, User::Nobody)?.evict(&plain).await.unwrap_err();
     assert_eq!(stranger.fault, Fault::Denied);
     assert_eq!(cluster.evict(&plain).await?, Eviction::Accepted);
     let missing = Removal { name: "missing".into(), ..plain };
@@ -47,18 +47,18 @@ async fn each_answer_to_an_eviction_has_its_own_meaning() -> Result<()> {
 
     let guarded = running("guarded").await?;
     let limit = budget("default", "guarded", json!({"minAvailable": 1}));
-    bed.apply(limit.clone()).await?;
-    bed.wait_for_budget("default", "guarded", 1).await?;
+    harness.apply(limit.clone()).await?;
+    harness.wait_for_budget("default", "guarded", 1).await?;
     let answer = cluster.evict(&guarded).await?;
     assert!(matches!(&answer, Eviction::Blocked(words) if words.contains("guarded")), "{answer:?}");
-    bed.apply(with(limit, "metadata/name", json!("second"))).await?;
+    harness.apply(with(limit, "metadata/name", json!("second"))).await?;
     assert_eq!(cluster.evict(&guarded).await?, Eviction::SeveralBudgets);
 
-    bed.apply(namespace("ending")).await?;
-    let account = async || bed.get("v1", "ServiceAccount", "ending", "default").await;
+    harness.apply(namespace("ending")).await?;
+    let account = async || harness.get("v1", "ServiceAccount", "ending", "default").await;
     eventually("the namespace's account", account).await?;
-    let lingering = bed.apply(annotated(pod("ending", "slow", "old"), NEVER_STOPS, "")).await?;
-    bed.delete("v1", "Namespace", "", "ending").await?;
+    let lingering = harness.apply(annotated(pod("ending", "slow", "old"), NEVER_STOPS, "")).await?;
+    harness.delete("v1", "Namespace", "", "ending").await?;
     eventually("the namespace to refuse evictions", async || {
         let answer = cluster.evict(&removal(&lingering)).await?;
         Ok((answer == Eviction::NamespaceTerminating).then_some(()))
@@ -80,8 +80,8 @@ async fn each_answer_to_an_eviction_has_its_own_meaning() -> Result<()> {
         "validations": [{"expression": "false", "message": "not during the sale"}],
     });
     let binding = json!({"policyName": "no-evictions", "validationActions": ["Deny"]});
-    bed.apply(admission("ValidatingAdmissionPolicy", policy)).await?;
-    bed.apply(admission("ValidatingAdmissionPolicyBinding", binding)).await?;
+    harness.apply(admission("ValidatingAdmissionPolicy", policy)).await?;
+    harness.apply(admission("ValidatingAdmissionPolicyBinding", binding)).await?;
     let words = eventually("the policy to apply", async || {
         Ok(match cluster.evict(&guarded).await? {
             Eviction::Refused(words) => Some(words),

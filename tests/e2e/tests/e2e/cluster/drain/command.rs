@@ -1,8 +1,8 @@
 //! `noderoll drain`, as a user runs it.
 
-use super::{apps_on, bed, started};
+use super::{apps_on, harness, started};
 use anyhow::{Context, Result};
-use noderoll_bed::{
+use noderoll_harness::{
     kubernetes::{
         NodeSpec, User,
         objects::{budget, deployment},
@@ -22,32 +22,32 @@ fn run(kubeconfig: &Path, arguments: &[&str]) -> Result<(i32, String, String)> {
 
 #[tokio::test]
 async fn the_exit_status_and_the_output_say_what_happened() -> Result<()> {
-    let bed = bed().await?;
+    let harness = harness().await?;
     let limit = |most: u32| budget("default", "web", json!({"maxUnavailable": most}));
-    bed.apply_all([deployment("default", "web", 2), limit(0)]).await?;
-    started(&bed, 2).await?;
-    bed.wait_for_budget("default", "web", 2).await?;
-    bed.add_node(NodeSpec::named("next")).await?;
-    bed.add_node(NodeSpec::named("new")).await?;
-    let config = bed.kubeconfig(User::Noderoll);
+    harness.apply_all([deployment("default", "web", 2), limit(0)]).await?;
+    started(&harness, 2).await?;
+    harness.wait_for_budget("default", "web", 2).await?;
+    harness.add_node(NodeSpec::named("next")).await?;
+    harness.add_node(NodeSpec::named("new")).await?;
+    let config = harness.kubeconfig(User::Noderoll);
 
     let (status, _, errors) = run(&config, &["old", "odl"])?;
     assert!(status == 1 && errors.contains("no node named odl"), "{errors}");
-    let old = bed.get("v1", "Node", "", "old").await?.context("no node")?;
+    let old = harness.get("v1", "Node", "", "old").await?.context("no node")?;
     assert_eq!(old["spec"]["unschedulable"], Value::Null);
-    let (status, _, errors) = run(&bed.kubeconfig(User::Nobody), &["old"])?;
+    let (status, _, errors) = run(&harness.kubeconfig(User::Nobody), &["old"])?;
     assert!(status == 1 && errors.contains("RBAC"), "{errors}");
 
     let (status, text, _) = run(&config, &["old", "--timeout", "2s"])?;
     assert!(status == 1 && text.contains("PodDisruptionBudget/default/web"), "{text}");
 
-    bed.apply(limit(1)).await?;
+    harness.apply(limit(1)).await?;
     let (status, text, _) = run(&config, &["node/old", "next", "old", "--output", "json"])?;
     let document: Value = serde_json::from_str(&text)?;
     assert_eq!((status, &document["outcome"]), (0, &json!("drained")), "{text}");
     let evicted = document["nodes"].as_array().context("no nodes")?.iter().map(|n| &n["evicted"]);
     assert_eq!(evicted.collect::<Vec<_>>(), [2, 0], "no pod moves twice");
-    assert_eq!(apps_on(&bed, "old").await?, [""; 0]);
+    assert_eq!(apps_on(&harness, "old").await?, [""; 0]);
     Ok(())
 }
 

@@ -8,15 +8,15 @@ mod pods;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use noderoll_bed::{
-    kubernetes::{Kubernetes, NodeSpec, Options, User},
-    process::eventually,
-};
 use noderoll_core::{
-    code::Code,
+    Code,
     drain::{Job, Report},
 };
 use noderoll_engine::drain::{Drainer, Unfenced};
+use noderoll_harness::{
+    kubernetes::{Kubernetes, NodeSpec, Options, User},
+    process::eventually,
+};
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::{SystemClock, cluster::Cluster};
 use serde_json::{Value, json};
@@ -26,21 +26,21 @@ use std::{sync::Arc, time::Duration};
 const AMPLE: i64 = 200;
 
 /// Has the node `old`, which takes every pod until a test adds another.
-async fn bed() -> Result<Kubernetes> {
+async fn harness() -> Result<Kubernetes> {
     let delay = Duration::from_millis(200);
     let options = Options { start_delay: delay, stop_delay: delay, audit: true, api_only: false };
-    let bed = Kubernetes::start(options).await?;
-    bed.add_node(NodeSpec::named("old")).await?;
-    Ok(bed)
+    let harness = Kubernetes::start(options).await?;
+    harness.add_node(NodeSpec::named("old")).await?;
+    Ok(harness)
 }
 
-fn connect(bed: &Kubernetes, user: User) -> Result<Arc<dyn Cluster>> {
-    Ok(cluster(Connection::like_kubectl(Some(&bed.kubeconfig(user)), None)?))
+fn connect(harness: &Kubernetes, user: User) -> Result<Arc<dyn Cluster>> {
+    Ok(cluster(Connection::like_kubectl(Some(&harness.kubeconfig(user)), None)?))
 }
 
 /// With only the shipped permissions.
-fn drainer(bed: &Kubernetes) -> Result<Drainer> {
-    Ok(Drainer::new(connect(bed, User::Noderoll)?, Arc::new(SystemClock)))
+fn drainer(harness: &Kubernetes) -> Result<Drainer> {
+    Ok(Drainer::new(connect(harness, User::Noderoll)?, Arc::new(SystemClock)))
 }
 
 fn job(seconds: i64) -> Job {
@@ -48,8 +48,8 @@ fn job(seconds: i64) -> Job {
     Job { node: "old".to_owned(), deadline, ..Job::default() }
 }
 
-async fn drain(bed: &Kubernetes, job: &Job) -> Result<Report> {
-    Ok(drainer(bed)?.drain(job, &Unfenced, &|_| ()).await?)
+async fn drain(harness: &Kubernetes, job: &Job) -> Result<Report> {
+    Ok(drainer(harness)?.drain(job, &Unfenced, &|_| ()).await?)
 }
 
 /// The objects of the findings that have this code.
@@ -67,23 +67,23 @@ fn annotated(object: Value, key: &str, value: &str) -> Value {
     with(object, "metadata/annotations", json!({key: value}))
 }
 
-async fn pods_on(bed: &Kubernetes, node: &str) -> Result<Vec<Value>> {
-    let pods = bed.list("v1", "Pod", "").await?;
+async fn pods_on(harness: &Kubernetes, node: &str) -> Result<Vec<Value>> {
+    let pods = harness.list("v1", "Pod", "").await?;
     Ok(pods.into_iter().filter(|pod| pod["spec"]["nodeName"] == node).collect())
 }
 
 /// The `app` label of each pod, sorted.
-async fn apps_on(bed: &Kubernetes, node: &str) -> Result<Vec<String>> {
+async fn apps_on(harness: &Kubernetes, node: &str) -> Result<Vec<String>> {
     let app = |pod: &Value| pod["metadata"]["labels"]["app"].as_str().map(str::to_owned);
-    let mut apps: Vec<_> = pods_on(bed, node).await?.iter().filter_map(app).collect();
+    let mut apps: Vec<_> = pods_on(harness, node).await?.iter().filter_map(app).collect();
     apps.sort();
     Ok(apps)
 }
 
 /// Until `count` pods on `old` have left the phase Pending.
-async fn started(bed: &Kubernetes, count: usize) -> Result<()> {
+async fn started(harness: &Kubernetes, count: usize) -> Result<()> {
     eventually("the pods to start", async || {
-        let pods = pods_on(bed, "old").await?;
+        let pods = pods_on(harness, "old").await?;
         let started = pods.iter().filter(|pod| pod["status"]["phase"] != "Pending").count();
         Ok((started == count).then_some(()))
     })

@@ -1,7 +1,7 @@
 //! An AWS client that shares no code with ours.
 
 use anyhow::{Context, Result, ensure};
-use noderoll_bed::process::{command, tool};
+use noderoll_harness::process::{command, tool};
 use serde_json::{Value, json};
 use std::process::Stdio;
 use tokio::{

@@ -10,8 +10,8 @@ use axum::{
     routing::post,
 };
 use noderoll_aws::{CALL_TIMEOUT, SdkConfig, cloud::cloud};
-use noderoll_bed::process::{sdk_config, serve};
 use noderoll_core::fleet::Instance;
+use noderoll_harness::process::{sdk_config, serve};
 use noderoll_ports::{Call, Fault};
 use std::{
     sync::{

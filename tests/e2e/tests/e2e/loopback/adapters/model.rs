@@ -7,18 +7,16 @@ use futures::{
     future::{LocalBoxFuture, join_all},
 };
 use jiff::Timestamp;
-use noderoll_bed::{
-    model_server,
-    process::{eventually, sdk_config},
-};
 use noderoll_core::{
-    amount::Amount,
-    digest::digest,
+    Amount, Minor, TemplateVersion, digest,
     fleet::{
         AuthenticationMode, EksProblem, Insight, LaunchSource, LifecycleAction, Override, Sizes,
         TemplateRef, UpdateConfig, UpdateStatus, VersionChange,
     },
-    target::{Minor, TemplateVersion},
+};
+use noderoll_harness::{
+    model_server,
+    process::{eventually, sdk_config},
 };
 use noderoll_ports::{Call, Fault, cloud::Cloud};
 use noderoll_sim::world::{Group, Managed, Script, Settings, Trouble, World};

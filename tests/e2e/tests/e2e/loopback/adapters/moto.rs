@@ -7,11 +7,11 @@ use super::botocore::{Botocore, text};
 use anyhow::Result;
 use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use noderoll_aws::cloud::cloud;
-use noderoll_bed::process::{Process, command, free_port, sdk_config, tool};
 use noderoll_core::{
+    Minor, TemplateVersion,
     fleet::{LaunchSource, Sizes},
-    target::{Minor, TemplateVersion},
 };
+use noderoll_harness::process::{Process, command, free_port, sdk_config, tool};
 use noderoll_ports::{Fault, cloud::Cloud};
 use serde_json::{Value, json};
 

@@ -5,7 +5,7 @@ use super::{
     model::{AWKWARD, CLUSTER, Scene},
 };
 use anyhow::Result;
-use noderoll_bed::model_server::environment;
+use noderoll_harness::model_server::environment;
 use noderoll_ports::Fault;
 use noderoll_sim::world::Trouble;
 use serde_json::{Value, json};

@@ -2,14 +2,14 @@
 
 use super::{number, text, with_code};
 use anyhow::Result;
-use noderoll_bed::{
+use noderoll_core::kube::Kind;
+use noderoll_harness::{
     process::repository,
     rehearse::{
         call, rehearse,
         scenes::{self, ASG, GROUP, NODEGROUP, managed, saved, self_managed, shop},
     },
 };
-use noderoll_core::kube::Kind;
 use noderoll_sim::world::{App, Group, Managed};
 use serde_json::{Value, json};
 use std::{path::PathBuf, time::Duration};
@@ -199,7 +199,7 @@ async fn groups_of_both_kinds_are_rolled_in_turn_even_under_one_name() -> Result
 #[tokio::test]
 async fn checks_without_input_stay_not_run_although_the_model_would_answer() -> Result<()> {
     let mut snapshot = scenes::snapshot(&shop(managed(2))).await?;
-    snapshot.objects.remove(&Kind::Budget);
+    snapshot.objects.remove(&Kind::Pdb);
     snapshot.templates.clear();
     snapshot.scaling_groups.clear();
     let folder = tempfile::tempdir()?;

@@ -3,7 +3,7 @@
 mod command;
 mod report;
 
-use noderoll_bed::cli::with_code;
+use noderoll_harness::cli::with_code;
 use serde_json::Value;
 
 fn text(value: &Value) -> &str {

@@ -3,7 +3,7 @@
 use super::text;
 use anyhow::Result;
 use axum::{Router, http::Uri, response::Html};
-use noderoll_bed::{
+use noderoll_harness::{
     process::serve,
     rehearse::{
         answer, browser, call,

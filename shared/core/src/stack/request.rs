@@ -1,0 +1,104 @@
+//! What a `Custom::EKSNodeUpdate` request asks for.
+
+use crate::{
+    Cause, Code, Outcome, Parsed, Properties, Secret, Status,
+    rollout::{Plan, ReturnAddress, RolloutSpec, Verdict, Waiter, unapplied_settings},
+};
+use serde_json::Value;
+
+/// A handle's URL expires after about 12 hours, and the signal must still fit.
+pub const LONGEST_WAIT_SECONDS: u32 = 39_600;
+const SHORTEST_WAIT_SECONDS: u32 = 300;
+const CUSTOM_RESOURCE_SECONDS: u32 = 3600;
+/// The request may have waited in Lambda's queue while CloudFormation's clock ran.
+const ANSWER_MARGIN_SECONDS: u32 = 200;
+const SIGNAL_MARGIN_SECONDS: u32 = 60;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct NodeUpdate {
+    pub spec: RolloutSpec,
+    trigger: Option<String>,
+    slot: Option<String>,
+    wait: bool,
+    handle: Option<Secret>,
+    wait_seconds: u32,
+    service_timeout: u32,
+}
+
+impl NodeUpdate {
+    pub fn read(value: &Value) -> Parsed<Self> {
+        let mut known = RolloutSpec::properties();
+        known.extend(["Trigger", "Wait", "WaitSlot", "WaitHandle", "WaitSeconds"]);
+        let properties = Properties::read(value, &known)?;
+        let seconds = |name, most| {
+            properties.seconds(name, SHORTEST_WAIT_SECONDS..=most).map(|it| it.unwrap_or(most))
+        };
+        let request = Self {
+            spec: RolloutSpec::read(&properties)?,
+            trigger: properties.text("Trigger")?,
+            slot: properties.optional("WaitSlot")?,
+            wait: properties.flag("Wait")?.unwrap_or(true),
+            handle: properties.text("WaitHandle")?.map(Secret::new),
+            wait_seconds: seconds("WaitSeconds", LONGEST_WAIT_SECONDS)?,
+            service_timeout: seconds("ServiceTimeout", CUSTOM_RESOURCE_SECONDS)?,
+        };
+        let is_url = |text: &str| text.starts_with("https://") || text.starts_with("http://");
+        if request.handle.as_ref().is_some_and(|handle| !is_url(handle.expose())) {
+            return Err(properties.bad("WaitHandle", "must be the Ref of a WaitConditionHandle"));
+        }
+        if !request.wait && request.handle.is_some() {
+            return Err(properties
+                .bad("WaitHandle", "would never be signalled with Wait=false: remove one"));
+        }
+        if !request.spec.names_groups() {
+            return Err(
+                properties.bad("NodeGroups", "is required, or else AutoScalingGroups or GroupTag")
+            );
+        }
+        Ok(request)
+    }
+
+    pub fn starts_work(&self, earlier: Option<&Self>) -> bool {
+        earlier.is_none_or(|earlier| {
+            !self.spec.has_same_goal(&earlier.spec)
+                || (&self.slot, &self.trigger) != (&earlier.slot, &earlier.trigger)
+        })
+    }
+
+    /// For a request that starts no work: why it is refused all the same.
+    pub fn refusal(&self) -> Option<Cause> {
+        // What a tag stands for is known only when a rollout is planned.
+        let unapplied =
+            self.spec.tag.is_none().then(|| unapplied_settings(&self.spec, &self.spec.groups))?;
+        Plan::new(Vec::new(), Vec::new(), unapplied).refusal()
+    }
+
+    /// How a request ends that starts no work and has none to follow. A stack that begins to wait
+    /// must not turn green on trust, so it has a `plan` made.
+    pub fn unchanged(plan: Option<&Plan>) -> Result<Outcome, &'static str> {
+        if plan.is_some_and(|plan| plan.verdict != Verdict::NothingToDo) {
+            return Err(
+                "Some nodes do not run the target, and this update starts nothing. Flip WaitSlot to roll them.",
+            );
+        }
+        let message = "Neither the target nor WaitSlot changed, so nothing was started.";
+        Ok(Cause::new(Code::NothingToDo, message).ends(Status::Succeeded))
+    }
+
+    /// Who gets the verdict, and within how many seconds.
+    ///
+    /// A WaitCondition waits only once, so a handle that `old_properties` had is spent.
+    pub fn waiter(&self, old_properties: &Value, address: &ReturnAddress) -> (Waiter, Option<u32>) {
+        let fresh = self.handle.as_ref().filter(|url| old_properties["WaitHandle"] != url.expose());
+        match fresh {
+            _ if !self.wait => (Waiter::Nobody, None),
+            Some(url) => {
+                (Waiter::Condition(url.clone()), Some(self.wait_seconds - SIGNAL_MARGIN_SECONDS))
+            }
+            None => (
+                Waiter::Resource(address.clone()),
+                Some(self.service_timeout - ANSWER_MARGIN_SECONDS),
+            ),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! One stack from `template.yaml`. Only the packaging is swapped, from image to zip.
+
+use super::{
+    Ministack,
+    template::{packager, run_packager},
+};
+use crate::{
+    call_log,
+    cli::{self, Ran},
+    model_server,
+    process::{Process, binary, command, eventually, repository, tool},
+};
+use anyhow::{Context, Result, ensure};
+use aws_sdk_cloudformation::{Client, types::StackEvent};
+use jiff::Timestamp;
+use noderoll_aws::stack::CloudFormation;
+use noderoll_ports::cloud::Cloud;
+use std::collections::BTreeMap;
+use tempfile::TempDir;
+
+/// From `samconfig.toml`.
+const NAME: &str = "noderoll";
+
+pub struct DeployedStack {
+    pub ministack: Ministack,
+    /// Serves EKS, Auto Scaling, EC2 and the load balancers.
+    pub model_url: String,
+    client: Client,
+    folder: TempDir,
+}
+
+#[derive(Debug)]
+pub struct Deployed {
+    pub status: String,
+    /// The reasons of this deployment's failed resources.
+    pub failures: String,
+    /// When CloudFormation called the stack complete, or began to roll it back.
+    pub decided: Timestamp,
+    pub sam_output: String,
+}
+
+impl DeployedStack {
+    /// Needs the `nodeupdate`, `status` and other function binaries built. Nothing is deployed yet.
+    pub async fn start(cloud: Cloud) -> Result<Self> {
+        let model_url = model_server::start(cloud).await?;
+        let ministack = Ministack::start(&model_server::environment(&model_url)).await?;
+        let binaries = binary("nodeupdate")?.parent().context("no folder")?.to_owned();
+        let mut packager = packager("template.yaml")?;
+        packager.arg("--binaries").arg(binaries).env("AWS_ENDPOINT_URL", &ministack.url);
+        let template = tokio::task::spawn_blocking(move || run_packager(&mut packager)).await??;
+        let folder = tempfile::tempdir()?;
+        std::fs::write(folder.path().join("template.json"), template.to_string())?;
+        std::fs::copy(repository().join("samconfig.toml"), folder.path().join("samconfig.toml"))?;
+        Ok(Self { client: Client::new(&ministack.config()), ministack, model_url, folder })
+    }
+
+    /// Runs `sam deploy` to its end. A parameter left out keeps its value.
+    pub async fn deploy(&self, parameters: &[(&str, &str)]) -> Result<Deployed> {
+        let known = self.events().await.unwrap_or_default();
+        let mut sam = command(tool("sam")?);
+        sam.current_dir(self.folder.path()).env("HOME", self.folder.path());
+        sam.env("AWS_ENDPOINT_URL", &self.ministack.url).env("SAM_CLI_POLL_DELAY", "0.5");
+        // Its check for a newer version would leave this machine.
+        sam.env("HTTPS_PROXY", "http://127.0.0.1:9");
+        sam.args([
+            "deploy",
+            "--template",
+            "template.json",
+            "--no-confirm-changeset",
+            "--parameter-overrides",
+        ]);
+        sam.args(parameters.iter().map(|(name, value)| format!("{name}=\"{value}\"")));
+        let mut sam = Process::start(&mut sam)?;
+        eventually("sam deploy to end", async || Ok(sam.check_running().err())).await?;
+        self.settled(&known, sam.log()).await.with_context(|| sam.log())
+    }
+
+    /// The real command, pointed at this stack.
+    pub async fn noderoll(&self, words: &str) -> Result<Ran> {
+        let mut call = cli::noderoll(words)?;
+        call.env("AWS_ENDPOINT_URL", &self.ministack.url).env("NODEROLL_STACK", NAME);
+        let ran = cli::run(call).await?;
+        let leaks = |text: &String| text.contains('\x1b') || text.contains(&self.ministack.url);
+        ensure!(!leaks(&ran.out) && !leaks(&ran.err), "{ran:?}");
+        Ok(ran)
+    }
+
+    pub async fn delete(&self) -> Result<String> {
+        let stacks = self.client.describe_stacks().stack_name(NAME).send().await?;
+        let id = stacks.stacks().first().and_then(|stack| stack.stack_id()).context("no stack")?;
+        self.client.delete_stack().stack_name(NAME).send().await?;
+        self.final_status(id).await
+    }
+
+    pub async fn cancel_update(&self) -> Result<()> {
+        self.client.cancel_update_stack().stack_name(NAME).send().await?;
+        Ok(())
+    }
+
+    pub async fn outputs(&self) -> Result<BTreeMap<String, String>> {
+        Ok(CloudFormation::new(&self.ministack.config()).outputs(NAME).await?)
+    }
+
+    pub async fn wait_for_schedule_off(&self) -> Result<()> {
+        let rule = &self.outputs().await?["ScheduleRule"];
+        let is_off = async || Ok((!self.ministack.rule_is_on(rule).await?).then_some(()));
+        eventually("the schedule to go off", is_off).await
+    }
+
+    async fn settled(&self, known: &[StackEvent], sam_output: String) -> Result<Deployed> {
+        call_log::inspect(&sam_output);
+        let status = self.final_status(NAME).await?;
+        let mut events = self.events().await?;
+        events.retain(|event| known.iter().all(|known| known.event_id != event.event_id));
+        let word = |event: &StackEvent| {
+            event.resource_status().map(ToString::to_string).unwrap_or_default()
+        };
+        let failed = events.iter().filter(|event| word(event).ends_with("FAILED"));
+        let failures =
+            failed.filter_map(StackEvent::resource_status_reason).collect::<Vec<_>>().join("\n");
+        let decisive = |event: &&StackEvent| {
+            event.logical_resource_id() == Some(NAME)
+                && (word(event).contains("COMPLETE") || word(event).contains("ROLLBACK"))
+        };
+        let decided = events
+            .iter()
+            .find(decisive)
+            .and_then(StackEvent::timestamp)
+            .context("nothing was deployed")?;
+        let decided = Timestamp::from_nanosecond(decided.as_nanos())?;
+        Ok(Deployed { status, failures, decided, sam_output })
+    }
+
+    async fn final_status(&self, stack: &str) -> Result<String> {
+        use noderoll_ports::stack::Stacks;
+        let stacks = CloudFormation::new(&self.ministack.config());
+        let ended =
+            async || Ok(Some(stacks.status(stack).await?).filter(|s| !s.ends_with("IN_PROGRESS")));
+        eventually("the stack to settle", ended).await
+    }
+
+    /// Oldest first.
+    async fn events(&self) -> Result<Vec<StackEvent>> {
+        let pages = self.client.describe_stack_events().stack_name(NAME).into_paginator();
+        let mut events = pages.items().send().try_collect().await?;
+        events.reverse();
+        Ok(events)
+    }
+}
