@@ -11,11 +11,11 @@ Parameters:
   EksNodeGroup:
     Type: String
     Default: ""
-    Description: The managed node group, or several separated by commas.
+    Description: Managed node groups, as NAME or NAME:VERSION, separated by commas.
   AutoScalingGroups:
     Type: String
     Default: ""
-    Description: Self-managed Auto Scaling groups, separated by commas.
+    Description: Self-managed Auto Scaling groups, as NAME or NAME:VERSION, separated by commas.
   GroupTag:
     Type: String
     Default: ""
@@ -115,11 +115,11 @@ Parameters:
   BakeSeconds:
     Type: String
     Default: ""
-    Description: How long the canary must stay healthy.
+    Description: How long the canary, or an updated managed group, must stay healthy.
   Alarms:
     Type: String
     Default: ""
-    Description: CloudWatch alarms that fail the canary, separated by commas.
+    Description: CloudWatch alarms that fail the rollout, separated by commas.
   OnFailure:
     Type: String
     Default: rollback

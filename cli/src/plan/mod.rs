@@ -69,6 +69,7 @@ fn lines(plan: &Plan) -> Vec<String> {
     for step in &plan.steps {
         let (nodes, time) = (counted(step.nodes as usize, "node"), span(step.estimate_seconds));
         lines.push(format!("{}: {nodes} to replace, in about {time}", step.group));
+        lines.push(format!("    {}", step.change()));
     }
     if !plan.replace.is_empty() {
         lines.push(format!("Instances: {}", some_of(&plan.replace, INSTANCES_SHOWN)));

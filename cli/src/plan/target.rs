@@ -7,7 +7,6 @@ use noderoll_core::{
     rollout::{GroupTag, RolloutSpec},
 };
 use serde_json::{Map, Value};
-use std::collections::BTreeSet;
 
 /// Properties that say what to replace, and the flags that stand for them.
 const TARGET_FLAGS: [(&str, &str); 9] = [
@@ -29,12 +28,12 @@ pub struct TargetArgs {
     /// The EKS cluster. Leave it out for another kind of cluster
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     cluster: Option<String>,
-    /// An EKS managed node group. Repeat for several
-    #[arg(long, value_name = "NAME", group = "groups")]
+    /// An EKS managed node group, perhaps with its own template version. Repeat for several
+    #[arg(long, value_name = "NAME[:V]", group = "groups")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     nodegroup: Vec<String>,
-    /// A self-managed Auto Scaling group. Repeat for several
-    #[arg(long, value_name = "NAME", group = "groups")]
+    /// A self-managed Auto Scaling group, perhaps with its own version. Repeat for several
+    #[arg(long, value_name = "NAME[:V]", group = "groups")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     asg: Vec<String>,
     /// Every Auto Scaling group with this tag
@@ -84,12 +83,8 @@ impl TargetArgs {
     /// The cluster is left out if the user named none: a snapshot or a stack may know it.
     pub fn spec(&self) -> Result<RolloutSpec, Problem> {
         let settings = self.settings().map_err(|error| Problem::BadInput(error.0))?;
-        let managed = self.nodegroup.iter().cloned().map(GroupName::Managed);
-        let groups = managed.chain(self.asg.iter().cloned().map(GroupName::SelfManaged));
-        let mut seen = BTreeSet::new();
         let mut spec = RolloutSpec {
             cluster: self.cluster.clone(),
-            groups: groups.filter(|group| seen.insert(group.clone())).collect(),
             tag: self.tag.clone(),
             target: Target {
                 template: self.template.clone(),
@@ -99,6 +94,9 @@ impl TargetArgs {
             },
             ..settings
         };
+        let bad = |flag| move |problem| Problem::BadInput(format!("{flag} {problem}."));
+        spec.add_groups(&self.nodegroup, GroupName::Managed).map_err(bad("--nodegroup"))?;
+        spec.add_groups(&self.asg, GroupName::SelfManaged).map_err(bad("--asg"))?;
         spec.drain.force |= self.force;
         Ok(spec)
     }

@@ -26,6 +26,7 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
     let shortest = |time: Duration| time.mul_f64(1.0 - timings.jitter);
     let replace: BTreeSet<&String> = plan.replace.iter().collect();
     let budgets = world.objects::<Pdb>(&Query::all(Kind::Pdb));
+    let bake = Duration::from_secs(spec.roll.bake_seconds.into());
     let of_group = |name: &GroupName| {
         let group = scaling_group(world, name);
         let mut old = world.running(&group.name);
@@ -51,6 +52,7 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
                 let at_once = spec.max_unavailable.unwrap_or(own).of(floor.nodes);
                 Floor { unavailable: at_once.min(MOST_AT_ONCE_IN_EKS), ..floor }
                     .managed(timings.eks_settle)
+                    + bake
             }
             GroupName::SelfManaged(_) => {
                 let mut nodes = old.iter().filter_map(|machine| world.node(&machine.node_name));
@@ -60,7 +62,6 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
                     true => Duration::ZERO,
                     false => scenario.deregistration_delay,
                 };
-                let bake = Duration::from_secs(spec.roll.bake_seconds.into());
                 Floor { surge, unavailable, balancer, bake, ..floor }.self_managed()
             }
         }

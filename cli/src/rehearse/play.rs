@@ -102,6 +102,7 @@ pub async fn play(
         ignored: IGNORED,
         subject: describe_spec(&spec, &plan.steps),
         started: world.started(),
+        stages: plan.steps,
         capacity: after.capacity,
         course,
     })

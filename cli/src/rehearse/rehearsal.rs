@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use noderoll_core::{
     Code, Finding, GroupName, LeftBehind, Status, counted,
     fleet::{ScalingGroup, Sizes},
+    rollout::Step,
     some_of,
 };
 use noderoll_sim::world::{Account, Capacity, Cause, World};
@@ -25,6 +26,7 @@ pub struct Rehearsal {
     pub left_behind: Vec<LeftBehind>,
     /// What the stack's events would say.
     pub reason: String,
+    pub stages: Vec<Step>,
     pub replaced: u32,
     pub total: u32,
     pub seconds: u64,

@@ -3,7 +3,7 @@
 use super::rehearsal::{Ending, GroupAfter, Rehearsal};
 use crate::{
     output::finding_lines,
-    report::{Figure, Page, Sample, Tone, course::offset, moment},
+    report::{Figure, Page, Sample, Tone, course::offset, moment, step_facts},
 };
 use noderoll_core::{counted, some_of, span};
 use std::path::Path;
@@ -46,6 +46,7 @@ fn details(rehearsal: &Rehearsal) -> Vec<String> {
         let titles = std::iter::once(title).chain(std::iter::repeat(""));
         lines.extend(titles.zip(rows).map(|(title, row)| format!("{title:<19}{row}")));
     };
+    section("Steps", step_facts(&rehearsal.stages).map(|(_, step)| step).collect());
     for Figure { name, value, remark } in figures(rehearsal) {
         section(name, vec![format!("{value} ({remark})")]);
     }
@@ -76,6 +77,7 @@ pub fn page(rehearsal: &Rehearsal) -> Page<'_> {
         schedulable: sample.schedulable_nodes,
     };
     let mut facts = vec![("Times", rehearsal.scenario.describe())];
+    facts.extend(step_facts(&rehearsal.stages));
     facts.extend(rehearsal.groups_after.iter().map(|group| ("Afterwards", group_after(group))));
     facts.push(("Snapshot", rehearsal.started.strftime("%F %R UTC").to_string()));
     let mishaps = rehearsal.scenario.what_if.iter();

@@ -3,7 +3,7 @@
 use super::{
     Figure, Page, Sample, Tone,
     course::{Course, State},
-    describe_spec, moment, write,
+    describe_spec, moment, step_facts, write,
 };
 use crate::output::Problem;
 use jiff::Timestamp;
@@ -81,7 +81,10 @@ pub fn write_history(
             ("Rollout", record.id.clone()),
             ("Started", record.created.strftime("%F %T UTC").to_string()),
             ("Started by", record.owner.clone()),
-        ],
+        ]
+        .into_iter()
+        .chain(step_facts(&record.steps))
+        .collect(),
         limits: ("What the record leaves out", limits),
     };
     write(path, &page)

@@ -103,7 +103,10 @@ pub fn describe_spec(spec: &RolloutSpec, steps: &[Step]) -> String {
     text.extend(spec.cluster.as_ref().map(|cluster| format!(" in {cluster}")));
     let Target { template_version, kubernetes_version, release, .. } = &spec.target;
     let goals = [
-        template_version.map(|version| format!("launch template version {version}")),
+        match spec.versions.is_empty() {
+            true => template_version.map(|version| format!("launch template version {version}")),
+            false => Some("each group's launch template version".to_owned()),
+        },
         kubernetes_version.map(|version| format!("Kubernetes {version}")),
         release.as_ref().map(|release| match release {
             Release::Latest => "the latest release".to_owned(),
@@ -112,6 +115,10 @@ pub fn describe_spec(spec: &RolloutSpec, steps: &[Step]) -> String {
     ];
     let goals: Vec<String> = goals.into_iter().flatten().collect();
     if goals.is_empty() { text } else { format!("{text}, to {}", goals.join(" and ")) }
+}
+
+pub fn step_facts(steps: &[Step]) -> impl Iterator<Item = (&'static str, String)> {
+    steps.iter().map(|step| ("Step", format!("{} {}", step.group, step.change())))
 }
 
 /// Seconds since the start, or a length of time, in words.

@@ -17,7 +17,7 @@ pub async fn run(which: &WhichRollout, report: Option<&Path>, globals: &Globals)
         let unreadable: Vec<String> =
             unreadable.iter().map(|it| it.error.cause().to_string()).collect();
         let summaries: Vec<Summary> = records.iter().map(summarise).collect();
-        let lines = summaries.iter().map(Summary::headline).chain(unreadable.iter().cloned());
+        let lines = summaries.iter().flat_map(Summary::overview).chain(unreadable.iter().cloned());
         globals.print(&json!({ "rollouts": summaries, "unreadable": unreadable }), lines);
         return Ok(unreadable.is_empty());
     }

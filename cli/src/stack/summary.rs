@@ -4,7 +4,7 @@ use crate::output::finding_lines;
 use jiff::Timestamp;
 use noderoll_core::{
     Code, Finding, LeftBehind, Phase,
-    rollout::{Control, Record, Waiter},
+    rollout::{Control, Record, Step, Waiter},
     some_of, span,
 };
 use serde::Serialize;
@@ -19,6 +19,7 @@ pub struct Summary {
     state: String,
     phase: Phase,
     groups: Vec<String>,
+    stages: Vec<Step>,
     current_group: Option<String>,
     replaced: u32,
     total: u32,
@@ -55,6 +56,7 @@ impl Summary {
             },
             phase: if running { record.progress.phase } else { Phase::Finished },
             groups,
+            stages: record.steps.clone(),
             current_group: record.step().filter(|_| running).map(|step| step.group.to_string()),
             replaced,
             total,
@@ -86,6 +88,12 @@ impl Summary {
         )
     }
 
+    /// The headline, and what each step changes.
+    pub fn overview(&self) -> impl Iterator<Item = String> {
+        let steps = self.stages.iter().map(|step| format!("  {} {}", step.group, step.change()));
+        std::iter::once(self.headline()).chain(steps)
+    }
+
     pub fn lines(&self) -> Vec<String> {
         let details = [
             self.current_group.as_ref().map(|group| {
@@ -96,6 +104,6 @@ impl Summary {
             self.reason.clone(),
         ];
         let details = details.into_iter().flatten().chain(finding_lines(&self.findings));
-        std::iter::once(self.headline()).chain(details.map(|line| format!("  {line}"))).collect()
+        self.overview().chain(details.map(|line| format!("  {line}"))).collect()
     }
 }

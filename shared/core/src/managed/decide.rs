@@ -3,12 +3,15 @@
 use super::{
     change::change_for,
     explain::{configuration, failure},
+    health::{HealthCheck, Recovery, Verdict},
     progress::Tracker,
     proof::{GroupReading, has_applied, leads_to},
     state::{PutBack, Restore, State, UpdateStage},
 };
 use crate::{
-    Code, Directive, Finding, Leftover, Outcome, Phase, Status, counted, digest,
+    Cause, Code, Directive, Finding, Leftover, Outcome, Phase, Status,
+    alarms::alarmed,
+    counted, digest,
     fleet::{NodeGroup, Update, UpdateConfig, UpdateStatus, VersionChange},
     some_of,
     step::{Context, Decision, StepAction},
@@ -64,6 +67,7 @@ pub fn decide(
     state: &mut State,
     tracker: &mut Tracker,
     seen: Option<Observation>,
+    mut check: HealthCheck,
     context: Context,
 ) -> Decision<Action> {
     let mut decision = Decision { recheck: POLL, ..Decision::default() };
@@ -73,10 +77,12 @@ pub fn decide(
         let next =
             match (state.denied_since.is_final(context.failure, context.now), context.failure) {
                 (true, Some(failure)) => Next::End(refused(state, &failure.text)),
-                _ => advance(rollout, state, tracker, seen, context),
+                _ => advance(rollout, state, tracker, seen, &mut check, context, &mut decision),
             };
         // A stop comes after one more look, because EKS may have finished meanwhile.
-        match (next, stopped(state, context.directive)) {
+        let stop = stopped(state, context.directive)
+            .map(|it| it.leaving(state.subject(), check.monitor.leftover()));
+        match (next, stop) {
             (Next::Wait(_) | Next::Act(_), Some(outcome)) | (Next::End(outcome), _) => {
                 end(state, outcome, context.now, &mut decision)
             }
@@ -98,10 +104,12 @@ pub fn decide(
             }
         }
         UpdateStage::Following { .. } => Phase::Replacing,
-        UpdateStage::Verifying { .. } => Phase::Verifying,
+        UpdateStage::Checking { recovery, .. } if recovery.is_baking() => Phase::Baking,
+        UpdateStage::Verifying { .. } | UpdateStage::Checking { .. } => Phase::Verifying,
         UpdateStage::Restoring { .. } if state.restore.is_some() => Phase::Restoring,
         UpdateStage::Restoring { .. } => tracker.phase,
     };
+    decision.baseline = check.monitor.baseline.take_unsaved();
     tracker.report(&mut decision);
     decision
 }
@@ -144,15 +152,26 @@ fn advance(
     state: &mut State,
     tracker: &mut Tracker,
     seen: Option<Observation>,
+    check: &mut HealthCheck,
     context: Context,
+    decision: &mut Decision<Action>,
 ) -> Next {
-    let now = context.now;
+    let (now, alarm) = (context.now, alarmed(check.firing));
+    if state.update().is_some() {
+        state.alarm = state.alarm.take().or(alarm.clone());
+    }
     match (state.stage.clone(), seen) {
         (UpdateStage::Starting { until }, Some(Observation::Group(seen)))
             if context.directive == Directive::Proceed =>
         {
-            instead_of_starting(state, until, &seen, now)
-                .unwrap_or_else(|| start(rollout, state, until, &seen.group, now))
+            let unseen = check.cluster.and_then(Result::err);
+            let obstacle = alarm.or(unseen.map(|why| Cause::new(Code::NoClusterAccess, why)));
+            let next = instead_of_starting(state, until, &seen, obstacle, now)
+                .unwrap_or_else(|| start(rollout, state, until, &seen.group, now));
+            if matches!(next, Next::Enter(_)) {
+                check.take_baseline(&seen, now);
+            }
+            next
         }
         (UpdateStage::Requesting { change, .. }, _) => {
             let token =
@@ -161,7 +180,9 @@ fn advance(
         }
         (UpdateStage::Following { update: id }, Some(Observation::Update(update, blocker))) => {
             match update.status {
-                UpdateStatus::InProgress => Next::Wait(None),
+                UpdateStatus::InProgress => Next::Wait(state.alarm.as_ref().map(|alarm| {
+                    format!("{} EKS cannot stop, so the rollout fails when it ends.", alarm.message)
+                })),
                 UpdateStatus::Successful => {
                     Next::Enter(UpdateStage::Verifying { update: id, until: now + VERIFY_LIMIT })
                 }
@@ -172,14 +193,30 @@ fn advance(
             tracker.count(&seen, now);
             verify(state, &update, until, &seen, now)
         }
+        (UpdateStage::Checking { update, mut recovery }, seen) => {
+            tracker.count_all_as_replaced();
+            let seen =
+                if let Some(Observation::Group(seen)) = &seen { Some(&**seen) } else { None };
+            let runs = seen.map(|seen| configuration(&seen.group)).unwrap_or_default();
+            let verdict =
+                match (check.judge(&mut recovery, (seen, &runs), now, decision), &state.alarm) {
+                    (_, Some(alarm)) => Verdict::Failed(alarm.clone(), check.monitor.leftover()),
+                    (verdict, None) => verdict,
+                };
+            let next = conclude(state, &update, seen, verdict);
+            state.stage = UpdateStage::Checking { update, recovery };
+            next
+        }
         _ => Next::Wait(None),
     }
 }
 
+/// `obstacle` is what else keeps an update from starting.
 fn instead_of_starting(
     state: &State,
     until: Timestamp,
     seen: &GroupReading,
+    obstacle: Option<Cause>,
     now: Timestamp,
 ) -> Option<Next> {
     let (group, name) = (&seen.group, &state.group);
@@ -194,12 +231,15 @@ fn instead_of_starting(
         Some(update) => format!("EKS update {} is running on node group {name}.", update.id),
         None => format!("Node group {name} is {}.", group.status),
     });
-    if now >= until {
-        let cause = busy.unwrap_or_else(|| format!("EKS kept node group {name} busy."));
-        let reason = format!("The update never started. {cause} Deploy again once it has ended.");
-        return Some(Next::End(state.outcome(Status::Failed, Code::GroupBusy, reason)));
+    let busy = busy
+        .or((now >= until && obstacle.is_none())
+            .then(|| format!("EKS kept node group {name} busy.")));
+    let cause = busy.map(|why| Cause::new(Code::GroupBusy, why)).or(obstacle)?;
+    if now < until {
+        return Some(Next::Wait(Some(cause.message)));
     }
-    busy.map(|blocker| Next::Wait(Some(blocker)))
+    let cause = cause.between("The update never started.", "Deploy again once it has ended.");
+    Some(Next::End(cause.about([state.subject()]).ends(Status::Failed)))
 }
 
 /// Sets `maxUnavailable` first, if another was asked for.
@@ -239,9 +279,8 @@ fn verify(
     } else if !stragglers.is_empty() {
         format!("node group {name} still has old instances: {}", some_of(stragglers, 3))
     } else {
-        let nodes = counted(seen.members().count(), "node");
-        let message = format!("Node group {name} runs {runs} on {nodes} (EKS update {update}).");
-        return Next::End(state.outcome(Status::Succeeded, Code::Replaced, message));
+        let recovery = Recovery::beginning(now);
+        return Next::Enter(UpdateStage::Checking { update: update.to_owned(), recovery });
     };
     let doubt = format!("EKS calls update {update} successful, but {doubt}.");
     if now < until {
@@ -254,9 +293,34 @@ fn verify(
     ))
 }
 
+fn conclude(state: &State, update: &str, seen: Option<&GroupReading>, verdict: Verdict) -> Next {
+    let name = &state.group;
+    match (verdict, seen) {
+        (Verdict::Passed, Some(seen)) => {
+            let (runs, nodes) =
+                (configuration(&seen.group), counted(seen.members().count(), "node"));
+            let message =
+                format!("Node group {name} runs {runs} on {nodes} (EKS update {update}).");
+            Next::End(state.outcome(Status::Succeeded, Code::Replaced, message))
+        }
+        (Verdict::Failed(cause, left), _) => {
+            let before =
+                format!("EKS has replaced the nodes of node group {name}, and cannot undo that.");
+            let cause = cause.between(&before, "To go back, deploy the earlier version.");
+            Next::End(
+                cause.about([state.subject()]).ends(Status::Failed).leaving(state.subject(), left),
+            )
+        }
+        _ => Next::Wait(None),
+    }
+}
+
 fn refused(state: &State, why: &str) -> Outcome {
     let name = &state.group;
     let message = match state.update() {
+        Some(update) if matches!(state.stage, UpdateStage::Checking { .. }) => {
+            format!("EKS has finished update {update} of node group {name}, but {why}")
+        }
         Some(update) => {
             format!("EKS may still be working on update {update} of node group {name}, but {why}")
         }
@@ -282,6 +346,10 @@ fn stopped(state: &State, directive: Directive) -> Option<Outcome> {
         (UpdateStage::Verifying { update, .. }, Directive::Stop { .. }) => format!(
             "EKS has finished update {update}, but node group {name} could not be confirmed at the \
              target."
+        ),
+        (UpdateStage::Checking { update, .. }, Directive::Stop { .. }) => format!(
+            "EKS has finished update {update}, but node group {name} had yet to pass its health \
+             check."
         ),
         _ => return None,
     };

@@ -3,6 +3,7 @@
 mod change;
 mod decide;
 mod explain;
+mod health;
 mod progress;
 mod proof;
 mod state;
@@ -12,6 +13,7 @@ pub(crate) mod tests;
 pub use change::*;
 pub use decide::*;
 pub use explain::*;
+pub use health::{HealthCheck, Recovery};
 pub use progress::Tracker;
 pub use proof::*;
 pub use state::*;

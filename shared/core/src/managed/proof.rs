@@ -112,6 +112,17 @@ fn is_configured_for(group: &NodeGroup, target: &Target) -> bool {
     target.release != Some(Release::Latest) && has_applied(group, &change_for(group, target, false))
 }
 
+/// The group as it will be at `target`, as far as that is known.
+pub fn at_target(group: &NodeGroup, target: &Target) -> NodeGroup {
+    let (mut after, change) = (group.clone(), change_for(group, target, false));
+    if let (Some(template), Some((_, number))) = (&mut after.template, change.template) {
+        template.version = TemplateVersion::Number(number);
+    }
+    after.version = change.version.unwrap_or(group.version);
+    after.release = change.release.unwrap_or_else(|| "latest".to_owned());
+    after
+}
+
 pub fn has_applied(group: &NodeGroup, change: &VersionChange) -> bool {
     let template = group.template.as_ref().map(|template| template.version);
     change

@@ -1,5 +1,6 @@
 //! What is stored about one managed group's update.
 
+use super::health::Recovery;
 use crate::{
     Amount, Cause, Code, GroupName, Outcome, Status, Target, digest,
     fleet::{NodeGroup, UpdateConfig, VersionChange},
@@ -25,6 +26,9 @@ pub struct State {
     pub total: u32,
     pub restore: Option<Restore>,
     pub denied_since: DeniedSince,
+    /// An alarm that has fired since the update began. EKS cannot stop, so it counts at the end.
+    #[serde(default)]
+    pub alarm: Option<Cause>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +49,11 @@ pub enum UpdateStage {
     Verifying {
         update: String,
         until: Timestamp,
+    },
+    /// The group runs the target, and the workloads that it moved have to come back.
+    Checking {
+        update: String,
+        recovery: Recovery,
     },
     Restoring {
         outcome: Outcome,
@@ -106,9 +115,9 @@ impl State {
 
     pub fn update(&self) -> Option<&str> {
         match &self.stage {
-            UpdateStage::Following { update } | UpdateStage::Verifying { update, .. } => {
-                Some(update)
-            }
+            UpdateStage::Following { update }
+            | UpdateStage::Verifying { update, .. }
+            | UpdateStage::Checking { update, .. } => Some(update),
             _ => None,
         }
     }

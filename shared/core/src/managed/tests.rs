@@ -83,6 +83,7 @@ pub fn state(stage: UpdateStage) -> State {
         total: 2,
         restore: None,
         denied_since: Default::default(),
+        alarm: None,
     }
 }
 
@@ -90,8 +91,14 @@ pub fn state(stage: UpdateStage) -> State {
 fn verdict(seen: &GroupReading) -> Outcome {
     let mut state = state(UpdateStage::Verifying { update: "u".into(), until: at(900) });
     let context = Context { now: at(900), directive: Directive::Proceed, failure: None };
-    let seen = Some(Observation::Group(seen.clone().into()));
-    decide("r", &mut state, &mut Tracker::default(), seen, context);
+    for _ in ["verifying", "checking"] {
+        let (settings, waivers, mut monitor) = Default::default();
+        let (settings, waivers, monitor) = (&settings, &waivers, &mut monitor);
+        let check =
+            HealthCheck { settings, waivers, began: at(0), cluster: None, firing: &[], monitor };
+        let seen = Some(Observation::Group(seen.clone().into()));
+        decide("r", &mut state, &mut Tracker::default(), seen, check, context);
+    }
     match state.stage {
         UpdateStage::Restoring { outcome, .. } => outcome,
         other => panic!("{other:?}"),

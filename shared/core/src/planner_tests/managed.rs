@@ -2,8 +2,10 @@ use super::{report::Report, scene::Scene};
 use crate::{
     Amount, Directive, after,
     fleet::{Update, UpdateStatus},
+    health::Monitor,
     managed::{
-        Action, GroupReading, Observation, Reply, State, Tracker, UpdateStage, acknowledge, decide,
+        Action, GroupReading, HealthCheck, Observation, Reply, State, Tracker, UpdateStage,
+        acknowledge, decide,
         tests::{reading, state},
     },
 };
@@ -15,6 +17,8 @@ struct Case {
     update: Update,
     state: State,
     tracker: Tracker,
+    monitor: Monitor,
+    firing: Vec<String>,
     report: Report,
 }
 
@@ -26,6 +30,8 @@ impl Case {
             update: reading(1, &[], &[(1000, 2, UpdateStatus::InProgress)]).updates.remove(0),
             state: state(UpdateStage::starting(scene.now)),
             tracker: Tracker::resume(2, &Default::default()),
+            monitor: Monitor::default(),
+            firing: Vec::new(),
             report: Report::default(),
             scene,
         }
@@ -50,7 +56,17 @@ impl Case {
             }
             _ => Observation::Group(self.group.clone().into()),
         });
-        let mut out = decide("r", &mut self.state, &mut self.tracker, seen, self.scene.context());
+        let cache = self.scene.cache();
+        let check = HealthCheck {
+            settings: &Default::default(),
+            waivers: &Default::default(),
+            began: self.update.created,
+            cluster: Some(Ok(&cache)),
+            firing: &self.firing,
+            monitor: &mut self.monitor,
+        };
+        let mut out =
+            decide("r", &mut self.state, &mut self.tracker, seen, check, self.scene.context());
         self.report.add(self.scene.now, &out, show);
         for action in std::mem::take(&mut out.actions) {
             if let Action::UpdateConfig(config, _) = action {
@@ -101,4 +117,20 @@ fn a_stop_says_that_eks_goes_on() {
     case.wait(20).report.note("a stop arrives");
     case.scene.directive = Directive::Stop { by: after(case.scene.now, 60) };
     case.wait(20).report.assert_is("managed_stopped");
+}
+
+#[test]
+fn pods_that_stay_down_fail_an_update_that_eks_calls_successful() {
+    Case::new().wait(20).finish_update(false).wait(700).report.assert_is("managed_bad_version");
+}
+
+#[test]
+fn an_alarm_delays_the_start_and_later_fails_the_update() {
+    let mut case = Case::new();
+    for firing in [true, false, true, false] {
+        case.report.note(if firing { "the alarm fires" } else { "the alarm clears" });
+        case.firing = Vec::from_iter(firing.then(|| "errors".to_owned()));
+        case.wait(10);
+    }
+    case.finish_update(true).wait(100).report.assert_is("managed_alarm");
 }

@@ -23,6 +23,9 @@ pub struct Assessment {
     pub spec: GroupSpec,
     /// Instance ids.
     pub replace: Vec<String>,
+    /// What those run, and what their successors will.
+    pub from: String,
+    pub to: String,
     pub findings: Vec<Finding>,
     /// In nodes, and no more than there are to replace.
     pub surge: u32,
@@ -112,6 +115,8 @@ pub fn assess(mut spec: GroupSpec, survey: &Survey) -> Assessment {
     let nodes_in = |units: u32| (units / window.node).min(outdated.len() as u32);
     Assessment {
         replace: outdated.iter().map(|member| member.id.clone()).collect(),
+        from: launched_from(&outdated, survey),
+        to: goal.to_string(),
         surge: nodes_in(window.surge),
         unavailable: nodes_in(window.unavailable),
         estimate_seconds: if outdated.is_empty() { 0 } else { seconds },
@@ -120,6 +125,23 @@ pub fn assess(mut spec: GroupSpec, survey: &Survey) -> Assessment {
         has_work,
         lowered: lowered(survey, &members),
     }
+}
+
+/// With no outdated instance, what the group itself launches now.
+fn launched_from(outdated: &[&Member], survey: &Survey) -> String {
+    let image = |member: &Member| {
+        let instance = survey.instances.get(&member.id).filter(|_| survey.goal.depends_on_images());
+        instance.map(|it| format!(" ({})", it.image)).unwrap_or_default()
+    };
+    let source = |member: &&Member| match (&member.template, &member.configuration) {
+        (Some(it), _) => {
+            format!("launch template {} version {}{}", it.name, it.version, image(member))
+        }
+        (None, Some(name)) => format!("launch configuration {name}"),
+        (None, None) => "a deleted launch configuration".to_owned(),
+    };
+    let sources: BTreeSet<String> = outdated.iter().map(source).collect();
+    if sources.is_empty() { survey.launches.to_string() } else { some_of(sources, 2) }
 }
 
 fn is_tagged_as_control_plane(group: &ScalingGroup) -> bool {

@@ -1,4 +1,5 @@
-//! What a user can choose about rolling a self-managed group.
+//! What a user can choose about replacing nodes. A managed group takes the bake, the alarms and
+//! the limit on pods; the rest is for self-managed groups.
 
 use crate::{Amount, Parsed, Properties};
 use serde::{Deserialize, Serialize};

@@ -1,9 +1,9 @@
-//! Parts of an order that would do nothing, or that are likely to be a mistake.
+//! Parts of a spec that would do nothing, or that are likely to be a mistake.
 
 use super::RolloutSpec;
 use crate::{Code, Finding, GroupName, Severity, TemplateVersion, drain, roll, some_of};
 
-/// A setting that no group takes is a blocker. A gate that only some groups take is a warning.
+/// A setting that no group takes is a blocker. One that only some groups take is a warning.
 pub fn unapplied_settings(spec: &RolloutSpec, groups: &[GroupName]) -> Vec<Finding> {
     let (managed, own): (Vec<&GroupName>, Vec<_>) =
         groups.iter().partition(|group| matches!(group, GroupName::Managed(_)));
@@ -17,12 +17,9 @@ pub fn unapplied_settings(spec: &RolloutSpec, groups: &[GroupName]) -> Vec<Findi
         ("ReleaseVersion", target.release.is_some()),
     ]);
     let for_own = set(&[
-        ("Alarms", !roll.alarms.is_empty()),
-        ("BakeSeconds", ![0, usual_roll.bake_seconds].contains(&roll.bake_seconds)),
         ("MaxSurge", roll.max_surge.is_some()),
         ("OnFailure", roll.on_failure != usual_roll.on_failure),
         ("JoinTimeoutSeconds", roll.join_seconds.is_some()),
-        ("PodReadyTimeoutSeconds", roll.pod_ready_seconds != usual_roll.pod_ready_seconds),
         ("DrainTimeoutSeconds", drain.timeout_seconds != usual_drain.timeout_seconds),
         ("VolumeWaitSeconds", drain.volume_wait_seconds != usual_drain.volume_wait_seconds),
     ]);
@@ -59,8 +56,12 @@ pub fn lower_template_version(
 ) -> Finding {
     let message = format!("{group} would go back from launch template version {from} to {to}.");
     let is_number = matches!(spec.target.template_version, Some(TemplateVersion::Number(_)));
-    let finding = if is_number && groups > 1 && !spec.allow_downgrade {
-        let fix = "Roll it by itself, give $Latest, or set AllowDowngrade=true if you mean it.";
+    let finding = if is_number
+        && spec.own_version(group).is_none()
+        && groups > 1
+        && !spec.allow_downgrade
+    {
+        let fix = "Give its own version as NAME:VERSION, give $Latest, or set AllowDowngrade=true if you mean it.";
         Finding::blocker(Code::Downgrade, message, fix)
     } else {
         Finding::warning(Code::Downgrade, message, "Check that you mean to go back.")

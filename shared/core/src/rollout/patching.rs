@@ -24,7 +24,12 @@ impl PatchWindow {
         let length = SignedDuration::from_mins(self.minutes.into());
         Record {
             wind_down_at: Some(self.opened.checked_add(length).unwrap_or(now)),
-            ..Record::unplanned(id, OWNER, now, RolloutSpec { target, patching: true, ..spec })
+            ..Record::unplanned(
+                id,
+                OWNER,
+                now,
+                RolloutSpec { target, versions: [].into(), patching: true, ..spec },
+            )
         }
     }
 }

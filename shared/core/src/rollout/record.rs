@@ -28,7 +28,7 @@ pub struct Record {
     /// Until then `steps` is empty. A worker plans it, with the functions' own access.
     pub planned: bool,
     pub steps: Vec<Step>,
-    /// The driver's state for the first stage that is not done.
+    /// The driver's state for the first step that is not done.
     pub step_state: Option<StepState>,
     pub progress: Progress,
     /// When the phase or the count of replaced nodes last changed.
@@ -37,7 +37,7 @@ pub struct Record {
     pub follows: Vec<String>,
     /// The gravest few.
     pub findings: Vec<Finding>,
-    /// By the stages that are done. The outcome takes them over.
+    /// By the steps that are done. The outcome takes them over.
     #[serde(default)]
     pub left_behind: Vec<LeftBehind>,
     pub waiter: Waiter,
@@ -59,9 +59,21 @@ pub struct Step {
     pub group: GroupName,
     /// With aliases resolved, so that a later template version does not move the goal.
     pub target: Target,
+    /// What the nodes run before and after, in words. Format 1 did not keep that.
+    pub from: Option<String>,
+    pub to: Option<String>,
     pub nodes: u32,
     pub estimate_seconds: u64,
     pub done: bool,
+}
+
+impl Step {
+    /// Such as `from version 1 to version 2`.
+    pub fn change(&self) -> String {
+        let version = self.target.template_version.map(|it| format!("template version {it}"));
+        let from = self.from.as_ref().map(|from| format!("from {from} ")).unwrap_or_default();
+        format!("{from}to {}", self.to.clone().or(version).unwrap_or("its target".to_owned()))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -69,7 +81,7 @@ pub struct Step {
 pub enum StepState {
     Managed(Box<managed::State>),
     SelfManaged(Box<roll::State>),
-    /// One node's drain after a lifecycle, Spot or health event. Its record has no stages.
+    /// One node's drain after a lifecycle, Spot or health event. Its record has no steps.
     Interruption(Box<Interruption>),
 }
 
@@ -151,6 +163,11 @@ impl Record {
         self.owner != INTERRUPTION_OWNER
     }
 
+    /// It was allowed to start without access to the cluster.
+    pub fn is_blind(&self) -> bool {
+        self.findings.iter().any(|finding| finding.code == Code::RolledBlind)
+    }
+
     /// The `UpdateID` attribute.
     pub fn update_id(&self) -> &str {
         self.eks_update.as_deref().unwrap_or(&self.id)
@@ -195,7 +212,7 @@ impl Record {
         self.step_state = Some(step_state);
     }
 
-    /// Takes in how the current stage ended. `stop` is the cause of the directive in force.
+    /// Takes in how the current step ended. `stop` is the cause of the directive in force.
     pub fn end_step(&mut self, mut outcome: Outcome, stop: Option<Cause>) {
         self.step_state = None;
         if let (Status::Stopped, Some(stop)) = (outcome.status, stop) {

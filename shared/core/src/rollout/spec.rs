@@ -1,10 +1,17 @@
 //! All that a user asked for.
 
-use crate::{Amount, GroupName, Parsed, Properties, Target, drain, preflight, roll};
+use crate::{
+    Amount, GroupName, Parsed, Properties, Target, TemplateVersion, clip, drain, preflight, roll,
+};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 pub const MOST_GROUPS: usize = 100;
+const ENTRY_SHOWN: usize = 100;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,6 +21,8 @@ pub struct RolloutSpec {
     /// The secret that holds the kubeconfig of any other cluster.
     pub kubeconfig_secret: Option<String>,
     pub groups: Vec<GroupName>,
+    /// For these groups, in place of the template version in `target`.
+    pub versions: BTreeSet<(GroupName, TemplateVersion)>,
     pub tag: Option<GroupTag>,
     pub target: Target,
     pub max_unavailable: Option<Amount>,
@@ -47,13 +56,11 @@ impl RolloutSpec {
     }
 
     pub fn read(properties: &Properties) -> Parsed<Self> {
-        let managed = properties.names("NodeGroups")?.into_iter().map(GroupName::Managed);
-        let own = properties.names("AutoScalingGroups")?.into_iter().map(GroupName::SelfManaged);
-        let mut seen = BTreeSet::new();
-        let spec = Self {
+        let mut spec = Self {
             cluster: properties.optional("ClusterName")?,
             kubeconfig_secret: properties.optional("KubeconfigSecret")?,
-            groups: managed.chain(own).filter(|group| seen.insert(group.clone())).collect(),
+            groups: Vec::new(),
+            versions: BTreeSet::new(),
             tag: properties.optional("GroupTag")?,
             target: Target {
                 template: properties.optional("LaunchTemplate")?,
@@ -71,6 +78,12 @@ impl RolloutSpec {
             roll: roll::Settings::read(properties)?,
             patching: false,
         };
+        let (managed, own) =
+            (properties.names("NodeGroups")?, properties.names("AutoScalingGroups")?);
+        spec.add_groups(&managed, GroupName::Managed)
+            .map_err(|it| properties.bad("NodeGroups", it))?;
+        spec.add_groups(&own, GroupName::SelfManaged)
+            .map_err(|it| properties.bad("AutoScalingGroups", it))?;
         if spec.groups.len() > MOST_GROUPS {
             let problem =
                 format!("and AutoScalingGroups name over {MOST_GROUPS} groups: split them");
@@ -82,6 +95,45 @@ impl RolloutSpec {
         Ok(spec)
     }
 
+    /// Each entry is `NAME` or `NAME:VERSION`. AWS allows no colon in either kind's name.
+    pub fn add_groups(
+        &mut self,
+        entries: &[String],
+        kind: fn(String) -> GroupName,
+    ) -> Result<(), String> {
+        let mut added = BTreeMap::new();
+        for entry in entries {
+            let (name, version) =
+                entry.split_once(':').map_or((&**entry, None), |(name, it)| (name, Some(it)));
+            let problem = |fix: &str| format!("has {:?}: {fix}", clip(entry, ENTRY_SHOWN));
+            let version = version.map(|it| it.trim().parse()).transpose();
+            let version =
+                version.map_err(|fix: String| problem(&format!("after the colon, {fix}")))?;
+            let group = kind(name.trim().to_owned());
+            match added.insert(group.clone(), version) {
+                _ if group.name().is_empty() => return Err(problem("write it as NAME:VERSION")),
+                Some(earlier) if earlier != version => {
+                    return Err(problem("give that group only once"));
+                }
+                Some(_) => {}
+                None => {
+                    self.versions.extend(version.map(|version| (group.clone(), version)));
+                    self.groups.push(group);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn own_version(&self, group: &GroupName) -> Option<TemplateVersion> {
+        self.versions.iter().find(|(owner, _)| owner == group).map(|(_, version)| *version)
+    }
+
+    pub fn target_for(&self, group: &GroupName) -> Target {
+        let template_version = self.own_version(group).or(self.target.template_version);
+        Target { template_version, ..self.target.clone() }
+    }
+
     pub fn names_groups(&self) -> bool {
         !self.groups.is_empty() || self.tag.is_some()
     }
@@ -89,8 +141,8 @@ impl RolloutSpec {
     /// Settings say how to get there, so they are left out.
     pub fn has_same_goal(&self, other: &Self) -> bool {
         let groups = |spec: &Self| spec.groups.iter().cloned().collect::<BTreeSet<_>>();
-        (&self.cluster, groups(self), &self.tag, &self.target)
-            == (&other.cluster, groups(other), &other.tag, &other.target)
+        (&self.cluster, groups(self), &self.versions, &self.tag, &self.target)
+            == (&other.cluster, groups(other), &other.versions, &other.tag, &other.target)
     }
 }
 

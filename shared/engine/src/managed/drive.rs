@@ -1,35 +1,41 @@
 //! The driver of a managed group: its calls to EKS, with the progress and the moves beside them.
 
-use super::{moves, observe::Observer, progress::ProgressReader};
+use super::{health::HealthReader, moves, observe::Observer, progress::ProgressReader};
 use crate::{
     informer::lock,
-    rollout::Link,
+    rollout::Engine,
     step::{self, Driver},
 };
 use async_trait::async_trait;
 use futures::FutureExt;
 use noderoll_core::{
-    Outcome, Progress, drain,
+    Outcome,
+    health::Monitor,
     managed::{Action, Observation, Reply, State, Tracker, UpdateStage, acknowledge, decide},
+    rollout::Record,
     step::{Context, Decision},
 };
 use noderoll_ports::{
-    Call, CallError, Fault, Journal, LeaseLost, OrAbsent, StepError, cloud::Cloud,
+    Call, CallError, Fault, Journal, LeaseLost, OrAbsent, StepError, cloud::Cloud, retry_for,
 };
+use std::time::Duration;
 
-/// `link` is only for explaining and for moving single replicas, so it may fail.
 pub async fn drive(
-    cloud: &Cloud,
-    link: impl Future<Output = Call<Link>> + Send,
-    rollout: &str,
-    (options, earlier): (&drain::Options, &Progress),
+    engine: &Engine,
+    record: &Record,
     mut state: State,
     journal: &dyn Journal<State>,
 ) -> Result<Outcome, LeaseLost> {
-    let (cluster, group, link) = (state.cluster.clone(), state.group.clone(), link.shared());
+    let (cloud, options) = (&engine.cloud, &record.spec.drain);
+    // This one only explains, and moves single replicas, so it may fail.
+    let link = retry_for(Duration::MAX, || engine.working_link(&record.spec)).shared();
+    let (cluster, group) = (state.cluster.clone(), state.group.clone());
     let observer = || Observer::new(cloud, &cluster, &group);
-    let reader = &ProgressReader::new(observer(), Tracker::resume(state.total, earlier), options);
-    let mut driver = UpdateDriver { cloud, rollout, reader, observer: observer() };
+    let tracker = Tracker::resume(state.total, &record.progress);
+    let reader = &ProgressReader::new(observer(), tracker, options);
+    let health = HealthReader::new(engine, record, Monitor::resume(journal.baseline().await?));
+    let mut driver =
+        UpdateDriver { cloud, rollout: &record.id, reader, observer: observer(), health };
     let moving = async {
         match link.clone().await.map(|link| reader.link.get_or_init(|| link)) {
             Ok(link) if options.move_single_replicas => {
@@ -56,6 +62,7 @@ struct UpdateDriver<'a> {
     rollout: &'a str,
     reader: &'a ProgressReader<'a>,
     observer: Observer<'a>,
+    health: HealthReader<'a>,
 }
 
 #[async_trait]
@@ -68,8 +75,9 @@ impl Driver for UpdateDriver<'_> {
     async fn observe(
         &mut self,
         state: &State,
-        _: &mut Vec<CallError>,
+        errors: &mut Vec<CallError>,
     ) -> Result<Observation, StepError> {
+        self.health.read(state, errors).await?;
         let (eks, State { cluster, group, target, .. }) = (&self.cloud.eks, state);
         Ok(match &state.stage {
             UpdateStage::Starting { .. } => {
@@ -86,6 +94,9 @@ impl Driver for UpdateDriver<'_> {
                     seen = self.observer.survey(target).await?;
                 }
                 Observation::Group(seen.into())
+            }
+            UpdateStage::Checking { .. } => {
+                Observation::Group(self.observer.glance().await?.into())
             }
             UpdateStage::Restoring { .. } if state.restore.is_some() => {
                 let group = eks.node_group(cluster, group).await.or_absent()?;
@@ -105,7 +116,8 @@ impl Driver for UpdateDriver<'_> {
         seen: Option<Observation>,
         context: Context,
     ) -> Decision<Action> {
-        decide(self.rollout, state, &mut lock(&self.reader.tracker), seen, context)
+        let tracker = &mut lock(&self.reader.tracker);
+        self.health.with(|check| decide(self.rollout, state, tracker, seen, check, context))
     }
 
     async fn perform(

@@ -1,6 +1,7 @@
 //! Starts and follows EKS's update of one managed node group.
 
 mod drive;
+mod health;
 mod moves;
 mod observe;
 mod prepare;

@@ -1,13 +1,13 @@
 //! Works out, without changing anything, what a managed group needs.
 
 use super::observe::Observer;
-use crate::rollout::GroupPlan;
+use crate::{preflight::check_alarms, rollout::GroupPlan};
 use noderoll_core::{
     Code, Finding, GroupName, Release, Target, TemplateVersion,
     fleet::{LaunchTemplateVersion, NodeGroup},
     managed::{
-        GroupReading, batch_size, estimate_seconds, leads_to, refusals, target_minor,
-        unavailable_refusal,
+        GroupReading, at_target, batch_size, configuration, estimate_seconds, leads_to, refusals,
+        target_minor, unavailable_refusal,
     },
     preflight,
     rollout::{RolloutSpec, Step},
@@ -38,7 +38,8 @@ pub async fn prepare(cloud: &Cloud, spec: &RolloutSpec, name: &str) -> Call<Grou
         return Ok(GroupPlan::only(passed_over.about([object.to_string()])));
     }
     let mut findings = Vec::new();
-    let (target, template) = resolve(cloud, &group, &spec.target, &mut findings).await?;
+    let (target, template) =
+        resolve(cloud, &group, &spec.target_for(&object), &mut findings).await?;
     let control_plane = cloud.eks.cluster(cluster).await.or_uncaptured()?;
     findings.extend(refusals(control_plane.as_ref(), &group, &target, template.as_ref()));
     findings.extend(spec.max_unavailable.and_then(unavailable_refusal));
@@ -52,13 +53,22 @@ pub async fn prepare(cloud: &Cloud, spec: &RolloutSpec, name: &str) -> Call<Grou
             "autoscaling describe-auto-scaling-groups",
         ));
     }
-    let lowered = match (group.template.map(|own| own.version), target.template_version) {
+    let lowered = match (group.template.as_ref().map(|own| own.version), target.template_version) {
         (Some(TemplateVersion::Number(from)), Some(TemplateVersion::Number(to))) => {
             (to < from).then_some((from, to))
         }
         _ => None,
     };
-    let work = (!seen.is_at(&target)).then(|| work(spec, object.clone(), target, seen));
+    if seen.is_at(&target) {
+        return Ok(GroupPlan { findings, lowered, ..GroupPlan::default() });
+    }
+    findings.extend(check_alarms(cloud, &spec.roll.alarms).await?);
+    let mut after = at_target(&group, &target);
+    if group.has_custom_ami() {
+        after.release =
+            template.and_then(|it| it.image).unwrap_or_else(|| "of that version".into());
+    }
+    let work = Some(work(spec, object, target, seen, configuration(&after)));
     Ok(GroupPlan { findings, work, lowered, control_plane: false })
 }
 
@@ -67,10 +77,12 @@ fn work(
     name: GroupName,
     target: Target,
     seen: GroupReading,
+    to: String,
 ) -> (Step, preflight::Group) {
     let replace: Vec<String> = seen.members().map(|member| member.id.clone()).collect();
     let group = &seen.group;
     let nodes = if seen.scaling.is_empty() { group.sizes.desired } else { replace.len() as u32 };
+    let (from, to) = (Some(configuration(group)), Some(to));
     let batch = batch_size(group, spec.max_unavailable);
     let zones = seen.scaling.iter().map(|scaling| scaling.zones.len() as u32).sum::<u32>();
     let minimal = group.update_config.strategy.as_deref() == Some("MINIMAL");
@@ -86,8 +98,8 @@ fn work(
         node_group: Some(seen.group),
         scaling_groups: seen.scaling,
     };
-    let estimate_seconds = estimate_seconds(nodes, batch);
-    (Step { group: name, target, nodes, estimate_seconds, done: false }, subject)
+    let estimate_seconds = estimate_seconds(nodes, batch) + u64::from(spec.roll.bake_seconds);
+    (Step { group: name, target, from, to, nodes, estimate_seconds, done: false }, subject)
 }
 
 /// Replaces aliases by what they stand for now, and gives the template version that is meant.

@@ -1,8 +1,10 @@
 //! Reads what the checks need, and reports each that could not run.
 
+mod alarms;
 mod blocker;
 mod gather;
 
+pub(crate) use alarms::check_alarms;
 pub use blocker::blocker_now;
 
 use noderoll_core::{

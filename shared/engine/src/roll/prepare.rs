@@ -1,16 +1,16 @@
 //! Looks at a group without changing it.
 
 use super::resolve;
+use crate::preflight::check_alarms;
 use noderoll_core::{
     Amount, Code, Finding, Target, drain,
     fleet::{AuthenticationMode, Instance, ScalingGroup},
     kube::{Kind, Node, Typed},
     ownership::clusters_named,
     roll::{Assessment, GroupSpec, Settings, Survey, assess, check_windows_mapping},
-    some_of,
 };
 use noderoll_ports::{
-    Call, Fault, OrAbsent,
+    Call, OrAbsent,
     cloud::Cloud,
     cluster::{Cluster, Query},
 };
@@ -126,30 +126,6 @@ pub async fn prepare(
         }
     }
     Ok(Assessment { findings, ..assessed })
-}
-
-async fn check_alarms(cloud: &Cloud, names: &[String]) -> Call<Option<Finding>> {
-    if names.is_empty() {
-        return Ok(None);
-    }
-    Ok(match cloud.alarms.firing(names).await {
-        Ok(firing) if firing.is_empty() => None,
-        Ok(firing) => {
-            let alarms: Vec<String> = firing.iter().map(|name| format!("Alarm/{name}")).collect();
-            let message = format!("{} is already in ALARM.", some_of(&alarms, 3));
-            let fix = "Wait until it clears, or take it out of Alarms.";
-            Some(Finding::blocker(Code::AlarmFiring, message, fix).about(alarms))
-        }
-        Err(error) if error.fault == Fault::NotFound => {
-            Some(Finding::blocker(Code::NoSuchAlarm, format!("{error}."), "Correct Alarms."))
-        }
-        Err(error) if error.fault == Fault::NotInSnapshot => Some(Finding::note(
-            Code::NotRun,
-            "The alarms were not read.",
-            "Plan against the account.",
-        )),
-        Err(error) => return Err(error),
-    })
 }
 
 async fn check_windows(

@@ -36,6 +36,9 @@ const RENAMED: [(&str, &str, &str); 18] = [
     ("", "order", "spec"),
 ];
 
+/// Format 1 had no code for a rollout without access to its cluster.
+const BLIND_CAVEAT: &str = "The Kubernetes checks were not run";
+
 const MERGED_CODES: [(&str, Code); 3] = [
     ("no-such-version", Code::NoSuchTemplateVersion),
     ("group-is-managed", Code::ManagedByEks),
@@ -73,7 +76,8 @@ fn record(body: &mut Value) {
     // A success has its caveat in its reason already.
     let caveat = body["caveat"].as_str().filter(|_| body["outcome"]["outcome"] != "succeeded");
     let caveat = caveat.map(|message| {
-        json!({"severity": "warning", "code": Code::NotRun, "objects": [], "message": message, "fix": ""})
+        let code = if message.starts_with(BLIND_CAVEAT) { Code::RolledBlind } else { Code::NotRun };
+        json!({"severity": "warning", "code": code, "objects": [], "message": message, "fix": ""})
     });
     if let Some(Value::Array(findings)) = body.get_mut("findings") {
         for code in findings.iter_mut().filter_map(|finding| finding.get_mut("code")) {

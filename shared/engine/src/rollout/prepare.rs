@@ -51,6 +51,10 @@ pub async fn prepare(
             GroupName::Managed(name) => managed::prepare(cloud, spec, name).await?,
             GroupName::SelfManaged(name) => self_managed(cloud, cluster, spec, name).await?,
         };
+        // Every group heeds the same alarms.
+        let is_about_alarms =
+            |it: &Finding| matches!(it.code, Code::AlarmFiring | Code::NoSuchAlarm);
+        plan.findings.retain(|it| !(is_about_alarms(it) && findings.contains(it)));
         findings.append(&mut plan.findings);
         findings
             .extend(plan.lowered.map(|it| lower_template_version(spec, groups.len(), group, it)));
@@ -140,14 +144,14 @@ async fn self_managed(
             format!("Name the node group {owner} instead."),
         );
     }
-    let prepared = prepare_self_managed(cloud, cluster, spec, &group, &spec.target).await?;
+    let target = spec.target_for(&object);
+    let prepared = prepare_self_managed(cloud, cluster, spec, &group, &target).await?;
     let resolved = prepared.spec.version.map(TemplateVersion::Number);
     let step = Step {
         group: object,
-        target: Target {
-            template_version: resolved.or(spec.target.template_version),
-            ..spec.target.clone()
-        },
+        target: Target { template_version: resolved.or(target.template_version), ..target },
+        from: Some(prepared.from),
+        to: Some(prepared.to),
         nodes: prepared.replace.len() as u32,
         estimate_seconds: prepared.estimate_seconds,
         done: false,

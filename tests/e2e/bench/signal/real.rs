@@ -5,7 +5,7 @@ use futures::future::try_join;
 use noderoll_aws::stack::DynamoTable;
 use noderoll_core::{
     GroupName, Secret, Target, TemplateVersion,
-    rollout::{Record, RolloutSpec, Waiter},
+    rollout::{Record, RolloutSpec, Waiter, kubernetes_not_checked},
 };
 use noderoll_engine::rollout::{
     prepare,
@@ -57,7 +57,9 @@ pub async fn run() -> Result<Measured> {
             },
             ..RolloutSpec::default()
         };
-        let plan = prepare(&world.cloud(), None, &spec).await?;
+        let mut plan = prepare(&world.cloud(), None, &spec).await?;
+        // As with ClusterAccess=none.
+        plan.note_unseen_cluster(kubernetes_not_checked(), true);
         let wait = (Waiter::Condition(Secret::new(inbox.url(&name))), Some(3600));
         let record = Record::new(name.clone(), name.clone(), world.now(), spec, &plan, wait);
         store.write((OPEN, &name), &record, None).await?;

@@ -22,6 +22,8 @@ pub enum Scenario {
     MaxUnavailable,
     /// A single replica is moved off each node that EKS cordons.
     ManagedMove,
+    /// EKS reports success, and no pod gets ready on the new nodes.
+    ManagedBreaksPods,
     /// The WaitCondition is spent, so the custom resource itself waits.
     LateAnswer,
     /// The minimum and the maximum leave no room. It is a Create, so a failure deletes the stack.
@@ -45,11 +47,12 @@ pub enum Scenario {
 
 impl Scenario {
     /// Those that are written by hand.
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Managed,
         Self::ManagedFailure,
         Self::MaxUnavailable,
         Self::ManagedMove,
+        Self::ManagedBreaksPods,
         Self::LateAnswer,
         Self::Surge,
         Self::SlowSurge,
@@ -72,7 +75,7 @@ impl Scenario {
         }
         let flaw = match self {
             Self::NeverJoins => Some(Flaw::NeverJoins),
-            Self::BreaksPods => Some(Flaw::BreaksPods),
+            Self::BreaksPods | Self::ManagedBreaksPods => Some(Flaw::BreaksPods),
             _ => None,
         };
         world.add_template(TEMPLATE, &["ami-1"]);
@@ -126,10 +129,12 @@ impl Scenario {
     fn add_apps(self, world: &World) {
         world.add_app(App::daemon_set("agent"));
         // Force breaks a budget on purpose once the drain's time is up.
-        if self != Self::ForcedDrain {
+        if ![Self::ForcedDrain, Self::ManagedBreaksPods].contains(&self) {
             world.add_app(App::deployment("web", 4).max_unavailable(1));
         }
         match self {
+            // A budget would make EKS itself fail.
+            Self::ManagedBreaksPods => world.add_app(App::deployment("shop", 4)),
             Self::BlockedDrain | Self::ForcedDrain => {
                 world.add_app(App::deployment("vault", 2).namespace("vault").one_per_node());
                 let refusal = Eviction::Blocked("The disruption budget needs 2 pods".to_owned());
@@ -176,7 +181,7 @@ impl Scenario {
             Self::SlowSurge => json!({"MaxSurge": "3"}),
             Self::LoadBalancer => json!({"MaxSurge": "1"}),
             Self::NeverJoins => json!({"JoinTimeoutSeconds": "60"}),
-            Self::BreaksPods => json!({"PodReadyTimeoutSeconds": "60"}),
+            Self::BreaksPods | Self::ManagedBreaksPods => json!({"PodReadyTimeoutSeconds": "60"}),
             Self::BlockedDrain => json!({"DrainTimeoutSeconds": "60"}),
             Self::ForcedDrain => json!({"DrainTimeoutSeconds": "30", "Force": "true"}),
             Self::ManagedMove | Self::SingleReplica => json!({"MoveSingleReplicas": "true"}),
@@ -204,6 +209,7 @@ impl Scenario {
             Self::ManagedFailure => Some((Code::EksUpdateFailed, "NodeCreationFailure")),
             Self::NeverJoins => Some((Code::NodeNotJoined, "i-")),
             Self::BreaksPods => Some((Code::PodNotReady, "web")),
+            Self::ManagedBreaksPods => Some((Code::PodNotReady, "shop")),
             Self::BlockedDrain => Some((Code::DrainBlocked, "vault")),
             _ => None,
         }

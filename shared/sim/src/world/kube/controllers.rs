@@ -30,10 +30,16 @@ impl State {
     }
 
     pub(super) fn create_pod(&mut self, index: usize, adjust: impl FnOnce(&mut Pod)) {
-        let serial = self.next_serial();
+        let (namespace, stem) = self.kube.controllers.all[index].prototype.meta.key();
+        // A pod that came from a snapshot may have the name already.
+        let name = loop {
+            let key = (namespace.clone(), format!("{stem}-{:05x}", self.next_serial()).into());
+            if !self.kube.pods.contains_key(&key) {
+                break key.1;
+            }
+        };
         let controller = &mut self.kube.controllers.all[index];
         let model = &controller.prototype;
-        let name = format!("{}-{serial:05x}", model.meta.name).into();
         let meta = Meta { name, created: Some(self.now), ..model.meta.clone() };
         let mut pod = Pod { meta, ..model.clone() };
         adjust(&mut pod);

@@ -7,7 +7,7 @@ use super::{
 };
 use noderoll_core::Minor;
 use noderoll_harness::{process::repository, stack::Deployed};
-use noderoll_sim::world::{Script, TemplateSpec, World};
+use noderoll_sim::world::{Flaw, Managed, Script, TemplateSpec, World};
 use std::time::Duration;
 
 /// The version updates that EKS has been asked for.
@@ -65,6 +65,7 @@ async fn every_deploy_waits_for_its_nodes() {
         ("EksNodeGroup", "workers"),
         ("EKSNodeGroupTemplateName", "workers"),
         (VERSION, "1"),
+        ("BakeSeconds", "0"),
     ];
     journey.succeeds(&first, 0, 1).await;
     journey.succeeds(&[(VERSION, "2")], 1, 2).await;
@@ -131,4 +132,27 @@ async fn the_readmes_deploys_roll_once_its_rbac_is_applied_and_not_before() {
     site.succeeds(&deploys[1], 1, 7).await;
     let warnings = &site.stack.outputs().await.unwrap()["Warnings"];
     assert!(warnings.contains("StatefulSet/default/db"), "{warnings}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pods_that_stay_down_after_ekss_success_turn_the_stack_red() {
+    let world = world();
+    world.add_template("workers", &["ami-1", "ami-2"]);
+    world.add_template_version("workers", TemplateSpec::image("ami-3").flawed(Flaw::BreaksPods));
+    world.add_managed(Managed::new("workers", 2).template("workers", 1));
+    let (site, cluster) = (Site::start(&world).await, world.cluster_name());
+    let good = [
+        ("EksClusterName", &*cluster),
+        ("EksNodeGroup", "workers:2"),
+        ("BakeSeconds", "2"),
+        ("PodReadyTimeoutSeconds", "20"),
+    ];
+    site.succeeds(&good, 1, 2).await;
+
+    let failed = site.sam_deploy(&[("EksNodeGroup", "workers:3"), ("WaitSlot", "b")]).await;
+    assert_eq!(world.versions("workers"), [3, 3]);
+    assert_eq!(failed.status, "UPDATE_ROLLBACK_COMPLETE", "{failed:#?}");
+    for words in ["[pod-not-ready]", "Deployment/default/web", "cannot undo"] {
+        assert!(failed.failures.contains(words), "{failed:#?}");
+    }
 }

@@ -2,9 +2,11 @@
 
 mod access;
 mod crossed;
+mod managed_health;
 mod pods;
 mod records;
 mod targets;
+mod versions;
 mod volumes;
 mod webhooks;
 

@@ -38,12 +38,9 @@ async fn a_setting_that_applies_to_no_group_is_refused() {
         assert_refused(&world, &deployed, "setting-not-applied", &[name]);
     }
     for (name, value) in [
-        ("Alarms", "errors"),
-        ("BakeSeconds", "300"),
         ("MaxSurge", "2"),
         ("OnFailure", "halt"),
         ("JoinTimeoutSeconds", "60"),
-        ("PodReadyTimeoutSeconds", "60"),
         ("DrainTimeoutSeconds", "3600"),
         ("VolumeWaitSeconds", "1"),
     ] {

@@ -29,17 +29,17 @@ fn sweep_quickly(scenarios: &[Scenario]) {
 
 #[test]
 fn a_managed_rollout_ends_the_same_after_any_crash_or_lost_reply() {
-    sweep_quickly(&Scenario::ALL[..5]);
+    sweep_quickly(&Scenario::ALL[..6]);
 }
 
 #[test]
 fn a_self_managed_rollout_ends_the_same_after_any_crash_or_lost_reply() {
-    sweep_quickly(&Scenario::ALL[5..13]);
+    sweep_quickly(&Scenario::ALL[6..14]);
 }
 
 #[test]
 fn a_control_plane_several_groups_and_a_node_event_end_the_same_too() {
-    sweep_quickly(&Scenario::ALL[13..]);
+    sweep_quickly(&Scenario::ALL[14..]);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Deadlines, heartbeats, crashes and disorder, with the real handlers in virtual time.
 
 mod in_turn;
+mod with_rollout;
 
 use noderoll_core::{
     cordon::NODE_EVENT_MARK, drain::Job, fleet::LifecycleAction, nodeevents::Settings,
