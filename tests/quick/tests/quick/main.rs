@@ -4,6 +4,7 @@ mod defaults;
 mod drain;
 mod faults;
 mod formats;
+mod halfway;
 mod nodeevents;
 mod registry;
 mod roll;

@@ -1,7 +1,10 @@
 //! The real command: steering a stack on ministack.
 
 use super::{add_workers, site::VERSION};
+use noderoll_aws::stack::{CloudFormation, DynamoTable};
+use noderoll_core::Secret;
 use noderoll_harness::{process::eventually, stack::DeployedStack};
+use noderoll_ports::stack::{Item, Revision, Table};
 use noderoll_sim::world::{Managed, Script, Settings, World};
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -31,7 +34,7 @@ async fn a_deployed_stack_is_started_watched_paused_resumed_and_aborted() {
     assert_eq!(run("start --cluster other --nodegroup workers").await.code, 2);
 
     world.script_update("workers", Script::stall_after(1, Duration::from_secs(20)));
-    let id = run("start --nodegroup workers --nodegroup more --template-version 2 -o json")
+    let id = run("start --nodegroup workers:2 --nodegroup more --template-version 2 -o json")
         .await
         .json()["id"]
         .clone();
@@ -49,6 +52,10 @@ async fn a_deployed_stack_is_started_watched_paused_resumed_and_aborted() {
     );
     assert!(watched.err.contains("min left"), "{}", watched.err);
     assert_eq!(run("pause").await.code, 1);
+    let stages = &watched.json()["stages"];
+    for (end, version) in [("from", "template version 1,"), ("to", "template version 2,")] {
+        assert!(stages[1][end].as_str().unwrap().starts_with(version), "{stages}");
+    }
 
     let page = tempfile::NamedTempFile::with_suffix(".html").unwrap();
     let one = run(&format!(
@@ -58,9 +65,11 @@ async fn a_deployed_stack_is_started_watched_paused_resumed_and_aborted() {
     ))
     .await;
     assert!(one.out.contains("Nodegroup/more paused"), "{}{}", one.out, one.err);
-    assert!(
-        std::fs::read_to_string(page.path()).unwrap().contains("All 2 groups are at the target")
-    );
+    let page = std::fs::read_to_string(page.path()).unwrap();
+    assert!(page.contains("All 2 groups are at the target"));
+    for shown in [&page, &one.out, &run("history").await.out] {
+        assert!(shown.contains("Nodegroup/more from template version 1,"), "{shown}");
+    }
 
     world.script_update("workers", Script::stall_after(0, Duration::from_secs(3600)));
     assert_eq!(run("start --nodegroup workers --template-version 3").await.code, 0);
@@ -71,6 +80,49 @@ async fn a_deployed_stack_is_started_watched_paused_resumed_and_aborted() {
         listed["rollouts"].as_array().unwrap().iter().map(|rollout| &rollout["state"]).collect();
     assert_eq!(states, ["stopped", "succeeded", "failed"]);
     stack.wait_for_schedule_off().await.unwrap();
+    assert_history_shows_the_rollouts_of_format_1(&stack).await;
+}
+
+async fn assert_history_shows_the_rollouts_of_format_1(stack: &DeployedStack) {
+    let config = stack.ministack.config();
+    let outputs = CloudFormation::new(&config).outputs("noderoll").await.unwrap();
+    let table = DynamoTable::new(&config, outputs["TableName"].clone());
+    let lines = include_str!("../../../../fixtures/format-1/halfway.jsonl").lines();
+    let cases = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let mut states = Vec::new();
+    for case in cases.filter(|case| case["phase"] == "closed" && case["scene"] != "node-event") {
+        // Every scene's rollout has the same id.
+        let (items, id) = (case["items"].as_array().unwrap(), case["scene"].as_str().unwrap());
+        let old_id =
+            items.iter().find(|item| item["pk"] == "done").unwrap()["sk"].as_str().unwrap();
+        for item in items
+            .iter()
+            .filter(|item| item["pk"] == "done" || item["pk"].to_string().contains(old_id))
+        {
+            let text = |field: &str| item[field].as_str().unwrap().replace(old_id, id);
+            let body = Secret::new(item["body"].to_string().replace(old_id, id));
+            let revision = Revision { writer: "format-1".to_owned(), serial: 1 };
+            let item = Item {
+                partition: text("pk"),
+                key: text("sk"),
+                revision,
+                format: 1,
+                body,
+                expires: None,
+            };
+            table.put(&item, None).await.unwrap();
+        }
+        let one = stack.noderoll(&format!("history --rollout {id} -o json")).await.unwrap().json();
+        assert!(one["happenings"].as_array().unwrap().len() > 3, "{one}");
+        states.push((id.to_owned(), one["rollouts"][0]["state"].clone()));
+    }
+    let listed = stack.noderoll("history").await.unwrap();
+    assert_eq!((listed.code, states.len()), (0, 6), "{listed:?}");
+    assert!(listed.out.contains("AutoScalingGroup/workers to template version 2"), "{listed:?}");
+    for (id, state) in states {
+        assert_eq!(state, if id.starts_with("bad") { "rolled-back" } else { "succeeded" });
+        assert!(listed.out.lines().any(|line| line.starts_with(&id[..id.len().min(12)])), "{id}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
