@@ -41,7 +41,7 @@ pub struct Source {
 }
 
 impl SourceArgs {
-    /// A snapshot names the cluster for an order that does not.
+    /// A snapshot names the cluster for a spec that does not.
     pub async fn open(&self, spec: &mut RolloutSpec, globals: &Globals) -> Result<Source, Problem> {
         let Some(snapshot) = self.load(spec)? else {
             require_cluster(spec)?;

@@ -168,3 +168,14 @@ fn a_stop_during_the_first_drain_reopens_the_node_and_gives_the_surge_back() {
     case.scene.directive = Directive::Stop { by: after(case.scene.now, 720) };
     case.wait(100).report.assert_is("roll_stopped");
 }
+
+#[test]
+fn a_worker_that_arrives_after_a_stops_deadline_still_puts_back_what_needs_no_waiting() {
+    let mut case = Case::new();
+    case.wait(3).report.note("a stop arrives, and no worker runs until after its deadline");
+    case.scene.directive = Directive::Stop { by: after(case.scene.now, 720) };
+    case.scene.now = after(case.scene.now, 730);
+    case.memory = Memory::default();
+    case.wait(100).report.assert_is("roll_stopped_late");
+    assert!(case.group.suspended.is_empty() && case.scene.nodes["old1"].taints.is_empty());
+}

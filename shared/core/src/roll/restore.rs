@@ -21,6 +21,8 @@ use std::collections::BTreeSet;
 
 /// After a failure or a stop, for moved pods to be ready before the result is given without them.
 const RECOVERY_SECONDS: u32 = 120;
+/// A worker that arrives after the deadline still gets this long, for writes that need no waiting.
+const LATE_WORKER_SECONDS: u32 = 15;
 
 /// Sets the outcome once nothing more can be put back, or the time for that is over.
 pub(super) fn restore(
@@ -36,7 +38,8 @@ pub(super) fn restore(
     if is_overdue || last_call.is_some_and(|at| now >= at) {
         ending.closing.get_or_insert(now);
     }
-    let end = ending.deadline(group.stop_by());
+    let earliest = after(*memory.restoring_since.get_or_insert(now), LATE_WORKER_SECONDS);
+    let end = ending.deadline(group.stop_by()).map(|end| end.max(earliest));
     last_call.into_iter().chain(end).for_each(|moment| out.by(moment, now));
 
     let (mut leaving, mut busy) = (None, false);

@@ -14,7 +14,9 @@ use super::{
     zones::{REBALANCE, Spread},
 };
 use crate::{
-    READ_LAG_SECONDS, SKEW_SECONDS, after, clip,
+    READ_LAG_SECONDS, SKEW_SECONDS, after,
+    cache::CachedNode,
+    clip,
     health::{Unplaceable, Why},
 };
 use jiff::Timestamp;
@@ -139,8 +141,26 @@ pub(super) fn give_back<'g>(
     let reopened = (group.instances.iter())
         .all(|it| leaving.contains(it.id()) || it.node.is_none_or(|it| group.is_reopened(it)));
     let may_start = out.settled && !memory.nodes_in_doubt && !group.is_paused();
+    // The instance that is to stay in a serving node's place may still be starting.
+    let is_starting = |it: &&InstanceStatus| {
+        let is_young = |known: &CachedNode| {
+            known.node.meta.created.is_some_and(|at| now < after(at, BOOT_SECONDS))
+        };
+        it.not_ready.is_some()
+            && !it.new
+            && (may_yet_join(group, run, it) || it.node.is_some_and(is_young))
+    };
+    let starting =
+        group.instances.iter().find(is_starting).filter(|_| has_time_to_drain(group, run));
+    let mut needed = original.desired;
     for it in fresh.into_iter().take(MOST_EDITS) {
+        needed += if it.serves() { it.units() } else { 0 };
         if !can_spare(group, it, out) {
+        } else if let Some(other) =
+            starting.filter(|_| it.serves() && !run.has_available(group, needed))
+        {
+            out.blocked(format!("{}.", other.complaint()));
+            out.soon();
         } else if may_yet_join(group, run, it) && group.has_time(BOOT_SECONDS) {
             out.blocked(format!("{}.", it.complaint()));
         } else if it.node.is_none() && may_start {

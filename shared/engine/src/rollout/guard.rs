@@ -103,7 +103,7 @@ impl<'a> LeaseGuard<'a> {
     /// Changes and stores the record, which also renews the lease.
     pub async fn write(&self, change: impl FnOnce(&mut Record)) -> Result<(), LeaseLost> {
         change(&mut self.held().record);
-        // The directive depends on the stage, so a new stage must not see the old one's.
+        // The directive depends on the step, so a new step must not see the old one's.
         self.obey(None);
         self.put(Some(self.engine.now() + LEASE_LENGTH)).await.map_err(|error| self.give_up(&error))
     }

@@ -14,7 +14,7 @@ use std::{
     task::ready,
     time::Duration,
 };
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::time::{Instant, Sleep, sleep, timeout};
 
 type Stall = Arc<Mutex<Option<Pin<Box<Sleep>>>>>;
 
@@ -68,12 +68,14 @@ impl Stack {
         }
     }
 
-    /// Freezes the invocation of this name. A request that has not arrived yet arrives afterwards.
+    /// Freezes the invocation of this name, unless it is frozen. A request that has not arrived yet
+    /// arrives afterwards.
     pub fn stall(&self, name: &str, length: Duration) {
         if let Some((_, stall)) = lock(&self.processes).running.get(name) {
             // A new timer would not know whom to wake.
             let (mut stall, rest) = (lock(stall), sleep(length));
             match stall.as_mut() {
+                Some(earlier) if earlier.deadline() > Instant::now() => {}
                 Some(earlier) => earlier.as_mut().reset(rest.deadline()),
                 None => *stall = Some(Box::pin(rest)),
             }

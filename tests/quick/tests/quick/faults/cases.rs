@@ -63,7 +63,7 @@ fn no_worker_takes_over_from_one_that_may_still_send_a_write() {
 }
 
 #[test]
-fn a_worker_that_wakes_after_its_pin_has_run_out_does_leave_a_setting() {
+fn a_worker_that_wakes_after_its_write_guard_has_run_out_does_leave_a_setting() {
     let stall = Mishap::Stall(Cue::Call("autoscaling:Suspend*", Side::Before), seconds(600));
     let found = run(&case(Scenario::Surge, [(0, stall)])).violations;
     assert_eq!(found.iter().map(|one| one.check).collect::<Vec<_>>(), [Check::SettingsPutBack]);
@@ -158,10 +158,20 @@ fn seeds_that_once_broke_a_check_pass() {
         (78447, "a node that was drained early reopens for a zonal pod"),
         (81059, "two workers count on the same room"),
         (88443, "the surge that came up on the old version is what goes back"),
-        (71240, "a copy of a request froze until the stack had finished"),
+        (93053, "a stop drains no node while the surge that is to stay is booting"),
     ];
     for (seed, what) in seeds {
         let run = run(&Case::of_seed(seed));
         assert!(run.violations.is_empty(), "{what}: {}", run.story(false));
     }
+}
+
+#[test]
+fn a_copy_of_a_request_that_froze_until_the_stack_had_finished_gives_the_same_answer() {
+    let stall = Mishap::Stall(Cue::Call("cloudformation:*", Side::Before), seconds(240));
+    let run = run(&case(Scenario::LateAnswer, [(0, stall), (1, Mishap::RepeatEvent(1))]));
+    let answers = run.received.iter().filter(|put| put.url.contains("/answer/1?"));
+    let answers: Vec<_> =
+        answers.map(|put| (&*put.stack_status, put.body["Status"].as_str())).collect();
+    assert_eq!(answers, ["UPDATE_IN_PROGRESS", "UPDATE_COMPLETE"].map(|it| (it, Some("SUCCESS"))));
 }
