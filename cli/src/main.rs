@@ -1,19 +1,25 @@
 //! The `noderoll` command.
 
 mod access;
+mod connect;
 mod demo;
 mod drain;
 mod duration;
+mod markdown;
 mod meter;
 mod output;
 mod plan;
 mod rehearse;
 mod report;
+mod rollouts;
+mod run;
+mod signals;
 mod snapshot;
-mod stack;
+mod terminal;
 mod virtual_time;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use noderoll_core::is_unprintable;
 use output::{Exit, Format, Globals};
 use std::{
     io::{Write, stdout},
@@ -28,6 +34,7 @@ use std::{
 #[command(after_help = "Examples:
   noderoll demo
   noderoll plan --cluster shop --nodegroup workers --template-version 7
+  noderoll run --cluster shop --nodegroup workers --template-version 7
   noderoll watch --stack noderoll")]
 struct Call {
     #[command(flatten)]
@@ -41,11 +48,12 @@ enum Command {
     Demo(demo::Args),
     Plan(plan::Args),
     Rehearse(rehearse::Args),
+    Run(run::Args),
     Snapshot(snapshot::Args),
     Drain(drain::Args),
     Access(access::Args),
     #[command(flatten)]
-    Stack(stack::Command),
+    Rollouts(rollouts::Command),
     /// Prints a shell's completion script
     #[command(after_help = "Example:\n  source <(noderoll completions bash)")]
     Completions {
@@ -55,7 +63,7 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let Call { globals, command } = Call::parse();
+    let Call { globals, command } = Call::try_parse().unwrap_or_else(|error| refuse(&error));
     let ended: Exit = match command {
         Command::Demo(args) => demo::run(args, &globals).await,
         Command::Plan(args) => plan::run(args, &globals).await,
@@ -63,10 +71,20 @@ async fn main() -> ExitCode {
         Command::Snapshot(args) => snapshot::run(args, &globals).await,
         Command::Drain(args) => drain::run(args, &globals).await,
         Command::Access(args) => access::run(args, &globals).await,
-        Command::Stack(command) => stack::run(command, &globals).await,
+        Command::Run(args) => run::run(args, &globals).await,
+        Command::Rollouts(command) => rollouts::run(command, &globals).await,
         Command::Completions { shell } => completions(shell, &globals),
     };
     globals.finish(ended)
+}
+
+/// clap quotes a wrong argument as it was given.
+fn refuse(error: &clap::Error) -> ! {
+    if std::env::args_os().any(|word| word.to_string_lossy().contains(is_unprintable)) {
+        error.to_string().lines().for_each(terminal::tell);
+        std::process::exit(error.exit_code());
+    }
+    error.exit()
 }
 
 fn completions(shell: clap_complete::Shell, globals: &Globals) -> Exit {

@@ -1,21 +1,25 @@
 //! Shows a rollout's progress on standard error: a bar on a terminal, plain lines elsewhere.
 
-use crate::output::tell;
+use crate::terminal::{BARS, fit, tell};
+use console::Term;
 use indicatif::{ProgressBar, ProgressStyle};
-use jiff::Timestamp;
-use noderoll_core::{printable, rollout::Record, span};
+use jiff::{SignedDuration, Timestamp};
+use noderoll_core::{Phase, rollout::Record, span};
+
+/// Some CI services end a job that prints nothing for ten minutes.
+const LONGEST_SILENCE: SignedDuration = SignedDuration::from_mins(5);
 
 pub struct Meter {
     bar: ProgressBar,
-    last_line: String,
+    /// What the last plain line said of the rollout, and when.
+    last: (String, Timestamp),
 }
 
 impl Meter {
     pub fn new() -> Self {
-        let style = ProgressStyle::with_template("  {bar:24.green} {wide_msg}");
-        let bar =
-            ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        Self { bar, last_line: String::new() }
+        let style = ProgressStyle::with_template("  {bar:20.green} {msg}");
+        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+        Self { bar: BARS.add(ProgressBar::new(0).with_style(style)), last: Default::default() }
     }
 
     pub fn is_live(&self) -> bool {
@@ -23,23 +27,24 @@ impl Meter {
     }
 
     pub fn show(&mut self, record: &Record, now: Timestamp) {
-        let (replaced, total) = record.nodes();
-        let blocker = record.progress.blocker.as_ref().map(|blocker| format!(": {blocker}"));
-        let line = format!(
-            "{replaced}/{total} nodes, {}{}",
-            record.progress.phase,
-            blocker.unwrap_or_default()
-        );
+        let ((replaced, total), blocker) = (record.nodes(), waiting(record));
+        let state = format!("{replaced}/{total} nodes, {}", record.progress.phase);
         let elapsed = span(now.duration_since(record.created).as_secs().unsigned_abs());
-        let left = format!(", {:>3} min left", record.seconds_left(now).div_ceil(60));
+        let left =
+            seconds_left(record, now).map(|left| format!(", {} min left", left.div_ceil(60)));
+        let times = format!("{elapsed}{}", left.unwrap_or_default());
         if self.is_live() {
+            let below = blocker
+                .map(|it| format!("\n{}", fit(&format!("  Waiting: {it}"), &Term::stderr())));
             self.bar.set_length(total.into());
             self.bar.set_position(replaced.into());
-            self.bar.set_message(printable(&format!("{elapsed:>7}{left}  {line}")));
-        } else if line != self.last_line {
-            tell(&format!("  {elapsed:>7}{left}  {line}"));
+            return self.bar.set_message(format!("{state}, {times}{}", below.unwrap_or_default()));
         }
-        self.last_line = line;
+        let line = state + &blocker.map(|it| format!(": {it}")).unwrap_or_default();
+        if line != self.last.0 || now >= self.last.1 + LONGEST_SILENCE {
+            tell(&format!("{times:>22}  {line}"));
+            self.last = (line, now);
+        }
     }
 }
 
@@ -47,4 +52,23 @@ impl Drop for Meter {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }
+}
+
+/// Absent while the pace so far says nothing about it.
+pub fn seconds_left(record: &Record, now: Timestamp) -> Option<u64> {
+    let is_held = record.progress.gives_up_at.is_some()
+        || matches!(record.progress.phase, Phase::Paused | Phase::Waiting);
+    (!is_held).then(|| record.seconds_left(now))
+}
+
+/// What is in the way, and for how long that is borne.
+pub fn waiting(record: &Record) -> Option<String> {
+    let (blocker, limit) = (record.progress.blocker.as_ref()?, record.progress.gives_up_at);
+    let limit = limit.map(|at| format!(" {}", giving_up(at, record.spec.drain.force)));
+    Some(format!("{blocker}{}", limit.unwrap_or_default()))
+}
+
+/// With `Force`, the end of a drain's wait is not the end of the drain.
+pub fn giving_up(at: Timestamp, is_forced: bool) -> String {
+    format!("{} at {at:.0}.", if is_forced { "Stops waiting" } else { "Gives up" })
 }

@@ -1,12 +1,15 @@
 //! What every subcommand prints, and how it ends.
 
-use noderoll_aws::{SdkConfig, load_config, require_profile};
-use noderoll_core::{Finding, Severity, printable, some_of};
-use noderoll_ports::CallError;
+use crate::terminal::{self, tell};
+use console::Term;
+use noderoll_core::{Finding, Severity, is_unprintable, rollout::ClusterRef, some_of};
+use noderoll_files::Snapshot;
+use noderoll_ports::{CallError, Fault};
 use serde::Serialize;
 use std::{
-    io::{Write, stderr, stdout},
+    io::{Write, stdout},
     process::ExitCode,
+    sync::OnceLock,
 };
 
 const OBJECTS_SHOWN: usize = 8;
@@ -23,6 +26,8 @@ pub struct Globals {
     /// AWS region, as for the AWS CLI
     #[arg(long, global = true)]
     pub region: Option<String>,
+    #[arg(skip)]
+    acts_on: OnceLock<ClusterRef>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -46,35 +51,50 @@ pub enum Problem {
 
 impl From<CallError> for Problem {
     fn from(error: CallError) -> Self {
-        Self::Failed(error.to_string())
+        Self::Failed(match error.fault {
+            Fault::Credentials => format!("There are no valid AWS credentials: {}", error.message),
+            _ => error.to_string(),
+        })
     }
 }
 
 impl Globals {
-    pub async fn aws(&self) -> Result<SdkConfig, Problem> {
-        if let Some(profile) = &self.profile {
-            require_profile(profile).await.map_err(Problem::BadInput)?;
-        }
-        let config = load_config(self.profile.as_deref(), self.region.as_deref()).await;
-        match config.region() {
-            Some(_) => Ok(config),
-            None => Err(Problem::BadInput(
-                "No AWS region is set. Pass --region or set AWS_REGION.".into(),
-            )),
+    /// Says what the command acts on, now and in its JSON.
+    pub fn announce(&self, place: ClusterRef) {
+        if self.acts_on.set(place.clone()).is_ok() {
+            tell(&format!("Using {place}."));
         }
     }
 
-    /// Prints `document` as JSON, or else `lines` with control characters escaped.
+    /// A snapshot shows its account and region only in passing.
+    pub fn announce_snapshot(&self, snapshot: &Snapshot, cluster: Option<&str>) {
+        let place = ClusterRef { cluster: cluster.map(str::to_owned), ..snapshot.place() };
+        if self.acts_on.set(place.clone()).is_ok() {
+            tell(&format!("Using a snapshot of {place}."));
+        }
+    }
+
+    pub fn acts_on(&self) -> ClusterRef {
+        self.acts_on.get().cloned().unwrap_or_default()
+    }
+
+    /// Prints `document` as JSON, or else `lines`.
     pub fn print(&self, document: &impl Serialize, lines: impl IntoIterator<Item = String>) {
-        // A closed pipe is the reader's choice, so write errors are dropped.
-        let mut out = stdout().lock();
+        #[derive(Serialize)]
+        struct Placed<'a, T> {
+            #[serde(skip_serializing_if = "Option::is_none")]
+            acts_on: Option<&'a ClusterRef>,
+            #[serde(flatten)]
+            document: T,
+        }
         match self.output {
             Format::Json => {
-                drop(serde_json::to_writer_pretty(&mut out, document).map(|()| writeln!(out)))
+                let json =
+                    serde_json::to_string_pretty(&Placed { acts_on: self.acts_on.get(), document });
+                // A closed pipe is the reader's choice.
+                drop(json.map(|json| writeln!(stdout(), "{}", escaped(&json))))
             }
-            Format::Text => {
-                lines.into_iter().for_each(|line| drop(writeln!(out, "{}", printable(&line))))
-            }
+            Format::Text => terminal::write(&Term::stdout(), lines),
         }
     }
 
@@ -89,9 +109,16 @@ impl Globals {
     }
 }
 
-/// A line of progress, on standard error.
-pub fn tell(line: &str) {
-    drop(writeln!(stderr(), "{}", printable(line)));
+/// JSON lets a string hold characters that a terminal acts on.
+fn escaped(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        match is_unprintable(c) && c != '\n' {
+            true => safe += &format!("\\u{:04x}", u32::from(c)),
+            false => safe.push(c),
+        }
+    }
+    safe
 }
 
 pub fn finding_lines(findings: &[Finding]) -> Vec<String> {

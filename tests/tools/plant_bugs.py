@@ -64,8 +64,13 @@ def build(changed: dict[str, str]) -> None:
     subprocess.run([*command.split(), "--target-dir", COPY.parent], cwd=COPY, check=True)
 
 
-def run(planted: str, sweep: str, seeds: int) -> subprocess.CompletedProcess[str]:
-    variables = {"PLANTED": planted, "FAULTS_SWEEP": sweep, "FAULTS_RUNS": str(seeds)}
+def run(planted: str, hosts: str, sweep: str, seeds: int) -> subprocess.CompletedProcess[str]:
+    variables = {
+        "PLANTED": planted,
+        "FAULTS_HOSTS": hosts,
+        "FAULTS_SWEEP": sweep,
+        "FAULTS_RUNS": str(seeds),
+    }
     inherited = {name: value for name, value in os.environ.items() if "FAULTS_" not in name}
     return subprocess.run([PROGRAM], env=inherited | variables, capture_output=True, text=True)
 
@@ -82,17 +87,21 @@ def main(arguments: list[str]) -> int:
     build(changed)
     chosen = {check: bugs[check] for check in arguments or bugs}
     missed = 0
+    runs = {
+        check: (bug.get("hosts", "Stack"), bug.get("sweep", ""), bug.get("seeds", 0))
+        for check, bug in chosen.items()
+    }
     for check, bug in chosen.items():
-        report = run(check, bug.get("sweep", ""), bug.get("seeds", 0)).stdout
+        report = run(check, *runs[check]).stdout
         caught = re.search(rf"^  {check}, (.*)\n +([^ :]+)", report, re.MULTILINE)
         missed += caught is None
         result = f"{caught[1]}, such as {caught[2]}" if caught else "NOT CAUGHT"
         print(f"{check}: {bug['bug']}\n    {result}", flush=True)
-    sweeps = ",".join(bug["sweep"] for bug in chosen.values() if "sweep" in bug)
-    control = run("", sweeps, max(bug.get("seeds", 0) for bug in chosen.values()))
+    controls = [run("", *same) for same in sorted(set(runs.values()))]
+    failures = "".join(control.stdout for control in controls if control.returncode)
     print(f"Caught {len(chosen) - missed} of {len(chosen)}.")
-    print(control.stdout if control.returncode else "The same runs pass with no bug switched on.")
-    return 1 if missed or control.returncode else 0
+    print(failures or "The same runs pass with no bug switched on.")
+    return 1 if missed or any(control.returncode for control in controls) else 0
 
 
 if __name__ == "__main__":

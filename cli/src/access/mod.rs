@@ -74,7 +74,7 @@ pub async fn run(args: Args, globals: &Globals) -> Exit {
         may_leave: MayLeave::Nothing,
     };
     let (observed, plan) = match &args.snapshot {
-        Some(folder) => source::snapshot(folder, &mappings.cluster, &wish)?,
+        Some(folder) => source::snapshot(folder, &mappings.cluster, &wish, globals)?,
         None => source::live(&args, globals, &mappings.cluster, &wish).await?,
     };
 

@@ -1,6 +1,7 @@
 //! Plans against a live cluster or a snapshot.
 
 use super::PlanArgs;
+use crate::connect::Account;
 use crate::output::{Globals, Problem};
 use noderoll_aws::access::{AccessEntries, ProfileRoles};
 use noderoll_core::{
@@ -24,9 +25,10 @@ pub async fn live(
     name: &str,
     wish: &Wish<'_>,
 ) -> Result<(Observed, AccessPlan), Problem> {
-    let aws = globals.aws().await?;
+    let account = Account::open(globals).await?;
+    globals.announce(account.place(Some(name)));
+    let (cluster, aws) = (account.cluster(name).await?, account.config);
     let entries = AccessEntries::new(&aws, name);
-    let cluster = entries.cluster().await?;
     let connection = match (args.kubeconfig.as_deref(), args.context.as_deref()) {
         (None, None) => {
             Connection::eks(&cluster, Signer::new(aws.credentials_provider(), aws.region())?)?
@@ -49,8 +51,14 @@ pub async fn live(
     Ok(survey(&site, wish, &earlier).await?)
 }
 
-pub fn snapshot(folder: &Path, name: &str, wish: &Wish) -> Result<(Observed, AccessPlan), Problem> {
+pub fn snapshot(
+    folder: &Path,
+    name: &str,
+    wish: &Wish,
+    globals: &Globals,
+) -> Result<(Observed, AccessPlan), Problem> {
     let snapshot = Snapshot::load(folder).map_err(|error| Problem::BadInput(error.to_string()))?;
+    globals.announce_snapshot(&snapshot, Some(name));
     let mut findings = snapshot.remarks.clone();
     let mut not_run = |what: &str, fix: &str| findings.push(Finding::note(Code::NotRun, what, fix));
     let mode = match (snapshot.clusters.get(name), snapshot.cluster_name()) {

@@ -2,7 +2,8 @@
 
 use crate::{
     meter::Meter,
-    output::{Exit, Format, Globals, tell},
+    output::{Exit, Format, Globals},
+    terminal::tell,
     virtual_time,
 };
 use noderoll_core::{counted, span};

@@ -1,12 +1,9 @@
 //! The signals that end a drain, held back while a write that would need undoing is on its way.
 
+use crate::signals::Signals;
 use async_trait::async_trait;
 use noderoll_ports::{Fence, LeaseLost, WriteGuard};
-use std::{
-    io,
-    sync::atomic::{AtomicBool, Ordering},
-};
-use tokio::signal::unix::{SignalKind, signal};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 #[derive(Default)]
 pub struct Interrupt {
@@ -15,22 +12,13 @@ pub struct Interrupt {
 }
 
 impl Interrupt {
-    /// The signals are caught from this call on. The future ends once it is safe to clean up.
-    pub fn listen(&self) -> io::Result<impl Future<Output = ()>> {
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut hangup = signal(SignalKind::hangup())?;
-        Ok(async move {
-            tokio::select! {
-                _ = interrupt.recv() => {}
-                _ = terminate.recv() => {}
-                _ = hangup.recv() => {}
-            }
-            self.signalled.store(true, Ordering::Relaxed);
-            while self.write_guards.is_shared() {
-                self.write_guards.let_go().await;
-            }
-        })
+    /// Ends after a signal, once it is safe to clean up.
+    pub async fn wait(&self, mut signals: Signals) {
+        signals.next().await;
+        self.signalled.store(true, Ordering::Relaxed);
+        while self.write_guards.is_shared() {
+            self.write_guards.let_go().await;
+        }
     }
 }
 

@@ -1,54 +1,62 @@
 //! `noderoll drain`.
 
 mod interrupt;
+mod nodes;
 
 use crate::{
+    connect::KubeconfigArgs,
     duration::seconds,
-    output::{Exit, Globals, Problem, finding_lines, tell},
+    meter::giving_up,
+    output::{Exit, Globals, Problem, finding_lines},
+    signals::Signals,
+    terminal::tell,
 };
+use clap::builder::NonEmptyStringValueParser;
 use futures::{StreamExt, TryStreamExt, stream};
 use interrupt::Interrupt;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use noderoll_core::{
-    Properties, Waivers, counted,
-    drain::{Edit, Job, Options, Report, Status, Verdict},
-    kube::Kind,
-    some_of,
+    Properties, Waivers, after, counted,
+    drain::{Edit, Job, Options, Preview, Report, Status, Verdict},
 };
 use noderoll_engine::drain::{Drainer, Unfenced, undone};
-use noderoll_kubernetes::{cluster::cluster, connect::Connection};
+use noderoll_kubernetes::cluster::KubeCluster;
 use noderoll_ports::{
     Call, Fence, OrAbsent, SystemClock,
-    cluster::{Cluster, Query, Subject},
+    cluster::{Cluster, Subject},
     retry_for,
 };
+use nodes::NodeArgs;
 use serde::Serialize;
+use serde_json::json;
 use std::{
-    collections::BTreeSet,
     num::NonZeroUsize,
-    path::PathBuf,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const CALLS_AT_ONCE: usize = 16;
-const NAME_BYTES: usize = 253;
 
 /// Cordons nodes and evicts their pods, as fast as disruption budgets allow
 ///
 /// The nodes stay cordoned, however it ends. Running it again carries on.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  noderoll drain ip-10-0-1-7.ec2.internal --timeout 5m")]
+#[command(after_help = "Examples:
+  noderoll drain ip-10-0-1-7.ec2.internal --timeout 5m
+  noderoll drain --cluster shop --nodegroup workers --dry-run")]
 pub struct Args {
-    #[arg(value_name = "NODE", required = true, value_parser = node_name)]
-    nodes: Vec<String>,
-    /// In place of KUBECONFIG and ~/.kube/config
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// In place of the kubeconfig's current context
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    nodes: NodeArgs,
+    /// Reach this EKS cluster with your AWS credentials, in place of the kubeconfig's
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(conflicts_with_all = ["kubeconfig", "context"])]
+    cluster: Option<String>,
+    #[command(flatten)]
+    kubeconfig: KubeconfigArgs,
+    /// List the pods that would go, and what holds any of them now. Changes nothing
+    #[arg(long)]
+    dry_run: bool,
     /// For each node, such as 90s or 1h30m
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = timeout)]
     timeout: u32,
@@ -78,7 +86,7 @@ pub struct Args {
 
 impl Args {
     fn options(&self) -> Result<Options, Problem> {
-        let given = serde_json::json!({"Waive": self.waive});
+        let given = json!({"Waive": self.waive});
         let waivers = Properties::read(&given, &["Waive"]).and_then(|it| Waivers::read(&it));
         Ok(Options {
             timeout_seconds: self.timeout,
@@ -106,56 +114,92 @@ struct Document {
     nodes: Vec<Report>,
 }
 
-pub async fn run(mut args: Args, globals: &Globals) -> Exit {
+pub async fn run(args: Args, globals: &Globals) -> Exit {
     let started = Instant::now();
-    if globals.profile.is_some() {
-        let problem = "drain takes its credentials from the kubeconfig, so --profile would do nothing. Pass --context, or set AWS_PROFILE.";
+    if globals.profile.is_some() && args.cluster.is_none() {
+        let problem = "drain takes its credentials from the kubeconfig, so --profile would do nothing. Pass --cluster or --context, or set AWS_PROFILE.";
         return Err(Problem::BadInput(problem.to_owned()));
     }
-    let options = args.options()?;
-    let mut seen = BTreeSet::new();
-    args.nodes.retain(|node| seen.insert(node.clone()));
-    let connection = Connection::like_kubectl(args.kubeconfig.as_deref(), args.context.as_deref());
-    let cluster = cluster(connection.map_err(|error| Problem::BadInput(error.message))?);
-    cordon_all(&*cluster, &args.nodes).await?;
-
+    let (options, mut signals) = (args.options()?, Signals::listen()?);
+    let connection = signals
+        .unless_received(args.kubeconfig.connect_alone(args.cluster.as_deref(), globals))
+        .await?;
+    let cluster = Arc::new(KubeCluster::new(connection));
+    let names = signals.unless_received(args.nodes.find(&cluster)).await?;
     let drainer = Drainer::new(cluster, Arc::new(SystemClock));
-    let interrupt = Interrupt::default();
-    let interrupted = interrupt.listen().map_err(|error| Problem::Failed(error.to_string()))?;
-    let drains = stream::iter(&args.nodes).map(|node| drain(&drainer, node, &options, &interrupt));
-    let mut nodes: Vec<Report> = tokio::select! {
-        reports = drains.buffer_unordered(args.parallel.get()).try_collect() => reports?,
-        () = interrupted => return Err(clean_up(&drainer, &args.nodes).await),
-    };
-    nodes.sort_by_key(|report| args.nodes.iter().position(|node| *node == report.node));
+    if args.dry_run {
+        return signals.unless_received(preview(&drainer, &names, &options, globals)).await;
+    }
 
-    let is_done = nodes.iter().all(Report::is_done);
+    let (interrupt, mut ended) = (Interrupt::default(), Vec::new());
+    let work = async {
+        cordon_all(drainer.cluster(), &names).await?;
+        let drains = stream::iter(&names).map(|node| drain(&drainer, node, &options, &interrupt));
+        let mut reports = drains.buffer_unordered(args.parallel.get());
+        while let Some(report) = reports.try_next().await? {
+            ended.push(report);
+        }
+        Ok::<_, Problem>(())
+    };
+    let is_interrupted = tokio::select! {
+        done = work => done.map(|()| false)?,
+        () = interrupt.wait(signals) => true,
+    };
+    if is_interrupted {
+        clean_up(&drainer, &names).await;
+    }
+    let report = |node: &String| {
+        let unfinished =
+            || Report { node: node.clone(), verdict: Verdict::Interrupted, ..Report::default() };
+        ended.iter().find(|report| report.node == *node).cloned().unwrap_or_else(unfinished)
+    };
+    let nodes: Vec<Report> = names.iter().map(report).collect();
+    let outcome = match nodes.iter().all(Report::is_done) {
+        true => Verdict::Drained,
+        false if is_interrupted => Verdict::Interrupted,
+        false => Verdict::Blocked,
+    };
     let lines: Vec<_> = nodes.iter().flat_map(lines).collect();
-    let outcome = if is_done { Verdict::Drained } else { Verdict::Blocked };
     globals.print(&Document { outcome, seconds: started.elapsed().as_secs_f64(), nodes }, lines);
-    Ok(is_done)
+    Ok(outcome == Verdict::Drained)
+}
+
+async fn preview(
+    drainer: &Drainer,
+    names: &[String],
+    options: &Options,
+    globals: &Globals,
+) -> Exit {
+    let one = async |node: &String| drainer.preview(&job(node, options)).await;
+    let nodes: Vec<Preview> =
+        stream::iter(names).map(one).buffered(CALLS_AT_ONCE).try_collect().await?;
+    let lines = nodes.iter().flat_map(|Preview { node, pods, findings }| {
+        let headline = format!(
+            "Node {node} would be cordoned, and {} would leave it.",
+            counted(pods.len(), "pod")
+        );
+        [headline]
+            .into_iter()
+            .chain(pods.iter().map(|pod| format!("  {pod}")))
+            .chain(finding_lines(findings))
+    });
+    let document = json!({"outcome": "dry-run", "nodes": nodes});
+    globals.print(&document, lines.chain(["Nothing was changed.".to_owned()]));
+    Ok(nodes.iter().all(|it| it.findings.is_empty()))
+}
+
+fn job(node: &str, options: &Options) -> Job {
+    let deadline = after(Timestamp::now(), options.timeout_seconds);
+    Job { node: node.to_owned(), deadline, node_ends: false, options: options.clone() }
 }
 
 /// All before any eviction, so that no pod moves to a node that is next.
-async fn cordon_all(cluster: &dyn Cluster, nodes: &[String]) -> Result<(), Problem> {
-    let missing = async |node: &String| -> Call<Option<String>> {
-        let query = Query::all(Kind::Node).named(node);
-        let found = retry_for(PATIENCE, || cluster.list(&query)).await?;
-        Ok(found.is_empty().then(|| node.clone()))
-    };
-    let missing: Vec<_> =
-        stream::iter(nodes).map(missing).buffered(CALLS_AT_ONCE).try_collect().await?;
-    if missing.iter().any(Option::is_some) {
-        return Err(Problem::Failed(format!(
-            "The cluster has no node named {}. Nothing was changed. See kubectl get nodes.",
-            some_of(missing.iter().flatten(), 5)
-        )));
-    }
+async fn cordon_all(cluster: &dyn Cluster, nodes: &[String]) -> Call<()> {
     let edit = Edit { cordon: Some(true), ..Edit::default() };
     let cordon = async |node: &String| {
         retry_for(PATIENCE, || cluster.edit(Subject::Node(node), &edit)).await.or_absent().map(drop)
     };
-    Ok(stream::iter(nodes).map(cordon).buffered(CALLS_AT_ONCE).try_collect().await?)
+    stream::iter(nodes).map(cordon).buffered(CALLS_AT_ONCE).try_collect().await
 }
 
 async fn drain(
@@ -164,14 +208,14 @@ async fn drain(
     options: &Options,
     fence: &dyn Fence,
 ) -> Result<Report, Problem> {
-    let deadline = Timestamp::now() + SignedDuration::from_secs(options.timeout_seconds.into());
-    let job = Job { node: node.to_owned(), deadline, node_ends: false, options: options.clone() };
-    let last_told = Mutex::new(None);
+    let (job, last_told) = (job(node, options), Mutex::new(None));
+    let limit = giving_up(job.deadline, options.force);
     let progress = |status: &Status| {
         let Ok(mut last) = last_told.lock() else { return };
         let is_new = status.blocker.is_some() && Some(&status.blocker) != last.as_ref();
         if is_new || last.is_none() {
-            let blocker = status.blocker.as_ref().map(|text| format!(" Waiting for {text}"));
+            let blocker =
+                status.blocker.as_ref().map(|text| format!(" Waiting for {text} {limit}"));
             let left = counted(status.pods_left, "pod");
             tell(&format!("{node}: {left} to go.{}", blocker.unwrap_or_default()));
             *last = Some(status.blocker.clone());
@@ -180,14 +224,15 @@ async fn drain(
     drainer.drain(&job, fence, &progress).await.map_err(|e| Problem::Failed(e.to_string()))
 }
 
-async fn clean_up(drainer: &Drainer, nodes: &[String]) -> Problem {
+async fn clean_up(drainer: &Drainer, nodes: &[String]) {
     let undo = async |node: &String| {
         let finding = drainer.undo_moves(Some(node), &Unfenced).await.ok().and_then(undone);
         finding.into_iter().for_each(|finding| tell(&format!("{node}: {finding}")));
     };
     stream::iter(nodes).for_each_concurrent(CALLS_AT_ONCE, undo).await;
-    let advice = "The nodes stay cordoned: run this again to carry on, or kubectl uncordon them.";
-    Problem::Failed(format!("Interrupted. {advice}"))
+    tell(
+        "Interrupted. The nodes stay cordoned: run this again to carry on, or kubectl uncordon them.",
+    );
 }
 
 fn lines(report: &Report) -> Vec<String> {
@@ -196,16 +241,6 @@ fn lines(report: &Report) -> Vec<String> {
         _ => report.reason(),
     };
     [headline].into_iter().chain(finding_lines(&report.findings)).collect()
-}
-
-/// Also takes what `kubectl get nodes -o name` prints.
-fn node_name(text: &str) -> Result<String, String> {
-    let name = text.strip_prefix("node/").unwrap_or(text);
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
-    match !name.is_empty() && name.len() <= NAME_BYTES && name.chars().all(is_allowed) {
-        true => Ok(name.to_owned()),
-        false => Err("a node's name has only lower-case letters, digits, - and .".to_owned()),
-    }
 }
 
 fn timeout(text: &str) -> Result<u32, String> {

@@ -3,18 +3,18 @@
 pub mod source;
 pub mod target;
 
-use crate::output::{Exit, Globals, finding_lines};
+use crate::{
+    markdown::{Markdown, SummaryArgs},
+    output::{Exit, Globals, Problem, finding_lines},
+};
 use noderoll_core::{
     Code, Finding, Severity, counted,
     rollout::{Plan, Verdict},
     some_of, span,
     stack::LONGEST_WAIT_SECONDS,
 };
-use noderoll_engine::{
-    preflight::no_cluster_access,
-    rollout::{prepare, prove_access},
-};
-use source::{SourceArgs, problem};
+use noderoll_engine::{preflight::no_cluster_access, rollout::prove_access};
+use source::SourceArgs;
 use target::TargetArgs;
 
 const FINDINGS_SHOWN: usize = 40;
@@ -33,9 +33,25 @@ pub struct Args {
     /// Plan as a stack with ClusterAccess=none would, if the cluster cannot be read
     #[arg(long, conflicts_with = "snapshot")]
     no_cluster_access: bool,
+    #[command(flatten)]
+    summary: SummaryArgs,
 }
 
 pub async fn run(args: Args, globals: &Globals) -> Exit {
+    let summary = args.summary.open("plan")?;
+    let plan =
+        plan(&args, globals).await.inspect_err(|problem| summary.add_problem(problem, globals))?;
+    show(&plan, &summary, globals)
+}
+
+/// Prints the plan as the command's result.
+pub fn show(plan: &Plan, summary: &Markdown, globals: &Globals) -> Exit {
+    summary.add(&verdict(plan), &plan.steps, findings(plan), globals);
+    globals.print(plan, lines(plan));
+    Ok(plan.verdict != Verdict::Refused)
+}
+
+async fn plan(args: &Args, globals: &Globals) -> Result<Plan, Problem> {
     let mut spec = args.target.spec()?;
     let mut source = args.source.open(&mut spec, globals).await?;
     if let Some(cluster) = source.cluster.clone().filter(|_| args.source.is_live())
@@ -43,7 +59,7 @@ pub async fn run(args: Args, globals: &Globals) -> Exit {
     {
         (source.cluster, source.unreachable) = (None, Some(error));
     }
-    let mut plan = prepare(&source.cloud, source.cluster.as_ref(), &spec).await.map_err(problem)?;
+    let mut plan = source.plan(&spec).await?;
     if let Some(error) = &source.unreachable {
         let fix = "Pass --cluster or --kubeconfig, as someone who can read the cluster, or else --no-cluster-access.";
         let refusal = Finding { fix: fix.to_owned(), ..no_cluster_access(error) };
@@ -53,16 +69,20 @@ pub async fn run(args: Args, globals: &Globals) -> Exit {
     plan.findings.extend(overrun.map(|finding| Finding { severity: Severity::Warning, ..finding }));
     plan.findings.extend(source.remarks);
     plan.findings.sort_by_key(|finding| finding.severity);
-    globals.print(&plan, lines(&plan));
-    Ok(plan.verdict != Verdict::Refused)
+    Ok(plan)
 }
 
-fn lines(plan: &Plan) -> Vec<String> {
+fn findings(plan: &Plan) -> Vec<String> {
     let (shown, hidden) = plan.findings.split_at(plan.findings.len().min(FINDINGS_SHOWN));
     let mut lines = finding_lines(shown);
     if !hidden.is_empty() {
         lines.push(format!("--output json lists {}.", counted(hidden.len(), "more finding")));
     }
+    lines
+}
+
+pub fn lines(plan: &Plan) -> Vec<String> {
+    let mut lines = findings(plan);
     if !lines.is_empty() {
         lines.push(String::new());
     }
@@ -74,15 +94,19 @@ fn lines(plan: &Plan) -> Vec<String> {
     if !plan.replace.is_empty() {
         lines.push(format!("Instances: {}", some_of(&plan.replace, INSTANCES_SHOWN)));
     }
+    lines.push(verdict(plan));
+    lines
+}
+
+fn verdict(plan: &Plan) -> String {
     let count = |severity, noun| {
         counted(plan.findings.iter().filter(|finding| finding.severity == severity).count(), noun)
     };
     let unchecked = plan.findings.iter().any(|it| it.code == Code::NotRun);
     let caveat = if unchecked { " Some checks did not run." } else { "" };
-    lines.push(match plan.verdict {
+    match plan.verdict {
         Verdict::Refused => format!("Refused: {}.", count(Severity::Blocker, "blocker")),
         Verdict::Ready => format!("Ready, with {}.{caveat}", count(Severity::Warning, "warning")),
         Verdict::NothingToDo => format!("Nothing to do: already at the target.{caveat}"),
-    });
-    lines
+    }
 }

@@ -1,13 +1,18 @@
 //! Where a read-only command looks: at AWS and the cluster, or at a snapshot.
 
-use crate::output::{Globals, Problem};
-
-use noderoll_core::{Finding, GroupName, rollout::RolloutSpec};
-use noderoll_files::{BadFile, Snapshot};
-use noderoll_kubernetes::{
-    cluster::cluster,
-    connect::{Connection, Signer},
+use crate::{
+    connect::{Account, KubeconfigArgs},
+    output::{Globals, Problem},
 };
+use noderoll_aws::Directory;
+use noderoll_core::{
+    Code, Finding, GroupName, candidates,
+    rollout::{Plan, RolloutSpec},
+    sentences,
+};
+use noderoll_engine::rollout::prepare;
+use noderoll_files::{BadFile, Snapshot};
+use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::{Call, CallError, Fault, cloud::Cloud, cluster::Cluster};
 use std::{path::PathBuf, sync::Arc};
 
@@ -18,17 +23,7 @@ pub struct SourceArgs {
     #[arg(long, value_name = "DIR", conflicts_with_all = ["kubeconfig", "context"])]
     snapshot: Option<PathBuf>,
     #[command(flatten)]
-    live: LiveArgs,
-}
-
-#[derive(clap::Args)]
-pub struct LiveArgs {
-    /// Reach the cluster through this file. An EKS cluster needs none
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// In place of the kubeconfig's current context
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    live: KubeconfigArgs,
 }
 
 pub struct Source {
@@ -38,22 +33,25 @@ pub struct Source {
     pub unreachable: Option<CallError>,
     /// What limits any result from this source.
     pub remarks: Vec<Finding>,
+    scaling_groups: ScalingGroups,
+}
+
+/// Where the names of all the Auto Scaling groups are found.
+enum ScalingGroups {
+    Live(Box<Directory>),
+    Known(Vec<String>),
 }
 
 impl SourceArgs {
     /// A snapshot names the cluster for a spec that does not.
     pub async fn open(&self, spec: &mut RolloutSpec, globals: &Globals) -> Result<Source, Problem> {
-        let Some(snapshot) = self.load(spec)? else {
-            require_cluster(spec)?;
-            return self.live.open(spec.cluster.as_deref(), globals).await;
-        };
-        let remarks = snapshot.remarks.clone();
-        Ok(Source {
-            cloud: snapshot.cloud(),
-            cluster: snapshot.cluster(),
-            unreachable: None,
-            remarks,
-        })
+        if let Some(snapshot) = self.load(spec, globals)? {
+            return Ok(Source::of(&snapshot));
+        }
+        require_cluster(spec)?;
+        let account = Account::open(globals).await?;
+        let connection = self.live.connect(&account, spec.cluster.as_deref(), globals).await?;
+        Ok(Source::live(&account, connection))
     }
 
     pub fn is_live(&self) -> bool {
@@ -61,7 +59,11 @@ impl SourceArgs {
     }
 
     /// The snapshot, if the user gave one.
-    pub fn load(&self, spec: &mut RolloutSpec) -> Result<Option<Arc<Snapshot>>, Problem> {
+    pub fn load(
+        &self,
+        spec: &mut RolloutSpec,
+        globals: &Globals,
+    ) -> Result<Option<Arc<Snapshot>>, Problem> {
         let Some(folder) = &self.snapshot else { return Ok(None) };
         let snapshot = Snapshot::load(folder).map_err(bad_file)?;
         match (spec.cluster.as_deref(), snapshot.cluster_name()) {
@@ -76,50 +78,79 @@ impl SourceArgs {
             }
             _ => require_cluster(spec)?,
         }
+        globals.announce_snapshot(&snapshot, spec.cluster.as_deref());
         Ok(Some(snapshot))
     }
 }
 
-impl LiveArgs {
-    pub async fn open(&self, eks: Option<&str>, globals: &Globals) -> Result<Source, Problem> {
-        let config = globals.aws().await?;
-        let cloud = noderoll_aws::cloud::cloud(&config);
-        let usual = Connection::like_kubectl(self.kubeconfig.as_deref(), self.context.as_deref());
-        let connection: Call<Connection> = match eks {
-            _ if self.kubeconfig.is_some() || self.context.is_some() => {
-                Ok(usual.map_err(|error| Problem::BadInput(error.message))?)
-            }
-            None => usual,
-            Some(name) => {
-                let described = cloud.eks.cluster(name).await?;
-                // The current context may be another cluster, whose checks would all pass.
-                let host =
-                    described.endpoint.as_deref().map(|url| url.trim_start_matches("https://"));
-                usual.ok().filter(|it| serves(it, host)).map(Ok).unwrap_or_else(|| {
-                    let signer = Signer::new(config.credentials_provider(), config.region())?;
-                    Connection::eks(&described, signer)
-                })
-            }
-        };
-        let unreachable = connection.as_ref().err().cloned();
-        Ok(Source {
-            cloud,
-            cluster: connection.ok().map(cluster),
-            unreachable,
-            remarks: Vec::new(),
-        })
+impl Source {
+    pub fn of(snapshot: &Arc<Snapshot>) -> Self {
+        Self {
+            cloud: snapshot.cloud(),
+            cluster: snapshot.cluster(),
+            unreachable: None,
+            remarks: snapshot.remarks.clone(),
+            scaling_groups: ScalingGroups::Known(snapshot.scaling_groups.keys().cloned().collect()),
+        }
     }
-}
 
-fn serves(connection: &Connection, host: Option<&str>) -> bool {
-    connection.url().authority().zip(host).is_some_and(|(own, host)| *own == *host)
+    pub fn live(account: &Account, connection: Call<Connection>) -> Self {
+        Self {
+            cloud: account.cloud.clone(),
+            unreachable: connection.as_ref().err().cloned(),
+            cluster: connection.ok().map(cluster),
+            remarks: Vec::new(),
+            scaling_groups: ScalingGroups::Live(Box::new(account.directory())),
+        }
+    }
+
+    /// The engine's plan. A group that does not exist comes with those that do.
+    pub async fn plan(&self, spec: &RolloutSpec) -> Result<Plan, Problem> {
+        let mut plan = match prepare(&self.cloud, self.cluster.as_ref(), spec).await {
+            // A gap in a snapshot is the caller's to fill, so it counts as bad input.
+            Err(CallError { fault: Fault::NotInSnapshot, message, action }) => {
+                let mut others = None;
+                for group in &spec.groups {
+                    others = others.or(self.instead_of(spec, group).await);
+                }
+                let fix = format!("Check the name, or add the AWS CLI's output for {action}.");
+                return Err(Problem::BadInput(sentences([
+                    &format!("{message}."),
+                    &others.unwrap_or_default(),
+                    &fix,
+                ])));
+            }
+            planned => planned?,
+        };
+        for finding in plan.findings.iter_mut().filter(|it| it.code == Code::NoSuchGroup) {
+            if let Some(group) =
+                spec.groups.iter().find(|it| finding.objects.contains(&it.to_string()))
+            {
+                let others = self.instead_of(spec, group).await.unwrap_or_default();
+                finding.message = sentences([&finding.message, &others]);
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Absent if `group` exists, or the others cannot be listed.
+    async fn instead_of(&self, spec: &RolloutSpec, group: &GroupName) -> Option<String> {
+        let names = match (group, &self.scaling_groups) {
+            (GroupName::Managed(_), _) => {
+                self.cloud.eks.node_group_names(spec.cluster.as_ref()?).await.ok()?
+            }
+            (_, ScalingGroups::Live(directory)) => directory.scaling_groups().await.ok()?,
+            (_, ScalingGroups::Known(names)) => names.clone(),
+        };
+        names.iter().all(|name| name != group.name()).then(|| candidates(group.name(), names))
+    }
 }
 
 fn names_node_group(spec: &RolloutSpec) -> bool {
     spec.groups.iter().any(|group| matches!(group, GroupName::Managed(_)))
 }
 
-fn require_cluster(spec: &RolloutSpec) -> Result<(), Problem> {
+pub fn require_cluster(spec: &RolloutSpec) -> Result<(), Problem> {
     match spec.cluster.is_none() && names_node_group(spec) {
         true => Err(Problem::BadInput("--nodegroup needs --cluster.".to_owned())),
         false => Ok(()),
@@ -128,15 +159,4 @@ fn require_cluster(spec: &RolloutSpec) -> Result<(), Problem> {
 
 pub fn bad_file(error: BadFile) -> Problem {
     Problem::BadInput(error.to_string())
-}
-
-/// A gap in a snapshot is the caller's to fill, so it counts as bad input.
-pub fn problem(error: CallError) -> Problem {
-    match error.fault {
-        Fault::NotInSnapshot => Problem::BadInput(format!(
-            "{}. Check the name, or add the AWS CLI's output for {}.",
-            error.message, error.action
-        )),
-        _ => error.into(),
-    }
 }

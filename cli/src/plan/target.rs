@@ -7,6 +7,7 @@ use noderoll_core::{
     rollout::{GroupTag, RolloutSpec},
 };
 use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
 /// Properties that say what to replace, and the flags that stand for them.
 const TARGET_FLAGS: [(&str, &str); 9] = [
@@ -20,6 +21,19 @@ const TARGET_FLAGS: [(&str, &str); 9] = [
     ("KubernetesVersion", "--kubernetes-version"),
     ("ReleaseVersion", "--release-version"),
 ];
+
+/// The stack's parameters that `start` takes over: those for any group, and for self-managed ones.
+/// Those that waive a check are left out, since each was accepted for some other rollout.
+const INHERITED: [&str; 6] = [
+    "MaxUnavailable",
+    "MoveSingleReplicas",
+    "EmptyDirPods",
+    "PodReadyTimeoutSeconds",
+    "BakeSeconds",
+    "Alarms",
+];
+const INHERITED_IF_SELF_MANAGED: [&str; 5] =
+    ["MaxSurge", "OnFailure", "JoinTimeoutSeconds", "DrainTimeoutSeconds", "VolumeWaitSeconds"];
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
@@ -82,7 +96,29 @@ pub struct TargetArgs {
 impl TargetArgs {
     /// The cluster is left out if the user named none: a snapshot or a stack may know it.
     pub fn spec(&self) -> Result<RolloutSpec, Problem> {
-        let settings = self.settings().map_err(|error| Problem::BadInput(error.0))?;
+        self.spec_over(Map::new())
+    }
+
+    /// With the stack's settings where no flag gives one. Also lists those that made a difference.
+    pub fn spec_in_stack(
+        &self,
+        parameters: &BTreeMap<String, String>,
+    ) -> Result<(RolloutSpec, Vec<String>), Problem> {
+        let is_self_managed = !self.asg.is_empty() || self.tag.is_some();
+        let names =
+            INHERITED.iter().chain(INHERITED_IF_SELF_MANAGED.iter().filter(|_| is_self_managed));
+        let (mut spec, mut inherited, mut taken) = (self.spec()?, Map::new(), Vec::new());
+        for (name, value) in names.filter_map(|name| parameters.get_key_value(*name)) {
+            inherited.insert(name.clone(), value.clone().into());
+            if std::mem::replace(&mut spec, self.spec_over(inherited.clone())?) != spec {
+                taken.push(format!("{name}={value}"));
+            }
+        }
+        Ok((spec, taken))
+    }
+
+    fn spec_over(&self, inherited: Map<String, Value>) -> Result<RolloutSpec, Problem> {
+        let settings = self.settings(inherited).map_err(|error| Problem::BadInput(error.0))?;
         let mut spec = RolloutSpec {
             cluster: self.cluster.clone(),
             tag: self.tag.clone(),
@@ -102,7 +138,7 @@ impl TargetArgs {
     }
 
     /// Read as the stack reads them, so that both accept the same.
-    fn settings(&self) -> Result<RolloutSpec, BadProperty> {
+    fn settings(&self, mut inherited: Map<String, Value>) -> Result<RolloutSpec, BadProperty> {
         let flags = [
             ("MaxUnavailable", self.max_unavailable.map(|amount| amount.to_string())),
             ("MaxSurge", self.max_surge.map(|amount| amount.to_string())),
@@ -118,10 +154,8 @@ impl TargetArgs {
                 return Err(BadProperty(format!("{name} is given twice: keep one.")));
             }
         }
-        RolloutSpec::read(&Properties::read(
-            &Value::Object(properties),
-            &RolloutSpec::properties(),
-        )?)
+        inherited.extend(properties);
+        RolloutSpec::read(&Properties::read(&Value::Object(inherited), &RolloutSpec::properties())?)
     }
 }
 

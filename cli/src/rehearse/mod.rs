@@ -10,7 +10,7 @@ mod show;
 use crate::{
     output::{Exit, Globals, Problem},
     plan::{
-        source::{SourceArgs, problem},
+        source::{Source, SourceArgs},
         target::TargetArgs,
     },
     report,
@@ -18,7 +18,6 @@ use crate::{
     virtual_time,
 };
 use noderoll_core::{GroupName, rollout::RolloutSpec};
-use noderoll_engine::rollout::prepare;
 use noderoll_files::Snapshot;
 use scenario::Scenario;
 use std::{path::PathBuf, sync::Arc};
@@ -51,8 +50,7 @@ pub async fn run(args: Args, globals: &Globals) -> Exit {
     let mut spec = target.spec()?;
     let snapshot = snapshot(&source, &mut spec, globals).await?;
     // The model answers every call, so only the snapshot can say which checks had no input.
-    let mut plan =
-        prepare(&snapshot.cloud(), snapshot.cluster().as_ref(), &spec).await.map_err(problem)?;
+    let mut plan = Source::of(&snapshot).plan(&spec).await?;
     plan.findings.extend(snapshot.remarks.iter().cloned());
     let played = virtual_time::run(move || play::play(snapshot, spec, plan, scenario));
     let rehearsal = played.await??;
@@ -68,7 +66,7 @@ async fn snapshot(
     spec: &mut RolloutSpec,
     globals: &Globals,
 ) -> Result<Arc<Snapshot>, Problem> {
-    if let Some(snapshot) = source.load(spec)? {
+    if let Some(snapshot) = source.load(spec, globals)? {
         return Ok(snapshot);
     }
     let live = source.open(spec, globals).await?;

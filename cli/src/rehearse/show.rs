@@ -36,11 +36,11 @@ pub fn lines(rehearsal: &Rehearsal, report: Option<&Path>) -> Vec<String> {
 }
 
 fn details(rehearsal: &Rehearsal) -> Vec<String> {
+    let limits = counted(rehearsal.ignored.len(), "thing");
     let mut lines = vec![
         format!("This ran on a model. {}", rehearsal.scenario.describe()),
-        "It ignores or simplifies:".to_owned(),
+        format!("It ignores or simplifies {limits}, which --report and --output json list."),
     ];
-    lines.extend(rehearsal.ignored.iter().map(|point| format!("  - {point}")));
     lines.push(String::new());
     let mut section = |title: &str, rows: Vec<String>| {
         let titles = std::iter::once(title).chain(std::iter::repeat(""));

@@ -53,7 +53,20 @@ impl Axis {
 pub fn timeline(page: &Page) -> Markup {
     let (course, axis) = (page.course, Axis(page.course.seconds));
     let crowded = course.old.len() + course.new.len() > MOST_NAMED_LANES;
-    let sets = [("Old nodes", &course.old), ("New nodes", &course.new)];
+    let mut groups: Vec<&str> = Vec::new();
+    for lane in course.old.iter().chain(&course.new) {
+        groups.extend((!groups.contains(&&*lane.group)).then_some(&*lane.group));
+    }
+    let sets = groups.iter().flat_map(|group| {
+        [("Old", &course.old), ("New", &course.new)].map(|(age, lanes)| {
+            let name = printable(group.split_once('/').map_or(group, |(_, name)| name));
+            (
+                format!("{age} nodes of {name}"),
+                lanes.iter().filter(|it| it.group == *group).collect(),
+            )
+        })
+    });
+    let sets: Vec<(String, Vec<&Lane>)> = sets.collect();
     let sets = || sets.iter().filter(|(_, lanes)| !lanes.is_empty());
     let named = html! {
         @for (title, lanes) in sets() {
@@ -153,7 +166,7 @@ fn lane(lane: &Lane, axis: Axis) -> Markup {
     }
 }
 
-fn hairlines(title: &str, lanes: &[Lane], axis: Axis) -> Markup {
+fn hairlines(title: &str, lanes: &[&Lane], axis: Axis) -> Markup {
     let outline = |state: State| {
         let mut path = String::new();
         for (row, lane) in lanes.iter().enumerate() {

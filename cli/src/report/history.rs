@@ -80,9 +80,10 @@ pub fn write_history(
         facts: vec![
             ("Rollout", record.id.clone()),
             ("Started", record.created.strftime("%F %T UTC").to_string()),
-            ("Started by", record.owner.clone()),
+            ("Started by", record.starter()),
         ]
         .into_iter()
+        .chain(record.steering.iter().map(|it| ("Steered", it.to_string())))
         .chain(step_facts(&record.steps))
         .collect(),
         limits: ("What the record leaves out", limits),

@@ -24,7 +24,7 @@ const GROUP_TAG: &str = "aws:autoscaling:groupName";
 
 /// What cannot be read is left out, and named in the snapshot's remarks.
 pub async fn capture(source: Source, eks: Option<&str>, also: &[String]) -> Call<Snapshot> {
-    let Source { cloud, cluster, unreachable, mut remarks } = source;
+    let Source { cloud, cluster, unreachable, mut remarks, .. } = source;
     remarks.extend(unreachable.map(|error| {
         let message = format!("The cluster cannot be reached: {}", error.message);
         Finding::warning(Code::NotRun, message, "Pass --cluster or --kubeconfig.")

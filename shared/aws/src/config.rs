@@ -7,6 +7,7 @@ use aws_config::{
     timeout::TimeoutConfig,
 };
 use aws_types::os_shim_internal::{Env, Fs};
+use noderoll_core::candidates;
 use std::time::Duration;
 
 /// The most that one call takes, retries included. A fenced write relies on it.
@@ -52,11 +53,12 @@ async fn credentials_of(profile: &str, region: Option<&str>) -> CredentialsProvi
 pub async fn require_profile(name: &str) -> Result<(), String> {
     let profiles =
         aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), None).await;
-    match profiles.map(|profiles| profiles.get_profile(name).is_some()) {
-        Ok(true) => Ok(()),
-        Ok(false) => {
-            Err(format!("There is no AWS profile {name}. aws configure list-profiles lists them."))
-        }
+    match profiles {
+        Ok(profiles) if profiles.get_profile(name).is_some() => Ok(()),
+        Ok(profiles) => Err(format!(
+            "There is no AWS profile {name}. {}",
+            candidates(name, profiles.profiles())
+        )),
         Err(error) => {
             Err(format!("The AWS profiles cannot be read: {}", crate::error::causes(&error)))
         }

@@ -1,9 +1,14 @@
 //! Sorts AWS errors by whether trying again helps.
 
+use aws_credential_types::provider::error::CredentialsError;
 use aws_smithy_runtime_api::client::{orchestrator::HttpResponse, result::SdkError};
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+use noderoll_core::clip;
 use noderoll_ports::{Call, CallError, Fault};
 use std::error::Error;
+
+const RENEW: &str = "Renew them, such as with aws sso login.";
+const CAUSE_BYTES: usize = 200;
 
 pub trait During<T> {
     /// Names the IAM action that was being called.
@@ -23,7 +28,7 @@ where
             SdkError::ConstructionFailure(_) => {
                 CallError::new(action, Fault::Rejected, causes(&error))
             }
-            _ => CallError::new(action, Fault::Unavailable, causes(&error)),
+            _ => unanswered(action, &error),
         })
     }
 }
@@ -32,15 +37,43 @@ pub(crate) fn refusal(action: &str, status: u16, code: &str, message: &str) -> C
     let fault = fault_of(status, code, message);
     // A signature error goes on to quote the signed request, session token included.
     let message = message.lines().next().unwrap_or_default();
-    match code {
-        "" => CallError::new(action, fault, format!("HTTP {status}: {message}")),
-        code => CallError::new(action, fault, format!("{code}: {message}")),
-    }
+    let advised = |advice| format!("{code}: {}. {advice}", message.trim_end_matches('.'));
+    let message = match code {
+        _ if fault == Fault::Credentials => format!("they have expired. {RENEW}"),
+        "" => format!("HTTP {status}: {message}"),
+        "InvalidClientTokenId" | "UnrecognizedClientException" | "AuthFailure" => {
+            advised("Check the profile and the region, or renew the credentials.")
+        }
+        _ if code.contains("AccessDenied") || code.contains("Unauthorized") => {
+            advised("Grant it to the role or user that noderoll runs as.")
+        }
+        _ => format!("{code}: {message}"),
+    };
+    CallError::new(action, fault, message)
+}
+
+/// The SDK's own account of missing credentials lists every place where it looked.
+pub(crate) fn unanswered(action: &str, error: &(dyn Error + 'static)) -> CallError {
+    let message = match chain(error).find_map(|cause| cause.downcast_ref()) {
+        None => return CallError::new(action, Fault::Unavailable, causes(error)),
+        Some(CredentialsError::CredentialsNotLoaded(_)) => {
+            "none were found. Run aws sso login or aws configure, or pass --profile.".to_owned()
+        }
+        Some(_) => {
+            let root = chain(error).last().map(ToString::to_string).unwrap_or_default();
+            let root = root.lines().next().unwrap_or_default().trim_end_matches(['.', ' ']);
+            format!("{}. {RENEW}", clip(root, CAUSE_BYTES))
+        }
+    };
+    CallError::new(action, Fault::Credentials, message)
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&cause| cause.source())
 }
 
 pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&e| e.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    chain(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 /// The meaning of an error answer from any AWS service.
@@ -57,10 +90,11 @@ pub fn fault_of(status: u16, code: &str, message: &str) -> Fault {
         || coded(&["ConcurrentModification"])
     {
         Fault::Throttled
-    } else if status >= 500
-        || status == 408
-        || coded(&["ExpiredToken", "RequestExpired", "RequestTimeout"])
+    } else if coded(&["ExpiredToken"])
+        || message.contains("token included in the request is expired")
     {
+        Fault::Credentials
+    } else if status >= 500 || status == 408 || coded(&["RequestExpired", "RequestTimeout"]) {
         Fault::Unavailable
     } else if matches!(status, 401 | 403) || coded(&["AccessDenied", "Unauthorized"]) {
         Fault::Denied
@@ -86,7 +120,7 @@ mod tests {
             (503, "RequestLimitExceeded", "", Fault::Throttled),
             (400, "ConcurrentModificationException", "", Fault::Throttled),
             (502, "", "", Fault::Unavailable),
-            (403, "ExpiredTokenException", "", Fault::Unavailable),
+            (403, "ExpiredTokenException", "", Fault::Credentials),
             (400, "AccessDeniedException", "", Fault::Denied),
             (400, "InvalidLaunchTemplateId.VersionNotFound", "", Fault::NotFound),
             (409, "ResourceInUseException", "", Fault::Conflict),

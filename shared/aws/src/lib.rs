@@ -3,6 +3,7 @@
 pub mod access;
 pub mod cloud;
 mod config;
+mod directory;
 mod error;
 pub mod nodeevents;
 pub mod registry;
@@ -10,4 +11,5 @@ pub mod stack;
 
 pub use aws_config::SdkConfig;
 pub use config::{CALL_TIMEOUT, load_config, require_profile};
+pub use directory::{Directory, Identity};
 pub use error::{During, fault_of};

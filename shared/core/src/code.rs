@@ -35,7 +35,7 @@ codes! {
         Downgrade, MaxUnavailableRange, WaitTooShort, SettingNotApplied, VersionNotApplied,
         OverridePinned, NodeRoleNotNamed, ProcessSuspended, NoWindow, AlarmFiring, NoSuchAlarm,
         ControlPlaneDowntime, WindowsRoleMapping, StandbyLeft, InstanceRefresh,
-        ProtectedReplaced,
+        ProtectedReplaced, RunsOnOldNode, ClockSkew,
 
         // About a drain.
         BudgetClosed, EvictionRefused, NoAnswer, NamespaceTerminating, ReplacementNotReady,

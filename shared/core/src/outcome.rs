@@ -213,8 +213,8 @@ impl fmt::Display for Leftover {
             }
             Self::MaxUnavailable { now, wanted } => write!(
                 f,
-                "maxUnavailable {now} instead of {wanted} (the stack's daily check puts it back, \
-                 so set it yourself if the stack is gone)"
+                "maxUnavailable {now} instead of {wanted} (the group's next rollout puts it back, \
+                 or a stack's daily check; else set it yourself)"
             ),
             Self::ExtraReplica { why } => {
                 write!(f, "perhaps a second replica of a moved Deployment{}", aside(why))

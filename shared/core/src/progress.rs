@@ -53,6 +53,9 @@ pub struct Progress {
     pub total: u32,
     /// What is in the way now, naming the object.
     pub blocker: Option<String>,
+    /// When the wait for `blocker` ends, where it has a limit of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gives_up_at: Option<Timestamp>,
 }
 
 /// One point on a node's timeline.

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+const CANDIDATES_SHOWN: usize = 5;
 const ELLIPSIS: &str = "...";
 
 /// At most `bytes` bytes, cut on a character boundary.
@@ -14,11 +15,18 @@ pub fn clip(text: &str, bytes: usize) -> String {
     format!("{}{mark}", &text[..end])
 }
 
-/// Escapes the characters that would move the cursor or reorder a line.
+/// It would move the cursor, or break or reorder a line.
+pub fn is_unprintable(c: char) -> bool {
+    let is_direction_mark =
+        matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2066}'..='\u{2069}');
+    c.is_control() || is_direction_mark || matches!(c, '\u{2028}'..='\u{202e}')
+}
+
+/// Escapes the characters that a terminal would act on.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if is_unprintable(c) {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);
@@ -39,6 +47,17 @@ pub fn some_of<T: Display>(items: impl IntoIterator<Item = T>, most: usize) -> S
     match items.count() {
         0 => shown.join(", "),
         rest => format!("{} and {rest} more", shown.join(", ")),
+    }
+}
+
+/// A sentence for someone who gave `wrong` in place of one of `names`.
+pub fn candidates(wrong: &str, names: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut names: Vec<String> = names.into_iter().map(|name| name.to_string()).collect();
+    names.sort_by_cached_key(|name| (strsim::damerau_levenshtein(wrong, name), name.clone()));
+    match names.len() {
+        0 => "There are none.".to_owned(),
+        1 => format!("There is only {}.", names[0]),
+        _ => format!("Choose from {}.", some_of(names, CANDIDATES_SHOWN)),
     }
 }
 
@@ -74,6 +93,7 @@ mod tests {
     #[test]
     fn terminal_controls_are_escaped() {
         assert_eq!(printable("a\x1b[2J\né"), "a\\u{1b}[2J\\né");
+        assert_eq!(printable("\u{2028}\u{2029}\u{200f}"), r"\u{2028}\u{2029}\u{200f}");
     }
 
     #[test]

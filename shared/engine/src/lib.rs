@@ -1,10 +1,13 @@
 //! Observes, asks `core` to decide, saves and acts.
 //!
-//! [`rollout`] runs a record's steps for any host. [`stack`] is the host on Lambda and CloudFormation.
+//! [`rollout`] runs a record's steps for any host. [`stack`] is the host on Lambda and CloudFormation,
+//! and [`foreground`] the one in a terminal.
 
 pub mod access;
 pub mod drain;
+pub mod foreground;
 pub mod informer;
+mod lock;
 mod managed;
 mod nodeevents;
 pub mod preflight;

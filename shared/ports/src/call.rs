@@ -18,6 +18,8 @@ pub enum Fault {
     Throttled,
     /// A timeout, a broken connection or a server error. A write may still have happened.
     Unavailable,
+    /// The AWS credentials are missing or have expired. It had no effect, and they may be renewed.
+    Credentials,
     Denied,
     NotFound,
     /// The object changed or is busy. Read it again.
@@ -46,7 +48,7 @@ impl CallError {
     }
 
     pub fn is_temporary(&self) -> bool {
-        matches!(self.fault, Fault::Throttled | Fault::Unavailable)
+        matches!(self.fault, Fault::Throttled | Fault::Unavailable | Fault::Credentials)
     }
 
     /// Temporary, or a race that the next attempt may win.
@@ -72,7 +74,8 @@ impl CallError {
         match self.fault {
             Fault::Throttled => "was throttled",
             Fault::Unavailable => "did not answer",
-            Fault::Denied => "was denied; grant it to noderoll's role",
+            Fault::Credentials => "has no valid credentials",
+            Fault::Denied => "was denied",
             Fault::NotInSnapshot => "is not in the snapshot",
             Fault::NotFound | Fault::Conflict | Fault::Rejected | Fault::Unreadable => "failed",
         }

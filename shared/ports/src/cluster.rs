@@ -4,7 +4,7 @@ use crate::Call;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
-use noderoll_core::kube::{Kind, Object};
+use noderoll_core::kube::{Kind, Object, Pdb};
 use std::{collections::BTreeMap, time::Duration};
 
 pub use noderoll_core::drain::{Edit, Eviction, Removal};
@@ -67,6 +67,13 @@ impl Query {
 
     pub fn pods_on(node: &str) -> Self {
         Self { node: Some(node.to_owned()), ..Self::all(Kind::Pod) }
+    }
+
+    /// It may match more pods than the budget does.
+    pub fn pods_under(budget: &Pdb) -> Self {
+        let all = Self::all(Kind::Pod).within(&budget.meta.namespace);
+        let labels = budget.selector.iter().flat_map(|selector| selector.labels.iter());
+        labels.fold(all, |query, (key, value)| query.labelled(key, Some(value)))
     }
 
     #[must_use]

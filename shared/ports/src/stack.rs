@@ -34,6 +34,16 @@ pub struct Item {
     pub expires: Option<Timestamp>,
 }
 
+impl Item {
+    /// The condition of [`Table::put`], for a table that cannot evaluate it by itself.
+    pub fn may_replace(&self, stored: Option<&Revision>, replacing: Option<&Revision>) -> bool {
+        let is_ours = |old: &Revision| {
+            old.writer == self.revision.writer && old.serial <= self.revision.serial
+        };
+        stored == replacing || stored.is_some_and(is_ours)
+    }
+}
+
 /// Reads are strongly consistent, and every write is safe to repeat.
 #[async_trait]
 pub trait Table: Send + Sync {

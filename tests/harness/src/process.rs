@@ -1,6 +1,7 @@
 //! Finds and starts the programs that tests need, cut off from real AWS.
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::{Pid, kill_process};
 use std::{
     env,
     fs::File,
@@ -10,6 +11,8 @@ use std::{
     time::Duration,
 };
 use tokio::time::{Instant, sleep};
+
+pub use rustix::process::Signal;
 
 pub const REGION: &str = "us-east-1";
 /// Nothing listens on the discard port, so a call that no test routed fails.
@@ -91,9 +94,34 @@ impl Process {
     pub fn start(command: &mut Command) -> Result<Self> {
         let log = tempfile::NamedTempFile::new()?;
         let output = || File::options().append(true).open(log.path());
-        let child = command.stdout(output()?).stderr(output()?).spawn();
-        let child = child.with_context(|| format!("starting {:?}", command.get_program()))?;
-        Ok(Self { child, log })
+        command.stdout(output()?).stderr(output()?);
+        Ok(Self { child: Self::spawn(command)?, log })
+    }
+
+    /// With the command's own standard streams, and so with an empty log.
+    pub fn start_as_it_is(command: &mut Command) -> Result<Self> {
+        Ok(Self { child: Self::spawn(command)?, log: tempfile::NamedTempFile::new()? })
+    }
+
+    fn spawn(command: &mut Command) -> Result<Child> {
+        command.spawn().with_context(|| format!("starting {:?}", command.get_program()))
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    pub async fn exit_status(&mut self) -> Result<i32> {
+        let ended = eventually("the process to end", async || Ok(self.child.try_wait()?)).await;
+        ended.with_context(|| self.log())?.code().context("a signal ended it")
+    }
+
+    pub async fn wait_for_log(&mut self, words: &str) -> Result<()> {
+        let logged = eventually(words, async || match self.log().contains(words) {
+            true => Ok(Some(())),
+            false => self.check_running().map(|()| None),
+        });
+        logged.await.with_context(|| self.log())
     }
 
     pub fn id(&self) -> u32 {

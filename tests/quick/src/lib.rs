@@ -1,5 +1,6 @@
 //! The harness for tests that run on the model alone, in virtual time.
 
+pub mod command;
 pub mod events;
 pub mod faults;
 pub mod harness;

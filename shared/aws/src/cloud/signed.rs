@@ -3,7 +3,7 @@
 use super::endpoint::Service;
 use crate::{
     CALL_TIMEOUT,
-    error::{causes, refusal},
+    error::{causes, refusal, unanswered},
 };
 use aws_config::SdkConfig;
 use aws_credential_types::{Credentials, provider::ProvideCredentials};
@@ -129,8 +129,7 @@ impl SignedClient {
 
     async fn attempt(&self, request: &Request<'_>) -> Call<String> {
         let credentials = self.credentials().await;
-        let credentials =
-            credentials.map_err(|error| request.failed(Fault::Unavailable, &*error))?;
+        let credentials = credentials.map_err(|error| unanswered(&request.action, &*error))?;
         let signed = self.sign(request, credentials).await;
         let signed = signed.map_err(|error| request.failed(Fault::Rejected, &*error))?;
         let broken =

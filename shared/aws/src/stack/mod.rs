@@ -7,5 +7,5 @@ mod table;
 
 pub use courier::HttpCourier;
 pub use events::EventBridge;
-pub use stacks::CloudFormation;
+pub use stacks::{CloudFormation, Installation};
 pub use table::DynamoTable;

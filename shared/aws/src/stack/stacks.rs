@@ -17,8 +17,8 @@ pub struct Installation {
     pub name: String,
     pub table: String,
     pub rule: String,
-    pub cluster: Option<String>,
-    pub kubeconfig_secret: Option<String>,
+    /// Those that are not empty.
+    pub parameters: BTreeMap<String, String>,
 }
 
 impl CloudFormation {
@@ -36,7 +36,13 @@ impl CloudFormation {
 
     /// Read from the resources, since a stack has no outputs until its first rollout has ended.
     pub async fn installation(&self, stack: &str) -> Call<Option<Installation>> {
-        let described = self.describe(stack).await?;
+        let described = self.describe(stack).await.map_err(|error| match error.fault {
+            // CloudFormation has no code of its own for this.
+            Fault::Rejected if error.message.contains("does not exist") => {
+                CallError { fault: Fault::NotFound, ..error }
+            }
+            _ => error,
+        })?;
         let request = self.0.describe_stack_resources().stack_name(stack);
         let resources = request.send().await.during("cloudformation:DescribeStackResources")?;
         let resource = |name: &str| {
@@ -44,16 +50,13 @@ impl CloudFormation {
                 resources.stack_resources().iter().find(|r| r.logical_resource_id() == Some(name));
             found?.physical_resource_id.clone()
         };
-        let parameter = |name: &str| {
-            let found = described.parameters().iter().find(|p| p.parameter_key() == Some(name));
-            found?.parameter_value.clone().filter(|value| !value.is_empty())
-        };
+        let parameters = described.parameters().iter().cloned();
+        let parameters = parameters.filter_map(|it| it.parameter_key.zip(it.parameter_value));
         Ok(resource("Rollouts").zip(resource("Tick")).map(|(table, rule)| Installation {
             name: described.stack_name().unwrap_or(stack).to_owned(),
             table,
             rule,
-            cluster: parameter("EksClusterName"),
-            kubeconfig_secret: parameter("KubeconfigSecret"),
+            parameters: parameters.filter(|(_, value)| !value.is_empty()).collect(),
         }))
     }
 

@@ -12,7 +12,7 @@ mod tracker;
 
 pub use options::{Job, LONGEST_SECONDS, Options};
 pub use permits::PdbPermits;
-pub use report::{Moved, Report, Status, Verdict, Why};
+pub use report::{Moved, Preview, Report, Status, Verdict, Why};
 pub use request::{Edit, Eviction, Removal};
 pub use siblings::{InFlightPods, Siblings};
 pub use tracker::{Action, Answer, EvictionTracker, NextEvictions};

@@ -1,7 +1,9 @@
 //! What a drain says while it runs, and when it ends.
 
 use crate::{
-    Cause, Code, Finding, Severity, clip, counted,
+    Cause, Code, Finding, Severity, clip,
+    closed_budgets::because_of,
+    counted,
     kube::{Pdb, Pod},
     sentences, some_of, waiver,
 };
@@ -39,6 +41,8 @@ pub enum Verdict {
     NodeGone,
     #[default]
     Blocked,
+    /// The command was told to end first.
+    Interrupted,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -59,7 +63,7 @@ pub struct Report {
 
 impl Report {
     pub fn is_done(&self) -> bool {
-        self.verdict != Verdict::Blocked
+        matches!(self.verdict, Verdict::Drained | Verdict::NodeGone)
     }
 
     pub fn cause(&self) -> Cause {
@@ -73,6 +77,7 @@ impl Report {
         let node = &self.node;
         match self.verdict {
             Verdict::NodeGone => format!("Node {node} no longer exists."),
+            Verdict::Interrupted => format!("Node {node} was not drained yet."),
             Verdict::Drained => {
                 format!("Node {node} is drained: {} left it.", counted(self.evicted as _, "pod"))
             }
@@ -92,13 +97,32 @@ impl Report {
     }
 }
 
+/// What a drain would do, as far as can be told without asking for an eviction.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Preview {
+    pub node: String,
+    /// Those that have to leave.
+    pub pods: Vec<String>,
+    /// What holds any of them now.
+    pub findings: Vec<Finding>,
+}
+
+impl Preview {
+    pub fn of(node: &str, mut waiting: Vec<(Arc<Pod>, Why)>) -> Self {
+        let pods = waiting.iter().map(|(pod, _)| pod.reference()).collect();
+        waiting.retain(|(_, why)| why.rank() < Why::Terminating.rank());
+        Self { node: node.to_owned(), pods, findings: findings(Severity::Blocker, &waiting) }
+    }
+}
+
 /// Why a pod is still on the node, or what its leaving cost.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Why {
     SeveralBudgets(Vec<String>),
     /// The server will not take the request as it stands.
     Denied(String),
-    Pdb(Arc<Pdb>),
+    /// With the unready pods that close it, once they are known.
+    Pdb(Arc<Pdb>, Vec<Arc<Pod>>),
     /// By a budget that we do not see as closed, in the server's words.
     Blocked(String),
     Refused(String),
@@ -152,7 +176,9 @@ impl Why {
                 quoted(error),
                 "Apply rbac.yaml, or mend what the server names.",
             ),
-            Self::Pdb(budget) => (Code::BudgetClosed, closed(budget), MAKE_ROOM),
+            Self::Pdb(budget, unready) => {
+                (Code::BudgetClosed, closed(budget) + &because_of(unready), MAKE_ROOM)
+            }
             Self::Blocked(words) => (Code::BudgetClosed, quoted(words), MAKE_ROOM),
             Self::Refused(words) => (
                 Code::EvictionRefused,
@@ -240,7 +266,11 @@ impl Why {
 
     fn other_objects(&self) -> Vec<String> {
         match self {
-            Self::Pdb(budget) | Self::Returns(budget) => vec![budget.reference()],
+            Self::Pdb(budget, unready) => {
+                let unready = unready.iter().take(PODS_NAMED).map(|pod| pod.reference());
+                [budget.reference()].into_iter().chain(unready).collect()
+            }
+            Self::Returns(budget) => vec![budget.reference()],
             Self::SeveralBudgets(budgets) => budgets.clone(),
             Self::Moving(workload) | Self::LastReady(workload) => vec![workload.clone()],
             _ => Vec::new(),

@@ -239,7 +239,7 @@ impl EvictionTracker {
             let permit = match &budgets_of(pod)[..] {
                 [budget] if !goes_free(pod, budget) => {
                     if budget.is_stale() || budget.status.disruptions_allowed <= 0 {
-                        why = Why::Pdb(budget.clone());
+                        why = Why::Pdb(budget.clone(), Vec::new());
                     }
                     // The API server still counts the pods that will end with another drained node.
                     let staying = permits
@@ -248,7 +248,7 @@ impl EvictionTracker {
                         .count();
                     if staying > 0 && staying as i64 >= budget.status.disruptions_allowed.into() {
                         plan.wake_by(now + SIBLING_PAUSE);
-                        return Why::Pdb(budget.clone());
+                        return Why::Pdb(budget.clone(), Vec::new());
                     }
                     match permits.ask(budget, now) {
                         Permission::Open => Some(budget.meta.key()),
@@ -258,6 +258,10 @@ impl EvictionTracker {
                             return why;
                         }
                     }
+                }
+                // The server's answer would say the same, but a dry run asks for none.
+                several @ [_, _, ..] if !room && why == Why::Queued && !pod.bypasses_budgets() => {
+                    return Why::SeveralBudgets(several.iter().map(|it| it.reference()).collect());
                 }
                 _ => None,
             };

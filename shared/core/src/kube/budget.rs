@@ -36,6 +36,11 @@ impl Pdb {
             && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.meta.labels))
     }
 
+    /// It allows no disruption, and has a healthy pod to hold.
+    pub fn is_closed(&self) -> bool {
+        self.status.disruptions_allowed <= 0 && self.status.current_healthy > 0
+    }
+
     /// The status describes an older spec. Until it catches up, evictions are refused.
     pub fn is_stale(&self) -> bool {
         self.status.observed_generation < self.meta.generation

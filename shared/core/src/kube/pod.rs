@@ -97,6 +97,12 @@ impl Pod {
         self.meta.reference("Pod")
     }
 
+    /// Such as `Pod/shop/web-1 (CrashLoopBackOff)`.
+    pub fn reference_with_trouble(&self) -> String {
+        let trouble = self.trouble.as_ref().map(|trouble| format!(" ({trouble})"));
+        self.reference() + &trouble.unwrap_or_default()
+    }
+
     /// The object that a user would edit to change the pod, as far as the pod itself shows.
     pub fn workload_reference(&self) -> String {
         let (kind, name) = self.workload().unwrap_or(("Pod", &self.meta.name));

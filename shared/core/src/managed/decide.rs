@@ -6,22 +6,20 @@ use super::{
     health::{HealthCheck, Recovery, Verdict},
     progress::Tracker,
     proof::{GroupReading, has_applied, leads_to},
-    state::{PutBack, Restore, State, UpdateStage},
+    state::{PutBack, RESTORE_LIMIT, Restore, State, UpdateStage, VERIFY_LIMIT},
 };
 use crate::{
     Cause, Code, Directive, Finding, Leftover, Outcome, Phase, Status,
     alarms::alarmed,
     counted, digest,
     fleet::{NodeGroup, Update, UpdateConfig, UpdateStatus, VersionChange},
+    lock::LockStatus,
     some_of,
     step::{Context, Decision, StepAction},
 };
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use std::time::Duration;
 
-/// How long reads may lag EKS's report of success.
-const VERIFY_LIMIT: SignedDuration = SignedDuration::from_mins(5);
-const RESTORE_LIMIT: SignedDuration = SignedDuration::from_mins(5);
 const POLL: Duration = Duration::from_secs(2);
 /// After EKS has said that the group is busy.
 const SLOW_POLL: Duration = Duration::from_secs(5);
@@ -110,7 +108,7 @@ pub fn decide(
         UpdateStage::Restoring { .. } => tracker.phase,
     };
     decision.baseline = check.monitor.baseline.take_unsaved();
-    tracker.report(&mut decision);
+    tracker.report(&mut state.blocked_since, context.now, &mut decision);
     decision
 }
 
@@ -166,7 +164,8 @@ fn advance(
         {
             let unseen = check.cluster.and_then(Result::err);
             let obstacle = alarm.or(unseen.map(|why| Cause::new(Code::NoClusterAccess, why)));
-            let next = instead_of_starting(state, until, &seen, obstacle, now)
+            let next = locked_out(state, check.lock, until, now)
+                .or_else(|| instead_of_starting(state, until, &seen, obstacle, now))
                 .unwrap_or_else(|| start(rollout, state, until, &seen.group, now));
             if matches!(next, Next::Enter(_)) {
                 check.take_baseline(&seen, now);
@@ -211,6 +210,24 @@ fn advance(
     }
 }
 
+/// Even an update that is running is the Lease holder's to follow.
+fn locked_out(state: &State, lock: &LockStatus, until: Timestamp, now: Timestamp) -> Option<Next> {
+    let cause = match lock {
+        LockStatus::Held => return None,
+        LockStatus::Taken(why) => Cause::new(Code::GroupBusy, why),
+        LockStatus::Unknown(why) => Cause::new(Code::NoClusterAccess, why),
+    };
+    Some(wait_to_start(state, cause, until, now))
+}
+
+fn wait_to_start(state: &State, cause: Cause, until: Timestamp, now: Timestamp) -> Next {
+    if now < until {
+        return Next::Wait(Some(cause.message));
+    }
+    let cause = cause.between("The update never started.", "Deploy again once it has ended.");
+    Next::End(cause.about([state.subject()]).ends(Status::Failed))
+}
+
 /// `obstacle` is what else keeps an update from starting.
 fn instead_of_starting(
     state: &State,
@@ -235,11 +252,7 @@ fn instead_of_starting(
         .or((now >= until && obstacle.is_none())
             .then(|| format!("EKS kept node group {name} busy.")));
     let cause = busy.map(|why| Cause::new(Code::GroupBusy, why)).or(obstacle)?;
-    if now < until {
-        return Some(Next::Wait(Some(cause.message)));
-    }
-    let cause = cause.between("The update never started.", "Deploy again once it has ended.");
-    Some(Next::End(cause.about([state.subject()]).ends(Status::Failed)))
+    Some(wait_to_start(state, cause, until, now))
 }
 
 /// Sets `maxUnavailable` first, if another was asked for.

@@ -7,6 +7,7 @@ use crate::{
     cache::ClusterCache,
     health::{Clocks, Monitor, Nodes, Role, Scope, Shortfall, Why},
     kube::NODEGROUP_LABEL,
+    lock::LockStatus,
     roll::Settings,
     step::Decision,
 };
@@ -33,6 +34,8 @@ pub struct HealthCheck<'a> {
     /// The alarms that are in ALARM.
     pub firing: &'a [String],
     pub monitor: &'a mut Monitor,
+    /// A rollout without access to the cluster counts as holding the group's Lease.
+    pub lock: &'a LockStatus,
 }
 
 pub(super) enum Verdict {

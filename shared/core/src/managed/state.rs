@@ -4,6 +4,7 @@ use super::health::Recovery;
 use crate::{
     Amount, Cause, Code, GroupName, Outcome, Status, Target, digest,
     fleet::{NodeGroup, UpdateConfig, VersionChange},
+    lock::{LockStatus, Predecessor},
     step::DeniedSince,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -11,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 /// How long someone else's update may keep ours from starting.
 const OTHER_UPDATE_LIMIT: SignedDuration = SignedDuration::from_hours(4);
+/// How long reads may lag EKS's report of success.
+pub(super) const VERIFY_LIMIT: SignedDuration = SignedDuration::from_mins(5);
+pub(super) const RESTORE_LIMIT: SignedDuration = SignedDuration::from_mins(5);
 /// Until then, a group that shows its earlier setting may not have taken ours yet.
 const WRITE_LAG: SignedDuration = SignedDuration::from_secs(30);
 
@@ -29,6 +33,11 @@ pub struct State {
     /// An alarm that has fired since the update began. EKS cannot stop, so it counts at the end.
     #[serde(default)]
     pub alarm: Option<Cause>,
+    /// Since when a pod has been in EKS's way.
+    #[serde(default)]
+    pub blocked_since: Option<Timestamp>,
+    #[serde(default)]
+    pub predecessor: Predecessor,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +114,44 @@ impl UpdateStage {
 }
 
 impl State {
+    /// Takes over what the group's Lease `carries` from an earlier rollout, and ends the work if a
+    /// later one has taken the group over.
+    pub fn heed_lock(
+        &mut self,
+        rollout: &str,
+        (status, changed_by): (&LockStatus, &str),
+        carries: Option<&Restore>,
+    ) {
+        let (ours, was_held) =
+            ((rollout, &*self.subject().to_string()), self.predecessor.is_known());
+        if let Some(outcome) = self.predecessor.check(ours, status, changed_by) {
+            self.restore = None;
+            self.stage = UpdateStage::Restoring { outcome, until: Timestamp::MIN };
+        } else if self.predecessor.is_known() && !was_held {
+            self.restore = self.restore.take().or(carries.cloned());
+        }
+    }
+
+    /// What the group's Lease is to carry. Absent while the group is not ours.
+    pub fn undo(&self) -> Option<Option<Restore>> {
+        let is_superseded = matches!(&self.stage, UpdateStage::Restoring { outcome, .. } if outcome.cause.code == Code::Superseded);
+        (self.predecessor.is_known() && !is_superseded).then(|| self.restore.clone())
+    }
+
+    /// Starts again the waits in which we had something to do or to watch.
+    pub fn resume(&mut self, now: Timestamp) {
+        self.denied_since = DeniedSince::default();
+        match &mut self.stage {
+            UpdateStage::Starting { until } | UpdateStage::Requesting { until, .. } => {
+                *until = now + OTHER_UPDATE_LIMIT
+            }
+            UpdateStage::Following { .. } => {}
+            UpdateStage::Verifying { until, .. } => *until = now + VERIFY_LIMIT,
+            UpdateStage::Checking { recovery, .. } => *recovery = Recovery::beginning(now),
+            UpdateStage::Restoring { until, .. } => *until = now + RESTORE_LIMIT,
+        }
+    }
+
     pub fn subject(&self) -> GroupName {
         GroupName::Managed(self.group.clone())
     }

@@ -84,6 +84,8 @@ pub fn state(stage: UpdateStage) -> State {
         restore: None,
         denied_since: Default::default(),
         alarm: None,
+        blocked_since: None,
+        predecessor: Default::default(),
     }
 }
 
@@ -94,8 +96,15 @@ fn verdict(seen: &GroupReading) -> Outcome {
     for _ in ["verifying", "checking"] {
         let (settings, waivers, mut monitor) = Default::default();
         let (settings, waivers, monitor) = (&settings, &waivers, &mut monitor);
-        let check =
-            HealthCheck { settings, waivers, began: at(0), cluster: None, firing: &[], monitor };
+        let check = HealthCheck {
+            settings,
+            waivers,
+            began: at(0),
+            cluster: None,
+            firing: &[],
+            monitor,
+            lock: &Default::default(),
+        };
         let seen = Some(Observation::Group(seen.clone().into()));
         decide("r", &mut state, &mut Tracker::default(), seen, check, context);
     }

@@ -29,7 +29,7 @@ impl Case {
             group: reading(1, &[(9, 1), (9, 2)], &[]),
             update: reading(1, &[], &[(1000, 2, UpdateStatus::InProgress)]).updates.remove(0),
             state: state(UpdateStage::starting(scene.now)),
-            tracker: Tracker::resume(2, &Default::default()),
+            tracker: Tracker::resume(2, &Default::default(), scene.now),
             monitor: Monitor::default(),
             firing: Vec::new(),
             report: Report::default(),
@@ -64,6 +64,7 @@ impl Case {
             cluster: Some(Ok(&cache)),
             firing: &self.firing,
             monitor: &mut self.monitor,
+            lock: &Default::default(),
         };
         let mut out =
             decide("r", &mut self.state, &mut self.tracker, seen, check, self.scene.context());

@@ -141,11 +141,8 @@ fn exhausted(budget: &Pdb, allowance: &Allowance, selected: &[&Pod], held: &[&Po
         allowance.now.current_healthy,
         allowance.now.desired_healthy
     );
-    let sick = selected.iter().filter(|pod| !(pod.ready || pod.is_finished())).map(|pod| {
-        let trouble = pod.trouble.as_ref().map(|trouble| format!(" ({trouble})"));
-        pod.reference() + &trouble.unwrap_or_default()
-    });
-    let mut sick: Vec<String> = sick.collect();
+    let sick = selected.iter().filter(|pod| !(pod.ready || pod.is_finished()));
+    let mut sick: Vec<String> = sick.map(|pod| pod.reference_with_trouble()).collect();
     sick.sort();
     let mut fix = if sick.is_empty() {
         "Let its pods finish starting".to_owned()

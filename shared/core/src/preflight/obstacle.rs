@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     Code, Finding, Severity,
+    closed_budgets::{because_of, unready},
     kube::{Pdb, Pod},
     span,
 };
@@ -18,19 +19,26 @@ use std::sync::Arc;
 pub(super) const STOP_ALLOWANCE_SECONDS: i64 = 60;
 
 /// The likeliest reason why the nodes of `pods` are not empty. Among equals, the earliest pod.
-/// `budgets` are those of the pods' namespaces, whose statuses are taken at their word.
-pub fn obstacle(pods: &[Arc<Pod>], budgets: &[Arc<Pdb>], now: Timestamp) -> Option<Finding> {
+/// `budgets` are those of the pods' namespaces, whose statuses are taken at their word. An unready
+/// pod that closes one of them is named if it is among `others`.
+pub fn obstacle(
+    pods: &[Arc<Pod>],
+    budgets: &[Arc<Pdb>],
+    others: &[Arc<Pod>],
+    now: Timestamp,
+) -> Option<Finding> {
     let coverage = Coverage::new(budgets.iter().map(Arc::as_ref));
     let obstacles = pods.iter().filter(|pod| must_leave(pod)).filter_map(|pod| {
         let budgets: Vec<_> = coverage.of(pod).into_iter().map(|i| coverage.budgets[i]).collect();
         let node = format!("Node/{}", pod.node.as_deref()?);
-        let finding = held_by_budget(pod, &node, &budgets).or_else(|| lingers(pod, &node, now))?;
+        let finding =
+            held_by_budget(pod, &node, &budgets, others).or_else(|| lingers(pod, &node, now))?;
         Some(finding.about([node]))
     });
     obstacles.min_by_key(|finding| (finding.severity, finding.code == Code::PodReturns))
 }
 
-fn held_by_budget(pod: &Pod, node: &str, budgets: &[&Pdb]) -> Option<Finding> {
+fn held_by_budget(pod: &Pod, node: &str, budgets: &[&Pdb], others: &[Arc<Pod>]) -> Option<Finding> {
     let budget = match budgets {
         _ if pod.bypasses_budgets() => return None,
         [] => return None,
@@ -44,11 +52,13 @@ fn held_by_budget(pod: &Pod, node: &str, budgets: &[&Pdb]) -> Option<Finding> {
     let figures = status.sync_failure.clone().unwrap_or_else(|| {
         format!("{} healthy, {} needed", status.current_healthy, status.desired_healthy)
     });
+    let unready = unready(budget, others);
     let message = format!(
-        "{} on {node} is held by {} ({}: {figures}).",
+        "{} on {node} is held by {} ({}: {figures}){}.",
         pod.reference(),
         budget.reference(),
-        rule(budget)
+        rule(budget),
+        because_of(&unready)
     );
     let waiting_helps = status.current_healthy < status.expected_pods
         && status.desired_healthy < status.expected_pods;
@@ -57,7 +67,9 @@ fn held_by_budget(pod: &Pod, node: &str, budgets: &[&Pdb]) -> Option<Finding> {
     } else {
         (Severity::Blocker, Code::BudgetNeverAllows, "Add a replica or loosen the budget.")
     };
-    Some(Finding::new(severity, code, message, fix).about([budget.reference(), pod.reference()]))
+    let finding =
+        Finding::new(severity, code, message, fix).about([budget.reference(), pod.reference()]);
+    Some(finding.about(unready.iter().take(super::NAMED).map(|it| it.reference())))
 }
 
 fn lingers(pod: &Pod, node: &str, now: Timestamp) -> Option<Finding> {

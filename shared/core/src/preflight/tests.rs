@@ -518,11 +518,11 @@ fn the_obstacle_is_the_budget_that_waiting_will_not_open() {
     };
     let budgets = [spent("web", 2), spent("ledger", 1)];
     assert_eq!(
-        obstacle(&pods, &budgets, now()).unwrap().message,
+        obstacle(&pods, &budgets, &[], now()).unwrap().message,
         "Pod/shop/ledger-0 on Node/old-b is held by PodDisruptionBudget/shop/ledger \
          (minAvailable 1: 1 healthy, 1 needed)."
     );
-    assert_eq!(obstacle(&pods, &budgets[..1], now()).unwrap().code, Code::BudgetExhausted);
-    assert_eq!(obstacle(&pods, &[], now()).unwrap().code, Code::PodReturns);
-    assert_eq!(obstacle(&pods[1..], &[], now()), None);
+    assert_eq!(obstacle(&pods, &budgets[..1], &[], now()).unwrap().code, Code::BudgetExhausted);
+    assert_eq!(obstacle(&pods, &[], &[], now()).unwrap().code, Code::PodReturns);
+    assert_eq!(obstacle(&pods[1..], &[], &[], now()), None);
 }

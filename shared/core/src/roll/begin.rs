@@ -6,10 +6,9 @@ use super::{
     capacity::CapacityTracker,
     goal::Goal,
     group::Group,
-    observation::LockStatus,
     readiness::{admission_check, excused, ongoing_check, pod_targets},
-    state::{Canary, RollStage, Run, State, Switch},
-    undo::Suspensions,
+    state::{Canary, RollStage, Run, State},
+    undo::{Suspensions, Switch},
     zones::Spread,
 };
 use crate::{
@@ -17,6 +16,7 @@ use crate::{
     alarms::alarmed,
     cache::ClusterCache,
     fleet::Member,
+    lock::LockStatus,
     span,
     step::{CallFailure, Context, DENIAL_SECONDS},
 };
@@ -97,19 +97,27 @@ fn first_run(group: &Group, cache: &ClusterCache, launches: &Goal) -> Run {
         applied: false,
         reverted: false,
     });
+    let unfinished = seen.inherited.unfinished.as_ref();
+    // A version that a lost rollout set is unproven, so the way back leads to the one before it.
+    let way_back = unfinished.and_then(|it| it.switch.as_ref());
+    let way_back = way_back.filter(|(set, back)| set == launches && back.fallback != goal);
+    let switch = way_back.map(|(_, back)| back.clone()).or(switch);
+    let mut capacity = CapacityTracker::open(asg.sizes, now);
+    unfinished.inspect(|it| capacity.inherit(it.original, it.raised, asg));
     let members = || asg.members.iter().filter(|member| member.holds_capacity());
     let outdated = |m: &&Member| goal.is_met_by(m, seen.instances.get(&m.id)) != Some(true);
     let old: Vec<&Member> = members().filter(outdated).collect();
     let inherited = seen.inherited.suspended.intersection(&asg.suspended);
     let run = Run {
-        began: now,
+        began: unfinished.map_or(now, |it| it.began),
+        resumed: now,
         stage: if old.is_empty() {
             RollStage::Replacing
         } else {
             RollStage::Canary(Canary::default())
         },
         switch,
-        capacity: CapacityTracker::open(asg.sizes, now),
+        capacity,
         window: group.spec.window(asg),
         total: old.len() as u32,
         balancer_seconds: seen.balancer_seconds,
@@ -130,5 +138,5 @@ fn first_run(group: &Group, cache: &ClusterCache, launches: &Goal) -> Run {
         })
     };
     let available = members().filter(counts).map(Member::units).sum();
-    Run { missing_at_start: asg.sizes.desired.saturating_sub(available), ..run }
+    Run { missing_at_start: run.capacity.original.desired.saturating_sub(available), ..run }
 }

@@ -57,6 +57,24 @@ impl CapacityTracker {
         Self { original: sizes.into(), expected: sizes.into(), accounted, ..Self::default() }
     }
 
+    /// The sizes with a raise that is on its way.
+    pub(super) fn highest(&self) -> Size {
+        let (now, next) = (self.expected, self.resizing.unwrap_or(self.expected));
+        Size { desired: now.desired.max(next.desired), max: now.max.max(next.max) }
+    }
+
+    /// Takes an earlier rollout's surge for our own, as far as the sizes can still be its doing.
+    /// An autoscaler may have come to need those nodes, and removes them itself if not.
+    pub(super) fn inherit(&mut self, original: Size, raised: Size, group: &ScalingGroup) {
+        let is_surge = (original.desired..=raised.desired).contains(&group.sizes.desired);
+        if is_surge && !group.is_autoscaled() {
+            self.original.desired = original.desired;
+        }
+        if group.sizes.max == raised.max {
+            self.original.max = original.max.max(self.original.desired);
+        }
+    }
+
     /// The group has fewer instances than it asks for.
     pub(super) fn is_short(&self, group: &Group) -> bool {
         group.capacity() < self.expected.desired

@@ -41,7 +41,7 @@ pub use assess::{Assessment, assess};
 pub use fit::Survey;
 pub use goal::{Goal, Launch};
 pub use memory::{Drain, Memory};
-pub use observation::{LockStatus, Observation};
+pub use observation::Observation;
 pub use planner::decide;
 pub use reply::acknowledge;
 pub use retire::LAST_LOOK_SECONDS;

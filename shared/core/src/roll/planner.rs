@@ -6,7 +6,7 @@ use super::{
     ending::{Blame, Checked, Failure, fail, stop},
     group::{Group, InstanceStatus},
     memory::Memory,
-    observation::{Cluster, LockStatus, Observation},
+    observation::{Cluster, Observation},
     readiness::classify,
     replace::replace,
     restore::restore,
@@ -14,7 +14,9 @@ use super::{
     workloads,
 };
 use crate::{
-    Cause, Code, Leftover, NodeEvent, NodeStep, Phase, after, span,
+    Cause, Code, Leftover, NodeEvent, NodeStep, Phase, after,
+    lock::LockStatus,
+    span,
     step::{CallFailure, Context},
 };
 use std::collections::HashSet;

@@ -290,7 +290,7 @@ fn terminate_finished(
         // Launches that are due pick their zones first, or they would fill the gap instead.
         if decrement && launching {
             out.soon();
-        } else if may_terminate(group, memory, it, out) {
+        } else if may_terminate(group, run, memory, it, out) {
             out.push(terminate(group, run, it, decrement));
             left -= it.units();
             if decrement {

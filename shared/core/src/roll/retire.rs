@@ -8,7 +8,14 @@ use super::{
     quorum::can_spare,
     state::Run,
 };
-use crate::{Cause, after, cache::CachedNode, drain::Edit, health::Role, mark::Registration};
+use crate::{
+    Cause, after,
+    cache::CachedNode,
+    drain::Edit,
+    health::Role,
+    mark::{Registration, Retirement},
+};
+use jiff::Timestamp;
 use std::collections::BTreeSet;
 
 /// An older proof that a node is empty is obtained again before the node is terminated.
@@ -85,11 +92,13 @@ pub(super) fn tend<'g>(
     for it in instances {
         let Some((node, retirement)) = it.node_name().zip(it.retiring) else { continue };
         match (healthy.leave(group, run, memory, it, out), memory.drains.get(node)) {
-            (_, None) => start_drain(group, memory, it),
+            (_, None) => start_drain(group, run, memory, it),
             (_, Some(Drain::Blocked(cause))) => {
                 all.blocked.get_or_insert((it.id(), cause.clone()));
             }
-            (_, Some(Drain::Running(blocker))) => out.blocked(blocker.clone()),
+            (_, Some(Drain::Running(blocker))) => {
+                out.blocked_until(blocker.clone(), drain_deadline(group, run, retirement))
+            }
             (_, Some(Drain::Due(_))) => {}
             (None, Some(Drain::Done { .. })) => all.finished.push(it),
             (Some(balancer), Some(Drain::Done { .. })) => {
@@ -101,17 +110,22 @@ pub(super) fn tend<'g>(
     all
 }
 
-fn start_drain(group: &Group, memory: &mut Memory, it: &InstanceStatus) {
+fn drain_deadline(group: &Group, run: &Run, retirement: &Retirement) -> Timestamp {
+    after(retirement.since.max(run.resumed).min(group.now()), group.spec.drain.timeout_seconds)
+}
+
+fn start_drain(group: &Group, run: &Run, memory: &mut Memory, it: &InstanceStatus) {
     // A drain cordons its node, which a write whose reply was lost may just have released.
     let retiring = it.node_name().zip(it.retiring).filter(|_| !memory.nodes_in_doubt);
     let (Some((node, retirement)), now) = (retiring, group.now()) else { return };
-    let deadline = after(retirement.since.min(now), group.spec.drain.timeout_seconds);
-    memory.drains.insert(node.to_owned(), Drain::Due(deadline.max(after(now, LAST_LOOK_SECONDS))));
+    let deadline = drain_deadline(group, run, retirement).max(after(now, LAST_LOOK_SECONDS));
+    memory.drains.insert(node.to_owned(), Drain::Due(deadline));
 }
 
 /// Whether there is a fresh proof that the instance runs no pod. If not, it asks for one.
 pub(super) fn may_terminate(
     group: &Group,
+    run: &Run,
     memory: &mut Memory,
     it: &InstanceStatus,
     out: &mut Output,
@@ -131,14 +145,14 @@ pub(super) fn may_terminate(
         out.blocked(format!("{it} has pods that came back, and waits until Node/{other} is gone."));
         // The proof has to come after that.
         if let Some(Drain::Done { at, .. }) = drain {
-            *at = jiff::Timestamp::UNIX_EPOCH;
+            *at = Timestamp::UNIX_EPOCH;
         }
         return false;
     }
     let is_proven = known.node.unschedulable
         && matches!(drain, Some(Drain::Done { at, .. }) if group.now() <= after(*at, PROOF_SECONDS));
     if !is_proven {
-        start_drain(group, memory, it);
+        start_drain(group, run, memory, it);
     }
     is_proven
 }

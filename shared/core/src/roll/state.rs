@@ -5,13 +5,14 @@ use super::{
     goal::Goal,
     group::Group,
     spec::{GroupSpec, Window},
-    undo::{Protection, Suspensions, Undo},
+    undo::{Protection, Suspensions, Switch, Undo, Unfinished},
 };
 use crate::{
-    Cause, Directive, Outcome, Phase, READ_LAG_SECONDS, TemplateVersion, after, drain,
+    Cause, Directive, Outcome, Phase, READ_LAG_SECONDS, after, drain,
     fleet::ScalingGroup,
     health::Clocks,
     kube::Text,
+    lock::{LockStatus, Predecessor},
     step::{Context, DeniedSince},
 };
 use jiff::Timestamp;
@@ -29,11 +30,16 @@ pub struct State {
     pub(super) waiting_since: Option<Timestamp>,
     pub(super) run: Option<Run>,
     pub(super) outcome: Option<Outcome>,
+    #[serde(default)]
+    predecessor: Predecessor,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Run {
     pub began: Timestamp,
+    /// When work last began after a time in which nobody attended to it. Drains count from here.
+    #[serde(default)]
+    pub resumed: Timestamp,
     pub stage: RollStage,
     pub goal: Goal,
     /// Present if the goal is a template version that we set.
@@ -144,18 +150,37 @@ impl Ending {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Switch {
-    /// As the group had it, which may be an alias.
-    pub from: TemplateVersion,
-    pub fallback: Goal,
-    pub applied: bool,
-    pub reverted: bool,
-}
-
 impl State {
     pub fn new(spec: GroupSpec) -> Self {
-        Self { spec, waiting_since: None, run: None, outcome: None }
+        Self {
+            spec,
+            waiting_since: None,
+            run: None,
+            outcome: None,
+            predecessor: Predecessor::default(),
+        }
+    }
+
+    /// Ends the work if another rollout has taken the group over.
+    pub fn heed_lock(&mut self, rollout: &str, status: &LockStatus, changed_by: &str) {
+        let ours = (rollout, &*self.spec.subject());
+        if let Some(outcome) = self.predecessor.check(ours, status, changed_by) {
+            self.outcome.get_or_insert(outcome);
+            self.run = None;
+        }
+    }
+
+    /// Starts again the waits in which we had something to do or to watch.
+    pub fn resume(&mut self, now: Timestamp) {
+        self.waiting_since = None;
+        let Some(run) = &mut self.run else { return };
+        (run.resumed, run.last_progress) = (now, now);
+        (run.denied_since, run.short_since, run.unplaceable_since) = Default::default();
+        match &mut run.stage {
+            RollStage::Canary(canary) => canary.baking_since = None,
+            RollStage::Restoring(ending) => ending.closing = None,
+            RollStage::Replacing | RollStage::RollingBack { .. } => {}
+        }
     }
 
     /// Until then nothing has been changed.
@@ -167,7 +192,16 @@ impl State {
     pub fn undo(&self) -> Option<Undo> {
         let run = self.run.as_ref()?;
         let suspended = run.suspended.0.keys().cloned().collect();
-        Some(Undo { suspended, protection: run.protection.clone() })
+        let is_settled = run.ending().is_some_and(|it| it.outcome.is_success());
+        // Whether it has been applied shows in the group itself.
+        let switch = run.switch.clone().filter(|it| !(it.reverted || is_settled));
+        let unfinished = self.outcome.is_none().then(|| Unfinished {
+            began: run.began,
+            original: run.capacity.original,
+            raised: run.capacity.highest(),
+            switch: switch.map(|it| (run.goal.clone(), Switch { applied: false, ..it })),
+        });
+        Some(Undo { suspended, protection: run.protection.clone(), unfinished })
     }
 
     pub fn drain_options(&self) -> drain::Options {
@@ -184,6 +218,12 @@ impl State {
     /// Whether the desired capacity is what we take it to be.
     pub fn expects(&self, group: &ScalingGroup) -> bool {
         self.run.as_ref().is_none_or(|run| run.capacity.expected.desired == group.sizes.desired)
+    }
+
+    /// From when scaling activities are wanted: `recently`, or also those that we were away for.
+    pub fn activities_since(&self, recently: Timestamp) -> Timestamp {
+        let resumed = self.run.as_ref().filter(|run| run.resumed >= recently);
+        resumed.map_or(recently, |run| run.capacity.changed.max(run.began).min(recently))
     }
 
     /// Only settings are being put back, so what would hold up new work need not be read.

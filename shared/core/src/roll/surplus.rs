@@ -171,7 +171,7 @@ pub(super) fn give_back<'g>(
     }
     let mut desired = expected.desired;
     for it in finished {
-        if may_terminate(group, memory, it, out) {
+        if may_terminate(group, run, memory, it, out) {
             out.push(terminate(group, run, it, desired > original.desired));
             desired = desired.saturating_sub(it.units());
         }

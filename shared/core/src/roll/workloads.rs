@@ -30,9 +30,11 @@ pub(super) fn follow(group: &Group, run: &mut Run, memory: &mut Memory, out: &mu
     let monitor = &mut memory.workloads;
     let Some(scope) = group.scope() else { return monitor.look(None, false) };
     if !monitor.baseline.is_taken() {
+        // A drain of a lost rollout counts, since its pods are now ours to bring back.
+        let mut nodes = group.instances.iter().filter_map(|it| it.node);
         let first = scope.health(&monitor.baseline).first_entries(
             run.began,
-            group.nodes.has_drained(),
+            group.nodes.has_drained() || nodes.any(|it| it.is_retiring()),
             &run.counted,
         );
         run.counted.clear();
@@ -81,7 +83,12 @@ pub(super) fn check(
     if let Some(since) = monitor.short_since.values().min() {
         out.by(after(*since, limit), now);
     }
-    out.blocked(worrying.map(|it| format!("{it}.")));
+    if let Some(it) = worrying {
+        match monitor.short_since.get(&it.workload).filter(|since| **since < now) {
+            Some(since) => out.blocked_until(format!("{it}."), after(*since, limit)),
+            None => out.blocked(format!("{it}.")),
+        }
+    }
     Ok(worrying.is_some())
 }
 

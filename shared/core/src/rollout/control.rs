@@ -1,15 +1,18 @@
 //! What people and deadlines ask of a running rollout.
 
 use super::{Record, Step, Waiter};
-use crate::{Cause, Code, Directive, GroupName};
+use crate::{Cause, Code, Directive, GroupName, after};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use std::fmt;
 
 /// Time to put a self-managed group back. It fits one invocation of `nodeupdate`, which waits.
 pub const CLEANUP_SECONDS: u32 = 720;
 const MANAGED_CLEANUP_SECONDS: u32 = 60;
 /// A driver's last writes come after the limit that it is given.
 const LAST_WRITES: SignedDuration = SignedDuration::from_secs(30);
+
+const STEERING_KEPT: usize = 20;
 
 /// Stored apart from the record, so that asking never races with the worker's writes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +21,55 @@ pub struct Control {
     pub paused: bool,
     /// Never taken back.
     pub stop: Option<Stop>,
+    /// The latest few, oldest first.
+    pub steering: Vec<Steering>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Steer {
+    Pause,
+    Resume,
+    Abort,
+}
+
+/// Who asked what of a rollout.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Steering {
+    pub at: Timestamp,
+    pub action: Steer,
+    pub by: String,
+}
+
+impl fmt::Display for Steering {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let action = match self.action {
+            Steer::Pause => "Paused",
+            Steer::Resume => "Resumed",
+            Steer::Abort => "Aborted",
+        };
+        write!(f, "{action} by {} at {:.0}.", self.by, self.at)
+    }
+}
+
+impl Control {
+    /// An earlier stop keeps its own cause and limit.
+    #[must_use]
+    pub fn steered(mut self, steering: &Steering) -> Self {
+        let Steering { at, action, by } = steering;
+        match action {
+            Steer::Abort => {
+                let cause = Cause::new(Code::Aborted, format!("It was aborted by {by}."));
+                self.stop.get_or_insert(Stop::new(*at, cause));
+            }
+            _ => self.paused = *action == Steer::Pause,
+        }
+        if !self.steering.contains(steering) {
+            self.steering.drain(..self.steering.len().saturating_sub(STEERING_KEPT - 1));
+            self.steering.push(steering.clone());
+        }
+        self
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +103,18 @@ pub fn directive(record: &Record, control: &Control, now: Timestamp) -> (Directi
         Stop { by: record.deadline, cause: Cause::new(Code::TimedOut, message) }
     });
     match control.stop.clone().into_iter().chain(overdue).min_by_key(|stop| stop.by) {
-        Some(Stop { by, cause }) => (Directive::Stop { by: by - LAST_WRITES }, Some(cause)),
+        Some(Stop { mut by, cause }) => {
+            // Where no stack waits, the time to clean up counts from when somebody is there to do it.
+            let is_awaited = record.waiter != Waiter::Nobody
+                || matches!(
+                    cause.code,
+                    Code::StackRolledBack | Code::ResourceDeleted | Code::Superseded
+                );
+            if let Some(resumed) = record.resumed.filter(|_| !is_awaited) {
+                by = by.max(after(resumed, CLEANUP_SECONDS));
+            }
+            (Directive::Stop { by: by - LAST_WRITES }, Some(cause))
+        }
         None if last_start(record).is_some_and(|at| now >= at) => {
             let message = "The maintenance window has closed, or would close before EKS finished.";
             (Directive::WindDown, Some(Cause::new(Code::WindowClosed, message)))

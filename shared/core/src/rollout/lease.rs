@@ -7,7 +7,7 @@ pub const LEASE_LENGTH: SignedDuration = SignedDuration::from_secs(30);
 /// A write needs this much lease: its 10 s timeout, and room for clocks that disagree.
 pub const WRITE_MARGIN: SignedDuration = SignedDuration::from_secs(16);
 /// What a write guard adds to a lease. Any longer, and a holder that hangs would use up a stop's time.
-const LONGEST_FREEZE: SignedDuration = SignedDuration::from_mins(4);
+pub const LONGEST_FREEZE: SignedDuration = SignedDuration::from_mins(4);
 /// The schedule's minute, and EventBridge's lateness.
 const NEXT_TICK: SignedDuration = SignedDuration::from_secs(90);
 
@@ -16,11 +16,19 @@ pub struct Lease {
     pub expires: Timestamp,
     /// When the holder will let go, because its invocation ends.
     pub stops_at: Timestamp,
-    /// The holder's Lambda request id, while it sends a write that must not arrive after another
+    /// The holder's id, while it sends a write that must not arrive after another
     /// worker's. A frozen holder would still send it on waking, so others wait longer. Lambda tries
     /// an event again under the same id once the earlier attempt has ended, so that need not wait.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guarded_by: Option<String>,
+}
+
+impl Lease {
+    /// When the worker with this id may take it, unless it is renewed.
+    pub fn free_at(&self, worker: &str) -> Timestamp {
+        let must_wait = self.guarded_by.as_deref().is_some_and(|guard| guard != worker);
+        self.expires + if must_wait { LONGEST_FREEZE } else { SignedDuration::ZERO }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,8 +51,7 @@ pub fn approach(
     }
     let Some(lease) = lease else { return Approach::Take };
     let is_our_guard = lease.guarded_by.as_deref() == Some(request_id);
-    let must_wait = lease.guarded_by.is_some() && !is_our_guard;
-    let ends = lease.expires + if must_wait { LONGEST_FREEZE } else { SignedDuration::ZERO };
+    let ends = lease.free_at(request_id);
     if ends <= now {
         Approach::Take
     } else if is_our_guard || lease.stops_at < stops_at.min(now + NEXT_TICK) {

@@ -1,12 +1,15 @@
 //! A rollout's record, and the decisions about it that hold for every kind of group.
 
 mod blind;
+mod cluster_ref;
 mod control;
+mod foreground;
 mod groups;
 mod history;
 mod intent;
 mod lease;
 mod node_roles;
+mod overlap;
 mod patching;
 mod plan;
 mod reason;
@@ -15,12 +18,15 @@ mod spec;
 mod waiter;
 
 pub use blind::*;
+pub use cluster_ref::*;
 pub use control::*;
+pub use foreground::*;
 pub use groups::*;
 pub use history::*;
 pub use intent::*;
 pub use lease::*;
 pub use node_roles::*;
+pub use overlap::*;
 pub use patching::*;
 pub use plan::*;
 pub use record::*;

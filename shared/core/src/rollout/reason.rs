@@ -1,6 +1,6 @@
 //! Puts a record's result into sentences, for a stack's events, a notification or a terminal.
 
-use super::Record;
+use super::{Record, START_OWNER};
 use crate::{sentences, some_of};
 
 impl Record {
@@ -13,6 +13,15 @@ impl Record {
             (false, done) => (!done.is_empty()).then(|| format!("Already at the target: {done}.")),
         };
         Some(sentences([&outcome.to_string(), &more.unwrap_or_default()]))
+    }
+
+    /// Who or what started it.
+    pub fn starter(&self) -> String {
+        self.started_by.clone().unwrap_or_else(|| match &*self.owner {
+            START_OWNER => "noderoll start".to_owned(),
+            _ if self.spec.patching => "the patch schedule".to_owned(),
+            resource => format!("a deploy of {resource}"),
+        })
     }
 
     /// What preflight found, gravest first.

@@ -1,6 +1,6 @@
 //! The stored state of one rollout. Everything else is read again from AWS and Kubernetes.
 
-use super::{Lease, Plan, RolloutSpec, Waiter, cleanup_seconds};
+use super::{ClusterRef, Lease, Plan, RolloutSpec, Steering, Waiter, cleanup_seconds};
 use crate::{
     Cause, Code, Finding, GroupName, LeftBehind, Outcome, Progress, Severity, Status, Target, clip,
     counted, managed, nodeevents::Interruption, roll,
@@ -11,9 +11,13 @@ use serde::{Deserialize, Serialize};
 /// The limit on a rollout that no stack waits for.
 const UNWATCHED_SECONDS: u32 = 7 * 24 * 3600;
 
+/// The `owner` of what `noderoll start` began.
+pub const START_OWNER: &str = "command";
 const INTERRUPTION_OWNER: &str = "nodeevents";
 /// A drain ends by itself well within this, after its own deadline.
 const INTERRUPTION_OVERRUN: SignedDuration = SignedDuration::from_mins(5);
+/// Longer than it takes a stack to replace a worker that crashed.
+const UNATTENDED_AFTER: SignedDuration = SignedDuration::from_secs(100);
 const FINDINGS_KEPT: usize = 10;
 const FINDING_OBJECTS_KEPT: usize = 3;
 const TEXT_BYTES_KEPT: usize = 300;
@@ -52,6 +56,20 @@ pub struct Record {
     pub outcome: Option<Outcome>,
     pub finished: Option<Timestamp>,
     pub lease: Option<Lease>,
+    /// When a worker last wrote it.
+    #[serde(default)]
+    pub attended: Option<Timestamp>,
+    /// When a worker last took it after nobody had attended to it for long.
+    #[serde(default)]
+    pub resumed: Option<Timestamp>,
+    /// Whoever gave the command, and where it acts. A stack's own rollouts have neither.
+    #[serde(default)]
+    pub started_by: Option<String>,
+    #[serde(default)]
+    pub acts_on: ClusterRef,
+    /// Copied from its [`super::Control`], so that a list of finished rollouts shows it.
+    #[serde(default)]
+    pub steering: Vec<Steering>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -119,6 +137,11 @@ impl Record {
             outcome: None,
             finished: None,
             lease: None,
+            attended: None,
+            resumed: None,
+            started_by: None,
+            acts_on: ClusterRef::default(),
+            steering: Vec::new(),
         }
     }
 
@@ -156,6 +179,20 @@ impl Record {
             stop_at,
             deadline: stop_at + INTERRUPTION_OVERRUN,
             ..Self::new(id, owner, now, spec, &Plan::empty(), (Waiter::Nobody, None))
+        }
+    }
+
+    /// Called by a worker that takes it. Time in which nobody worked must not use up a drain's
+    /// limit, or count as a bake.
+    pub fn resume(&mut self, now: Timestamp) {
+        if self.attended.is_none_or(|last| now < last + UNATTENDED_AFTER) {
+            return;
+        }
+        self.resumed = Some(now);
+        match &mut self.step_state {
+            Some(StepState::Managed(state)) => state.resume(now),
+            Some(StepState::SelfManaged(state)) => state.resume(now),
+            Some(StepState::Interruption(_)) | None => {}
         }
     }
 

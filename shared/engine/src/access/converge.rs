@@ -42,7 +42,7 @@ pub async fn converge(
                 let give_up = match error.fault {
                     Fault::Conflict | Fault::Throttled => false,
                     // An entry that was just made may not be found yet.
-                    Fault::Unavailable | Fault::Denied | Fault::NotFound => {
+                    Fault::Unavailable | Fault::Credentials | Fault::Denied | Fault::NotFound => {
                         failing_since.get_or_insert(started).elapsed() >= PATIENCE
                     }
                     Fault::Rejected | Fault::Unreadable | Fault::NotInSnapshot => true,

@@ -4,16 +4,18 @@ mod budgets;
 mod moves;
 mod run;
 mod siblings;
+mod unready;
 mod volumes;
 mod work;
 
 pub use moves::undone;
 
 use crate::informer::{ObjectInformer, Subscription};
-use budgets::Pdbs;
+use budgets::{Covers, Pdbs};
 use jiff::Timestamp;
 use noderoll_core::{
-    drain::{InFlightPods, Job, Report, Status},
+    closed_budgets::ClosedBudgets,
+    drain::{Answer, EvictionTracker, InFlightPods, Job, Preview, Report, Status},
     kube::{Pod, PodId, Text, Typed, VolumeAttachment},
 };
 use noderoll_ports::{
@@ -48,6 +50,7 @@ pub struct Drainer {
 
 struct Shared {
     budgets: OnceLock<Pdbs>,
+    closed_budgets: Mutex<ClosedBudgets>,
     attachments: OnceLock<ObjectInformer<VolumeAttachment>>,
     evictions: Semaphore,
     in_flight_pods: Mutex<InFlightPods>,
@@ -62,6 +65,7 @@ impl Drainer {
     pub fn new(cluster: Arc<dyn Cluster>, clock: Arc<dyn Clock>) -> Self {
         let shared = Shared {
             budgets: OnceLock::new(),
+            closed_budgets: Mutex::default(),
             attachments: OnceLock::new(),
             evictions: Semaphore::new(EVICTIONS_AT_ONCE),
             in_flight_pods: Mutex::default(),
@@ -100,6 +104,22 @@ impl Drainer {
         tell: &(dyn Fn(&Status) + Sync),
     ) -> Result<Report, LeaseLost> {
         run::drain(self, job, fence, tell).await
+    }
+
+    /// What a drain would do if it began now. It changes nothing.
+    pub async fn preview(&self, job: &Job) -> Call<Preview> {
+        self.budgets().informer.synced().await?;
+        let (pods, now) = (self.read::<Pod>(Query::pods_on(&job.node)).await?, self.clock.now());
+        let mut covers = Covers::new(self.budgets(), &Arc::default());
+        let mut tracker = EvictionTracker::new(job, now);
+        for pod in pods.iter().filter(|pod| job.options.may_move(pod)) {
+            if self.movable(pod, &job.node).await?.is_err() {
+                tracker.answered(pod, Answer::NotMoved(None), &[], now);
+            }
+        }
+        let mut plan = covers.plan(&mut tracker, &pods, 0, now);
+        self.explain_all(&mut plan).await;
+        Ok(Preview::of(&job.node, plan.waiting))
     }
 
     fn budgets(&self) -> &Pdbs {

@@ -92,6 +92,25 @@ impl Drainer {
         Ok(moved.unwrap_or_else(|error| Answer::NotMoved(Some(error.to_string()))))
     }
 
+    /// The pod's Deployment if its new pod can start first. Or else why not, for a single replica.
+    pub(super) async fn movable(
+        &self,
+        pod: &Pod,
+        node: &str,
+    ) -> Call<Result<Arc<Workload>, Option<String>>> {
+        let found = self.deployment_of(pod).await?.filter(|found| {
+            moves::move_status(found, node) != MoveStatus::NotSingle
+                && !found.meta.waives(Code::SingleReplica)
+        });
+        let Some(found) = found else { return Ok(Err(None)) };
+        let mut claims = Vec::new();
+        for claim in &found.template.claims {
+            let query = Query::all(Kind::Pvc).within(&found.meta.namespace).named(claim);
+            claims.extend(self.read_one::<Pvc>(query).await?);
+        }
+        Ok(moves::obstacle(&found, &claims).map_or(Ok(found), |obstacle| Err(Some(obstacle))))
+    }
+
     async fn try_move(
         &self,
         pod: &Pod,
@@ -100,24 +119,11 @@ impl Drainer {
         fence: &dyn Fence,
         waits: &(dyn Fn(String) + Sync),
     ) -> Result<Answer, StepError> {
-        let found = self.deployment_of(pod).await?;
-        let Some(found) =
-            found.filter(|found| moves::move_status(found, node) != MoveStatus::NotSingle)
-        else {
-            return Ok(Answer::NotMoved(None));
+        let found = match self.movable(pod, node).await? {
+            Ok(found) => found,
+            Err(obstacle) => return Ok(Answer::NotMoved(obstacle)),
         };
         let (namespace, name) = (&*found.meta.namespace, &*found.meta.name);
-        let mut claims = Vec::new();
-        for claim in &found.template.claims {
-            let query = Query::all(Kind::Pvc).within(namespace).named(claim);
-            claims.extend(self.read_one::<Pvc>(query).await?);
-        }
-        if found.meta.waives(Code::SingleReplica) {
-            return Ok(Answer::NotMoved(None));
-        }
-        if let Some(obstacle) = moves::obstacle(&found, &claims) {
-            return Ok(Answer::NotMoved(Some(obstacle)));
-        }
         waits(found.reference());
 
         let query = Query::all(Kind::Deployment).within(namespace).named(name);

@@ -5,7 +5,8 @@ use crate::informer::lock;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::SignedDuration;
 use noderoll_core::{
-    Code, Finding,
+    Code, Finding, after,
+    closed_budgets::LASTING_SECONDS,
     drain::{
         Action, Answer, Edit, Eviction, EvictionTracker, Job, NextEvictions, Report, Status,
         Verdict, Why,
@@ -62,6 +63,7 @@ pub(super) async fn drain(
         run.findings.push(unreachable(&error));
         Verdict::Blocked
     });
+    drainer.explain_all(&mut run.plan).await;
     // An earlier drain may have been killed during a move, whatever this one was asked.
     run.findings.extend(super::undone(drainer.undo_moves(Some(&job.node), fence).await?));
     let mut report = run.tracker.report(verdict, &run.plan);
@@ -112,6 +114,7 @@ impl Run<'_> {
             let pods = drainer.persist(end, list).await?;
             let now = drainer.clock.now();
             self.plan = self.covers.plan(&mut self.tracker, &pods, 0, now);
+            drainer.explain_blocker(&mut self.plan, false).await;
             self.tell_status();
             if self.plan.waiting.is_empty() {
                 self.findings.extend(attached);
@@ -179,6 +182,9 @@ impl Run<'_> {
                 Some(error) => self.tell(Some(error.to_string())),
                 None => {
                     refused_since = None;
+                    if drainer.explain_blocker(&mut self.plan, calls == 0).await {
+                        wake_at = wake_at.min(after(now, LASTING_SECONDS));
+                    }
                     self.tell_status();
                 }
             }
@@ -194,7 +200,7 @@ impl Run<'_> {
                     .plan
                     .waiting
                     .iter()
-                    .any(|(_, why)| matches!(why, Why::Returns(_) | Why::Pdb(_)))
+                    .any(|(_, why)| matches!(why, Why::Returns(_) | Why::Pdb(..)))
             {
                 // A failure leaves them counted, which is the safe side.
                 drainer.review_staying(&job.node).await.ok();

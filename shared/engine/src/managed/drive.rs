@@ -1,6 +1,8 @@
 //! The driver of a managed group: its calls to EKS, with the progress and the moves beside them.
 
-use super::{health::HealthReader, moves, observe::Observer, progress::ProgressReader};
+use super::{
+    health::HealthReader, lock::UpdateLock, moves, observe::Observer, progress::ProgressReader,
+};
 use crate::{
     informer::lock,
     rollout::Engine,
@@ -9,8 +11,9 @@ use crate::{
 use async_trait::async_trait;
 use futures::FutureExt;
 use noderoll_core::{
-    Outcome,
+    Code, Outcome,
     health::Monitor,
+    lock::LockStatus,
     managed::{Action, Observation, Reply, State, Tracker, UpdateStage, acknowledge, decide},
     rollout::Record,
     step::{Context, Decision},
@@ -31,11 +34,18 @@ pub async fn drive(
     let link = retry_for(Duration::MAX, || engine.working_link(&record.spec)).shared();
     let (cluster, group) = (state.cluster.clone(), state.group.clone());
     let observer = || Observer::new(cloud, &cluster, &group);
-    let tracker = Tracker::resume(state.total, &record.progress);
+    let tracker = Tracker::resume(state.total, &record.progress, engine.now());
     let reader = &ProgressReader::new(observer(), tracker, options);
     let health = HealthReader::new(engine, record, Monitor::resume(journal.baseline().await?));
-    let mut driver =
-        UpdateDriver { cloud, rollout: &record.id, reader, observer: observer(), health };
+    let group_lock = UpdateLock::new(engine, record, journal);
+    let mut driver = UpdateDriver {
+        cloud,
+        rollout: &record.id,
+        reader,
+        observer: observer(),
+        health,
+        group_lock,
+    };
     let moving = async {
         match link.clone().await.map(|link| reader.link.get_or_init(|| link)) {
             Ok(link) if options.move_single_replicas => {
@@ -53,7 +63,12 @@ pub async fn drive(
         Err(lost) = moving => return Err(lost),
         never = reader.run() => match never {},
     };
-    let left = if options.move_single_replicas { moves::undo(link, journal).await? } else { None };
+    // Any move that another rollout has under way is its own to finish.
+    let is_theirs = outcome.cause.code == Code::Superseded
+        || matches!(driver.group_lock.status, LockStatus::Taken(_));
+    let may_have_moved = options.move_single_replicas && !is_theirs;
+    let left = if may_have_moved { moves::undo(link, journal).await? } else { None };
+    driver.group_lock.release(&state).await?;
     Ok(outcome.leaving(state.subject(), left))
 }
 
@@ -63,6 +78,7 @@ struct UpdateDriver<'a> {
     reader: &'a ProgressReader<'a>,
     observer: Observer<'a>,
     health: HealthReader<'a>,
+    group_lock: UpdateLock<'a>,
 }
 
 #[async_trait]
@@ -77,6 +93,7 @@ impl Driver for UpdateDriver<'_> {
         state: &State,
         errors: &mut Vec<CallError>,
     ) -> Result<Observation, StepError> {
+        self.group_lock.hold(state, errors).await?;
         self.health.read(state, errors).await?;
         let (eks, State { cluster, group, target, .. }) = (&self.cloud.eks, state);
         Ok(match &state.stage {
@@ -116,8 +133,13 @@ impl Driver for UpdateDriver<'_> {
         seen: Option<Observation>,
         context: Context,
     ) -> Decision<Action> {
-        let tracker = &mut lock(&self.reader.tracker);
-        self.health.with(|check| decide(self.rollout, state, tracker, seen, check, context))
+        self.group_lock.inform(state);
+        let (tracker, status) = (&mut lock(&self.reader.tracker), &self.group_lock.status);
+        self.health.with(status, |check| decide(self.rollout, state, tracker, seen, check, context))
+    }
+
+    async fn saved(&mut self, state: &State) -> Result<(), LeaseLost> {
+        self.group_lock.carry(state).await
     }
 
     async fn perform(

@@ -4,6 +4,7 @@ use crate::{informer::Subscription, rollout::Engine};
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
     health::Monitor,
+    lock::LockStatus,
     managed::{HealthCheck, State, UpdateStage},
     rollout::Record,
 };
@@ -67,7 +68,7 @@ impl<'a> HealthReader<'a> {
         cache.refresh_for(&mut self.monitor, self.engine.now()).await
     }
 
-    pub fn with<T>(&mut self, decide: impl FnOnce(HealthCheck) -> T) -> T {
+    pub fn with<T>(&mut self, lock: &LockStatus, decide: impl FnOnce(HealthCheck) -> T) -> T {
         let watched = self.cache.as_ref().map(Subscription::lock);
         let cluster = match (&self.failure, &watched) {
             (Some(why), _) => Err(why.as_str()),
@@ -81,6 +82,7 @@ impl<'a> HealthReader<'a> {
             cluster: (!self.record.is_blind()).then_some(cluster),
             firing: &self.firing,
             monitor: &mut self.monitor,
+            lock,
         })
     }
 }

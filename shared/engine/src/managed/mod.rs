@@ -2,6 +2,8 @@
 
 mod drive;
 mod health;
+mod held;
+mod lock;
 mod moves;
 mod observe;
 mod prepare;

@@ -102,7 +102,12 @@ impl Driver for InterruptionDriver<'_> {
                 let tell = |status: &drain::Status| {
                     let blocker = status.blocker.clone();
                     journal.report(
-                        Progress { phase: Phase::Replacing, replaced: 0, total: 1, blocker },
+                        Progress {
+                            phase: Phase::Replacing,
+                            total: 1,
+                            blocker,
+                            ..Progress::default()
+                        },
                         Vec::new(),
                     );
                 };

@@ -35,22 +35,21 @@ pub async fn blocker_now(
     let namespaces: BTreeSet<&str> = leaving.map(|pod| pod.meta.namespace.as_str()).collect();
     let in_namespaces = namespaces.iter().map(|name| Query::all(Kind::Pdb).within(name));
     let budgets = list_each::<Pdb>(cluster, in_namespaces.collect()).await?;
-    Ok(obstacle(&pods, &budgets, now))
+    let found = obstacle(&pods, &budgets, &[], now);
+    let is_named =
+        |it: &&Arc<Pdb>| found.iter().any(|found| found.objects.contains(&it.reference()));
+    let Some(budget) = budgets.iter().find(is_named) else { return Ok(found) };
+    let others = list_each::<Pod>(cluster, vec![Query::pods_under(budget)]).await?;
+    Ok(obstacle(&pods, &budgets, &others, now))
 }
 
 /// Those of `nodes` that run a pod whose budget allows no disruption.
 async fn under_closed_budgets(cluster: &dyn Cluster, nodes: &[String]) -> Call<Vec<String>> {
     let mut closed = list_each::<Pdb>(cluster, vec![Query::all(Kind::Pdb)]).await?;
-    closed.retain(|budget| {
-        budget.status.disruptions_allowed <= 0 && budget.status.current_healthy > 0
-    });
+    closed.retain(|budget| budget.is_closed());
     closed.truncate(MOST_BUDGETS_FOLLOWED);
-    let its_pods = |budget: &Arc<Pdb>| {
-        let all = Query::all(Kind::Pod).within(&budget.meta.namespace);
-        let labels = budget.selector.iter().flat_map(|selector| selector.labels.iter());
-        labels.fold(all, |query, (key, value)| query.labelled(key, Some(value)))
-    };
-    let pods = list_each::<Pod>(cluster, closed.iter().map(its_pods).collect()).await?;
+    let pods =
+        list_each::<Pod>(cluster, closed.iter().map(|it| Query::pods_under(it)).collect()).await?;
     let held = pods.iter().filter(|pod| closed.iter().any(|budget| budget.covers(pod)));
     let hosts: BTreeSet<&str> = held.filter_map(|pod| pod.node.as_deref()).collect();
     Ok(nodes.iter().filter(|node| hosts.contains(node.as_str())).cloned().collect())

@@ -2,20 +2,21 @@
 
 use super::{
     drains::{Drains, drains},
-    lock::GroupLock,
     observe::Observer,
 };
 use crate::{
     drain::Drainer,
     informer::{SharedInformer, Subscription},
+    lock::GroupLock,
     step::{self, Driver},
 };
 use async_trait::async_trait;
 use noderoll_core::{
-    Outcome,
+    GroupName, Outcome,
     cache::News,
     health::Monitor,
-    roll::{Action, LockStatus, Memory, Reply, State, acknowledge, decide},
+    lock::LockStatus,
+    roll::{Action, Memory, Reply, State, Undo, acknowledge, decide},
     step::{Context, Decision},
 };
 use noderoll_ports::{
@@ -41,13 +42,15 @@ pub async fn drive(
     let baseline = if state.has_begun() { journal.baseline().await? } else { Ok(Vec::new()) };
     let cache = Arc::new(informer.subscribe(&drainer.cluster, &state.spec.group));
     let (drainer, (drains, runner)) = (&drainer.fed_by(&cache), drains());
+    let group =
+        (&GroupName::SelfManaged(state.spec.group.clone()), state.spec.control_plane.is_some());
     let mut driver = GroupDriver {
         cloud,
         drainer,
         rollout,
         fence: journal,
         cache: &cache,
-        lock: GroupLock::new(drainer.cluster(), &*cloud.clock, journal, rollout, &state.spec),
+        lock: GroupLock::new(drainer.cluster.clone(), &*cloud.clock, journal, rollout, group),
         observer: Observer::default(),
         drains,
         memory: Memory::resume(&state, Monitor::resume(baseline)),
@@ -69,7 +72,7 @@ struct GroupDriver<'a> {
     rollout: &'a str,
     fence: &'a dyn Fence,
     cache: &'a Subscription,
-    lock: GroupLock<'a>,
+    lock: GroupLock<'a, Undo>,
     observer: Observer,
     drains: Drains,
     memory: Memory,
@@ -122,6 +125,7 @@ impl Driver for GroupDriver<'_> {
         blind: Option<Option<String>>,
         context: Context,
     ) -> Decision<Action> {
+        state.heed_lock(self.rollout, &self.observer.seen.lock, &self.lock.changed_by);
         self.drains.report_to(&mut self.memory.drains);
         let (watched, observation) = (self.cache.lock(), &self.observer.seen);
         let cluster =

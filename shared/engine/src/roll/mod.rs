@@ -2,7 +2,6 @@
 
 mod drains;
 mod drive;
-mod lock;
 mod observe;
 mod prepare;
 mod resolve;

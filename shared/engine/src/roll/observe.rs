@@ -66,8 +66,12 @@ impl Observer {
             !state.expects(&seen.group) || (seen.group.is_below_desired() && !state.is_restoring());
         self.odd_since = (is_odd && !seen.group.deleting).then(|| self.odd_since.unwrap_or(now));
         if self.odd_since.is_some_and(|since| now >= since + ODD_FOR) {
-            seen.activities =
-                Some(cloud.scaling.activities_since(name, now - ACTIVITY_WINDOW).await?);
+            seen.activities = Some(
+                cloud
+                    .scaling
+                    .activities_since(name, state.activities_since(now - ACTIVITY_WINDOW))
+                    .await?,
+            );
         }
         if let Some(cluster) = cluster.filter(|_| state.spec.control_plane.is_some()) {
             seen.api_servers = probe(cluster, cache, &seen.group).await;

@@ -3,6 +3,7 @@
 use super::{
     copy::{Copy, drop_copy},
     engine::Engine,
+    history::Chunk,
     store::{OPEN, Stored},
 };
 use crate::informer::lock;
@@ -12,7 +13,8 @@ use noderoll_core::{
     Cause, Directive, NodeEvent, Progress, clip,
     health::Entries,
     rollout::{
-        Control, HistoryEvent, LEASE_LENGTH, Lease, Record, StepState, WRITE_MARGIN, directive,
+        Control, HistoryEvent, LEASE_LENGTH, LONGEST_FREEZE, Lease, Record, StepState,
+        WRITE_MARGIN, directive,
     },
 };
 use noderoll_ports::{
@@ -38,6 +40,7 @@ pub struct LeaseGuard<'a> {
     taken_from: Revision,
     held: Mutex<Held>,
     copy: Copy,
+    pub(super) history: Mutex<Option<Chunk>>,
     write_guards: WriteGuard,
     directive: watch::Sender<Directive>,
 }
@@ -61,9 +64,10 @@ impl<'a> LeaseGuard<'a> {
     /// `None` if another worker got there first.
     pub async fn take(
         engine: &'a Engine,
-        stored: Stored<Record>,
+        mut stored: Stored<Record>,
         stops_at: Timestamp,
     ) -> Call<Option<Self>> {
+        stored.value.resume(engine.now());
         let control = engine.store.binding_control(&stored.value.id).await?;
         let guard = Self {
             engine,
@@ -71,6 +75,7 @@ impl<'a> LeaseGuard<'a> {
             stops_at,
             taken_from: stored.revision,
             copy: Copy::default(),
+            history: Mutex::default(),
             held: Mutex::new(Held {
                 record: stored.value,
                 revision: engine.store.first_revision(),
@@ -102,6 +107,11 @@ impl<'a> LeaseGuard<'a> {
 
     /// Changes and stores the record, which also renews the lease.
     pub async fn write(&self, change: impl FnOnce(&mut Record)) -> Result<(), LeaseLost> {
+        // After a long sleep, as of a laptop, the watches are stale and the group's Lease may have
+        // passed on. So the step starts again from what is stored.
+        if self.engine.now() > self.held().expires + LONGEST_FREEZE {
+            return Err(LeaseLost);
+        }
         change(&mut self.held().record);
         // The directive depends on the step, so a new step must not see the old one's.
         self.obey(None);
@@ -134,6 +144,7 @@ impl<'a> LeaseGuard<'a> {
         let (record, revision) = {
             let mut held = self.held();
             held.revision.serial += 1;
+            held.record.attended = Some(self.engine.now());
             let guarded_by = self.write_guards.is_shared().then(|| self.engine.worker_id.clone());
             if guarded_by.is_none() {
                 held.last_unguarded = held.revision.serial;
@@ -199,6 +210,7 @@ impl<'a> LeaseGuard<'a> {
         if let Some(control) = control {
             held.control = control;
         }
+        held.record.steering = held.control.steering.clone();
         let (now_in_force, why) = directive(&held.record, &held.control, self.engine.now());
         held.why_stopped = why;
         self.directive.send_if_modified(|old| std::mem::replace(old, now_in_force) != now_in_force);
@@ -226,8 +238,9 @@ impl<'a> LeaseGuard<'a> {
         }
     }
 
-    pub fn unsent(&self) -> Vec<HistoryEvent> {
-        self.held().unsent.clone()
+    /// The oldest `most` of the events that the history lacks.
+    pub fn unsent(&self, most: usize) -> Vec<HistoryEvent> {
+        self.held().unsent.iter().take(most).cloned().collect()
     }
 
     pub fn mark_sent(&self, count: usize) {

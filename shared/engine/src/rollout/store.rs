@@ -26,7 +26,7 @@ pub const FORMAT: u32 = 2;
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(90 * 24);
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Keeps a history item far below DynamoDB's 400 KB.
-const EVENTS_PER_ITEM: usize = 200;
+pub(super) const EVENTS_PER_ITEM: usize = 100;
 
 /// The same for a baseline item, whose entries take up to 500 bytes each.
 const ENTRIES_PER_ITEM: usize = 500;
@@ -39,7 +39,7 @@ pub(crate) const CONTROL: &str = "control";
 pub(crate) const COPIES: &str = "copies";
 /// Items that could not be read, as they were, after something has taken their place.
 const DAMAGED: &str = "damaged";
-/// The id of the rollout that last began on a group.
+/// The id of the rollout that last began on a group, or for a request of the command.
 pub const CLAIMS: &str = "claims";
 /// Settings that could not be put back yet, by group.
 pub const LEFTOVERS: &str = "leftovers";
@@ -78,7 +78,7 @@ pub struct Listing<T> {
 #[derive(Clone)]
 pub struct Store {
     table: Arc<dyn Table>,
-    clock: Arc<dyn Clock>,
+    pub clock: Arc<dyn Clock>,
     worker: String,
     writers: Arc<AtomicU64>,
 }
@@ -237,24 +237,18 @@ impl Store {
             Some(Ok(stored)) => Ok(stored.value),
             Some(Err(unreadable)) => {
                 let stop = Some(Stop::new(self.clock.now(), unreadable.error.cause()));
-                self.replace_damaged(&unreadable.item, &Control { paused: false, stop }).await?;
+                self.replace_damaged(&unreadable.item, &Control { stop, ..Control::default() })
+                    .await?;
                 self.control(id).await
             }
         }
     }
 
-    pub async fn steer(&self, id: &str, change: impl Fn(Control) -> Control) -> Call<()> {
-        self.binding_control(id).await?;
-        self.modify((CONTROL, id), |control| change(control.unwrap_or_default())).await
-    }
-
-    pub async fn append_history(&self, id: &str, history: &[HistoryEvent]) -> Call<()> {
-        for (index, batch) in history.chunks(EVENTS_PER_ITEM).enumerate() {
-            let (now, writer) = (self.clock.now().as_millisecond(), self.first_revision().writer);
-            let key = format!("{now:015}-{index:04}-{writer}");
-            self.write((&history_of(id), &key), &batch, None).await?;
-        }
-        Ok(())
+    /// A new place in a rollout's history, after all the earlier ones.
+    pub(super) fn history_key(&self) -> String {
+        // The serial is padded for keys that are made within one millisecond.
+        let serial = self.writers.fetch_add(1, Ordering::Relaxed);
+        format!("{:015}-{serial:08}-{}", self.clock.now().as_millisecond(), self.worker)
     }
 
     /// `step` tells the groups of one rollout apart.
@@ -289,7 +283,7 @@ fn baseline_of(id: &str, step: usize) -> String {
     format!("baseline/{id}/{step}")
 }
 
-fn history_of(id: &str) -> String {
+pub(super) fn history_of(id: &str) -> String {
     format!("history/{id}")
 }
 

@@ -31,13 +31,17 @@ pub async fn attend(
 ) -> Call<()> {
     let mut has_held = false;
     loop {
-        match take_when_free(engine, id, stops_at, enough).await {
+        match take_when_free(engine, id, stops_at, |it| enough(it) || host.is_leaving()).await {
             Ok(Some(guard)) => {
                 has_held = true;
                 hold(guard, host, stops_at, enough).await;
             }
             // The lease may still carry our write guard, and then a tick would leave it for minutes.
-            Err(error) if has_held && error.is_temporary() && engine.now() < stops_at => {}
+            Err(error)
+                if has_held
+                    && error.is_temporary()
+                    && engine.now() < stops_at
+                    && !host.is_leaving() => {}
             ended => return ended.map(drop),
         }
         sleep(GLANCE).await;
@@ -49,7 +53,7 @@ async fn take_when_free<'a>(
     engine: &'a Engine,
     id: &str,
     stops_at: Timestamp,
-    enough: fn(&Record) -> bool,
+    enough: impl Fn(&Record) -> bool,
 ) -> Call<Option<LeaseGuard<'a>>> {
     while let Some(stored) = engine.store.read::<Record>(OPEN, id).await? {
         match engine.approach(&stored.value, stops_at) {
@@ -74,7 +78,7 @@ async fn hold(
     enough: fn(&Record) -> bool,
 ) {
     let done_enough = async {
-        while !guard.read(enough) {
+        while !(guard.read(enough) || host.is_leaving()) {
             sleep(GLANCE).await;
         }
     };
@@ -83,7 +87,7 @@ async fn hold(
         biased;
         Err(LeaseLost) = renew(&guard) => return,
         () = guard.engine.sleep_until(stops_at) => true,
-        () = done_enough => false,
+        () = done_enough => host.is_leaving(),
         _ = chores => return,
         ended = advance(&guard, host) => match ended {
             Ok(()) => return close(&guard, host).await,

@@ -1,19 +1,15 @@
-//! Ends a rollout whose record cannot be read, from a copy of that record.
+//! Lists the open records, and sees that no stack waits for one that cannot be read.
 
 use super::{host::StackHost, verdict};
 use crate::rollout::{
-    drop_copy,
+    drop_copy, lost, replace_damaged,
     store::{COPIES, Listing, OPEN, Unreadable},
 };
 use noderoll_cfn::deliver;
-use noderoll_core::{
-    Leftover, Status,
-    rollout::{LEASE_LENGTH, Lease, Record, RolloutSpec},
-};
+use noderoll_core::rollout::Record;
 use noderoll_ports::Call;
 use std::time::Duration;
 
-const UNKNOWN_OWNER: &str = "unknown";
 const SIGNAL_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The open records, after each damaged one has been replaced by one that a worker can end.
@@ -32,35 +28,16 @@ pub(super) async fn open_records(host: &StackHost) -> Call<Listing<Record>> {
 }
 
 async fn salvage(host: &StackHost, unreadable: &Unreadable) -> Call<()> {
-    let (store, id, now) = (&host.store, &unreadable.item.key, host.now());
-    let cause = unreadable.error.cause().about([format!("Rollout/{id}")]);
-    let copy = store.inspect::<Record>(COPIES, id).await?.and_then(Result::ok).map(|it| it.value);
-    let lost = || {
-        let why = "its record cannot be read".to_owned();
-        cause.clone().ends(Status::Failed).leaving("its groups", [Leftover::Unchecked { why }])
-    };
-    match copy {
-        // The newer version may have moved on, so the copy is good only for telling the stack.
-        Some(mut record) if unreadable.is_newer() => {
-            record.conclude(lost());
-            if let Some((url, body)) = verdict::message(&record) {
-                deliver(&*host.courier, &url, &body, SIGNAL_PATIENCE).await?;
-            }
-            drop_copy(store, id).await
-        }
-        None if unreadable.is_newer() => Ok(()),
-        Some(record) => {
-            host.remote().ask_to_stop(id, &cause).await?;
-            // Its last worker may not have noticed yet.
-            let expires = now + LEASE_LENGTH;
-            let lease = Some(Lease { expires, stops_at: expires, guarded_by: None });
-            store.replace_damaged(&unreadable.item, &Record { lease, ..record }).await
-        }
-        None => {
-            let mut record =
-                Record::unplanned(id.clone(), UNKNOWN_OWNER, now, RolloutSpec::default());
-            record.conclude(lost());
-            store.replace_damaged(&unreadable.item, &record).await
-        }
+    let (store, id) = (&host.store, &unreadable.item.key);
+    if !unreadable.is_newer() {
+        return replace_damaged(store, unreadable).await;
     }
+    // The newer version may have moved on, so the copy is good only for telling the stack.
+    let Some(Ok(copy)) = store.inspect::<Record>(COPIES, id).await? else { return Ok(()) };
+    let mut record = copy.value;
+    record.conclude(lost(unreadable));
+    if let Some((url, body)) = verdict::message(&record) {
+        deliver(&*host.courier, &url, &body, SIGNAL_PATIENCE).await?;
+    }
+    drop_copy(store, id).await
 }

@@ -52,7 +52,7 @@ async fn stop_and_wait(
         return Ok(reasons.join(" "));
     }
     for record in &open {
-        host.remote().ask_to_stop(&record.id, why).await?;
+        host.store.ask_to_stop(&record.id, why).await?;
     }
     host.remote().wake().await;
     host.events.switch_schedule(true).await?;

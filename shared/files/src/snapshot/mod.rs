@@ -16,6 +16,7 @@ use noderoll_core::{
         TargetHealth,
     },
     kube::{Kind, Object},
+    rollout::ClusterRef,
 };
 use noderoll_ports::{CallError, Fault};
 use std::collections::BTreeMap;
@@ -55,6 +56,16 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// The account of a node group's role, and the region on a node's label.
+    pub fn place(&self) -> ClusterRef {
+        let account = self.node_groups.values().find_map(|it| it.node_role.split(':').nth(4));
+        let mut nodes = self.objects.get(&Kind::Node).into_iter().flatten();
+        let region = nodes.find_map(|node| node.meta().labels.get("topology.kubernetes.io/region"));
+        let [account, region, cluster] =
+            [account, region, self.cluster_name()].map(|it| it.map(str::to_owned));
+        ClusterRef { account, region, cluster }
+    }
+
     /// The EKS cluster that the files describe, if they name exactly one.
     pub fn cluster_name(&self) -> Option<&str> {
         let mut names = self.clusters.keys().chain(self.node_groups.keys().map(|(name, _)| name));

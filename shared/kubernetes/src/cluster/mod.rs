@@ -1,12 +1,17 @@
 //! The cluster port on a real API server. Responses are decoded straight into compact objects.
 
+mod command;
 mod edit;
 mod eviction;
 mod lease;
 mod paths;
 mod read;
 mod readiness;
+mod table;
 mod transport;
+
+pub use command::Caller;
+pub use table::ConfigMapTable;
 
 use crate::connect::Connection;
 use async_trait::async_trait;

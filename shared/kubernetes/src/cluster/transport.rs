@@ -1,9 +1,12 @@
 //! One request with a time limit, and its answer whatever the status.
 
+use super::paths::segment;
 use crate::connect::{call_error, no_answer};
 use http::{Method, Request, Response, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::{Client, client::Body, core::Status};
 use noderoll_ports::{Call, CallError, Fault, cluster::WRITE_TIMEOUT};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::{sync::Arc, time::Duration};
@@ -14,6 +17,7 @@ use tokio::{
 
 /// For one page.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
+const ITEMS_A_PAGE: usize = 100;
 const READS_AT_ONCE: usize = 32;
 const WRITES_AT_ONCE: usize = 96;
 const NODES_WATCHED_AT_ONCE: usize = 300;
@@ -59,6 +63,25 @@ impl Api {
         within(action, READ_TIMEOUT, self.exchange(action, request)).await
     }
 
+    /// The items of every page of a listing. `path` has a query.
+    pub async fn get_all<T: DeserializeOwned>(&self, action: &str, path: &str) -> Call<Vec<T>> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: ListMeta,
+            items: Vec<T>,
+        }
+        let (mut items, mut token) = (Vec::new(), String::new());
+        loop {
+            let path = format!("{path}&limit={ITEMS_A_PAGE}&continue={}", segment(&token));
+            let mut page: Page<T> = self.get(action, &path).await?.json()?;
+            items.append(&mut page.items);
+            token = page.metadata.continue_.unwrap_or_default();
+            if token.is_empty() {
+                return Ok(items);
+            }
+        }
+    }
+
     /// A patch is a JSON merge patch.
     pub async fn write(
         &self,
@@ -72,7 +95,8 @@ impl Api {
             _ => "application/json",
         };
         // The server gives up when we do, so that a write cannot land long after its fence.
-        let path = format!("{path}?timeout={}s", WRITE_TIMEOUT.as_secs() - 1);
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let path = format!("{path}{joint}timeout={}s", WRITE_TIMEOUT.as_secs() - 1);
         let request = Request::builder().method(method).uri(path);
         let body = Body::from(body.to_string().into_bytes());
         // The wait for a slot counts against the limit that the caller's fence relies on.

@@ -21,8 +21,8 @@ impl Cause {
         let (name, fix) = match self {
             Self::Network => (
                 "network",
-                "Check the address and any HTTPS_PROXY. A private endpoint needs a route from the \
-                 caller's subnets, and port 443 open in the cluster's security group.",
+                "Check that the address is the cluster's current one, and any HTTPS_PROXY. A private \
+                 endpoint needs a route from the caller, and port 443 open in its security group.",
             ),
             Self::Certificate => (
                 "certificate",
@@ -31,10 +31,14 @@ impl Cause {
             ),
             Self::Authentication => (
                 "authentication",
-                "Give the IAM role an access entry or an aws-auth mapping (see ClusterAccess), or \
-                 renew the kubeconfig's credentials.",
+                "Renew the kubeconfig's credentials, or give the IAM role an access entry or an \
+                 aws-auth mapping, as a stack's ClusterAccess does.",
             ),
             Self::Rbac => ("RBAC", "Apply noderoll's rbac.yaml, and put the caller in its group."),
+        };
+        let fix = match self == Self::Rbac && detail.contains("namespace \"noderoll\"") {
+            true => "Apply noderoll's rbac-run.yaml, and put the caller in its group.",
+            false => fix,
         };
         format!("{name}: {}. {fix}", detail.trim_end_matches('.'))
     }

@@ -5,7 +5,7 @@ use kube::{
     Config,
     config::{ExecConfig, Kubeconfig, KubeconfigError},
 };
-use noderoll_core::{Secret, clip};
+use noderoll_core::{Secret, candidates, clip};
 use noderoll_ports::{Call, CallError};
 use std::{env, io::ErrorKind, path::Path};
 
@@ -30,8 +30,7 @@ impl StoredKubeconfig {
         if let (None | Some(""), [only]) = (file.current_context.as_deref(), &file.contexts[..]) {
             file.current_context = Some(only.name.clone());
         }
-        let current = file.contexts.iter().find(|c| Some(&c.name) == file.current_context.as_ref());
-        let used = current.and_then(|named| named.context.as_ref()).map(|c| c.cluster.as_str());
+        let used = current_cluster(&file);
         let used = file.clusters.iter().find(|named| Some(named.name.as_str()) == used);
         if let Some(cluster) = used.and_then(|named| named.cluster.as_ref())
             && cluster.certificate_authority.is_some()
@@ -106,7 +105,11 @@ fn needs_plugin(name: &str) -> CallError {
     ))
 }
 
-pub(super) fn like_kubectl(file: Option<&Path>, context: Option<&str>) -> Call<Config> {
+/// With the name that it gives the cluster.
+pub(super) fn like_kubectl(
+    file: Option<&Path>,
+    context: Option<&str>,
+) -> Call<(Config, Option<String>)> {
     let mut merged = match file {
         Some(file) => Kubeconfig::read_from(file),
         None => read_usual_files(),
@@ -114,10 +117,24 @@ pub(super) fn like_kubectl(file: Option<&Path>, context: Option<&str>) -> Call<C
     .map_err(unreadable)?;
     if merged.contexts.is_empty() && file.is_none() && context.is_none() {
         return Config::incluster()
+            .map(|config| (config, None))
             .map_err(|_| unusable("there is no kubeconfig. Pass --kubeconfig or set KUBECONFIG."));
     }
     merged.current_context = context.map(str::to_owned).or(merged.current_context);
-    Config::try_from(merged).map_err(unreadable)
+    let name = match (&merged.current_context, current_cluster(&merged)) {
+        (Some(wrong), None) => {
+            let others = candidates(wrong, merged.contexts.iter().map(|it| &it.name));
+            return Err(unusable(format!("the kubeconfig has no context {wrong:?}. {others}")));
+        }
+        (_, name) => name.map(str::to_owned),
+    };
+    Ok((Config::try_from(merged).map_err(unreadable)?, name))
+}
+
+fn current_cluster(file: &Kubeconfig) -> Option<&str> {
+    let current =
+        file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref())?;
+    Some(&current.context.as_ref()?.cluster)
 }
 
 /// kubectl skips the files in `KUBECONFIG` that do not exist. kube's own reader does not.

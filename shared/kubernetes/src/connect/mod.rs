@@ -28,6 +28,8 @@ const ACTION: &str = "connect to the cluster";
 pub struct Connection {
     /// It has no read timeout, since a watch can be silent: give each call its own limit.
     pub client: Client,
+    /// What the kubeconfig calls the cluster.
+    pub name: Option<String>,
     config: Config,
     tokens: Option<Arc<Tokens>>,
 }
@@ -63,7 +65,8 @@ impl Connection {
     /// As kubectl would: `file`, else `KUBECONFIG`, else `~/.kube/config`, else the pod's own
     /// account. Credential plugins run.
     pub fn like_kubectl(file: Option<&Path>, context: Option<&str>) -> Call<Self> {
-        Self::new(kubeconfig::like_kubectl(file, context)?, None)
+        let (config, name) = kubeconfig::like_kubectl(file, context)?;
+        Ok(Self { name, ..Self::new(config, None)? })
     }
 
     /// `signer` is for a kubeconfig whose `login` is set.
@@ -91,7 +94,7 @@ impl Connection {
         // kube would repeat a 429, which is how a budget refuses an eviction.
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        Ok(Self { client: client(config.clone(), tokens.clone())?, config, tokens })
+        Ok(Self { client: client(config.clone(), tokens.clone())?, name: None, config, tokens })
     }
 }
 

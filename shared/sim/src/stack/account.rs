@@ -1,4 +1,4 @@
-//! DynamoDB, EventBridge, DescribeStacks and CloudFormation's bucket, behind the world's gate.
+//! EventBridge, DescribeStacks and CloudFormation's bucket, behind the world's gate.
 
 use super::{Function, Stack, lock};
 use crate::world::World;
@@ -6,20 +6,24 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use noderoll_cfn::Courier;
 use noderoll_core::Secret;
+use noderoll_ports::stack::Item;
 use noderoll_ports::{
     Call, CallError, Clock, Fault,
     cluster::Cluster,
-    stack::{Connector, Events, Item, Revision, Stacks, Table, WAKE_EVENT},
+    stack::{Connector, Events, Stacks, WAKE_EVENT},
 };
 use serde_json::{Value, json};
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use tokio::sync::Notify;
 
-const MOST_ITEM_BYTES: usize = 400 * 1024;
+pub(super) type Items = BTreeMap<(String, String), Item>;
 
 #[derive(Default)]
 pub(super) struct Account {
-    pub items: BTreeMap<(String, String), Item>,
+    pub items: Items,
+    /// Those of `noderoll run`.
+    pub config_maps: Items,
     pub schedule_on: bool,
     pub stack_status: String,
     pub received: Vec<Received>,
@@ -58,75 +62,6 @@ impl Caller {
         serve: impl FnOnce(&mut Account) -> Call<T>,
     ) -> Call<T> {
         self.world.gate(action, is_write, || serve(&mut lock(&self.stack.account))).await
-    }
-
-    async fn write_item(
-        &self,
-        action: &str,
-        partition: &str,
-        key: &str,
-        serve: impl FnOnce(&mut Account) -> Call<()>,
-    ) -> Call<()> {
-        let world = self.world.about(format!("{partition}/{key}"));
-        world.gate(action, true, || serve(&mut lock(&self.stack.account))).await
-    }
-}
-
-fn condition_failed<T>(action: &str) -> Call<T> {
-    Err(CallError::new(action, Fault::Conflict, "ConditionalCheckFailedException"))
-}
-
-#[async_trait]
-impl Table for Caller {
-    async fn get(&self, partition: &str, key: &str) -> Call<Option<Item>> {
-        let key = (partition.to_owned(), key.to_owned());
-        self.call("dynamodb:GetItem", false, |account| Ok(account.items.get(&key).cloned())).await
-    }
-
-    async fn list(&self, partition: &str) -> Call<Vec<Item>> {
-        self.call("dynamodb:Query", false, |account| {
-            let from =
-                account.items.range((partition.to_owned(), String::new())..).map(|(_, item)| item);
-            Ok(from.take_while(|item| item.partition == partition).cloned().collect())
-        })
-        .await
-    }
-
-    async fn put(&self, item: &Item, replacing: Option<&Revision>) -> Call<()> {
-        const ACTION: &str = "dynamodb:PutItem";
-        self.write_item(ACTION, &item.partition, &item.key, |account| {
-            if item.body.expose().len() > MOST_ITEM_BYTES {
-                return Err(CallError::new(
-                    ACTION,
-                    Fault::Rejected,
-                    "ValidationException: too large",
-                ));
-            }
-            let key = (item.partition.clone(), item.key.clone());
-            let stored = account.items.get(&key).map(|stored| &stored.revision);
-            let ours = |old: &Revision| {
-                old.writer == item.revision.writer && old.serial <= item.revision.serial
-            };
-            if stored != replacing && !stored.is_some_and(ours) {
-                return condition_failed(ACTION);
-            }
-            account.items.insert(key, item.clone());
-            Ok(())
-        })
-        .await
-    }
-
-    async fn delete(&self, partition: &str, key: &str, writer: &str) -> Call<()> {
-        const ACTION: &str = "dynamodb:DeleteItem";
-        self.write_item(ACTION, partition, key, |account| {
-            let key = (partition.to_owned(), key.to_owned());
-            if account.items.get(&key).is_some_and(|stored| stored.revision.writer != writer) {
-                return condition_failed(ACTION);
-            }
-            account.items.remove(&key);
-            Ok(())
-        })
-        .await
     }
 }
 

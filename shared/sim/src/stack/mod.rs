@@ -4,6 +4,7 @@ mod account;
 mod cloudformation;
 mod lambda;
 mod process;
+mod table;
 
 pub use account::{Published, Received};
 pub use cloudformation::{Deployment, Signal};
@@ -14,6 +15,7 @@ use account::{Account, Caller};
 use cloudformation::FakeCloudFormation;
 use lambda::Lambda;
 use noderoll_core::rollout::Record;
+use noderoll_engine::foreground::Foreground;
 use noderoll_engine::{
     rollout::{
         Engine,
@@ -24,6 +26,7 @@ use noderoll_engine::{
 use noderoll_ports::stack::Item;
 use process::Processes;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use table::{Backend, ModelTable};
 
 /// A handle on the stack. Clones share it.
 #[derive(Clone)]
@@ -58,24 +61,38 @@ impl Stack {
         self.host_of(&self.caller(name), name, name)
     }
 
+    /// The same for a process of `noderoll run`, which needs nothing of the stack.
+    pub fn terminal(&self, name: &str) -> Foreground {
+        Foreground::new(self.engine(&self.caller(name), (name, name), Backend::ConfigMaps))
+    }
+
     fn caller(&self, name: &str) -> Arc<Caller> {
         let skew = lock(&self.lambda).next_skew();
         Arc::new(Caller { stack: self.clone(), world: self.world.as_caller(name).with_skew(skew) })
     }
 
     fn host_of(&self, caller: &Arc<Caller>, name: &str, request_id: &str) -> StackHost {
-        let cloud = caller.world.cloud();
-        let deadline = cloud.clock.now() + lambda::TIMEOUT;
-        let engine = Engine {
-            worker_id: request_id.to_owned(),
-            store: Store::new(caller.clone(), cloud.clock.clone(), name.to_owned()),
+        let engine = self.engine(caller, (name, request_id), Backend::DynamoDb);
+        let deadline = engine.now() + lambda::TIMEOUT;
+        StackHost { engine, deadline, events: caller.clone(), courier: caller.clone() }
+    }
+
+    fn engine(
+        &self,
+        caller: &Arc<Caller>,
+        (name, worker_id): (&str, &str),
+        table: Backend,
+    ) -> Engine {
+        let (cloud, table) = (caller.world.cloud(), Arc::new(ModelTable(caller.clone(), table)));
+        Engine {
+            worker_id: worker_id.to_owned(),
+            store: Store::new(table, cloud.clock.clone(), name.to_owned()),
             connector: caller.clone(),
             may_roll_blind: lock(&self.account).no_cluster_access,
             node_roles: None,
             links: Default::default(),
             cloud,
-        };
-        StackHost { engine, deadline, events: caller.clone(), courier: caller.clone() }
+        }
     }
 
     /// As with `ClusterAccess=none`.
@@ -91,11 +108,15 @@ impl Stack {
         lock(&self.account).items.values().cloned().collect()
     }
 
+    pub fn edit_config_maps(&self, edit: impl FnMut(&mut Item)) {
+        lock(&self.account).config_maps.values_mut().for_each(edit);
+    }
+
     pub fn insert_item(&self, item: Item) {
         lock(&self.account).items.insert((item.partition.clone(), item.key.clone()), item);
     }
 
-    /// Read without a call, so no fault applies.
+    /// Of either host. Read without a call, so no fault applies.
     pub fn open_records(&self) -> Vec<Record> {
         self.records(OPEN)
     }
@@ -106,7 +127,11 @@ impl Stack {
 
     fn records(&self, partition: &str) -> Vec<Record> {
         let account = lock(&self.account);
-        let items = account.items.values().filter(|item| item.partition == partition);
+        let items = account
+            .items
+            .values()
+            .chain(account.config_maps.values())
+            .filter(|item| item.partition == partition);
         items.filter_map(|item| Some(decode(item).ok()?.value)).collect()
     }
 

@@ -188,6 +188,7 @@ fn injected_message(fault: Fault, action: &str) -> String {
     match fault {
         Fault::Throttled => "Throttling: Rate exceeded".to_owned(),
         Fault::Unavailable => "ServiceUnavailable: The service is unavailable".to_owned(),
+        Fault::Credentials => "ExpiredToken: The security token has expired".to_owned(),
         Fault::Denied => format!("AccessDenied: Not authorized to perform {action}"),
         Fault::NotFound => "NotFound: The resource does not exist".to_owned(),
         Fault::Conflict => "Conflict: The resource is busy".to_owned(),

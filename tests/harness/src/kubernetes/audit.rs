@@ -1,6 +1,6 @@
 //! The API server's own record of what noderoll asked.
 
-use super::{AUTHMAP_GROUP, ROLLOUT_GROUP};
+use super::{AUTHMAP_GROUP, ROLLOUT_GROUP, RUN_GROUP};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::path::Path;
@@ -27,7 +27,11 @@ pub(super) fn policy() -> Value {
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
         "omitStages": ["RequestReceived"],
-        "rules": [{"level": "Metadata", "userGroups": [ROLLOUT_GROUP, AUTHMAP_GROUP]}],
+        "rules": [
+            // Kubernetes itself lets everyone ask who they are.
+            {"level": "None", "resources": [{"group": "authentication.k8s.io"}]},
+            {"level": "Metadata", "userGroups": [ROLLOUT_GROUP, AUTHMAP_GROUP]},
+        ],
     })
 }
 
@@ -54,8 +58,13 @@ fn call(event: &Value) -> ApiCall {
     };
     let groups = event["user"]["groups"].as_array();
     let authmap = groups.is_some_and(|groups| groups.iter().any(|group| group == AUTHMAP_GROUP));
+    let caller = match object["namespace"] == "noderoll" {
+        _ if authmap => AUTHMAP_GROUP,
+        true => RUN_GROUP,
+        false => ROLLOUT_GROUP,
+    };
     ApiCall {
-        caller: if authmap { AUTHMAP_GROUP } else { ROLLOUT_GROUP }.to_owned(),
+        caller: caller.to_owned(),
         verb: text(&event["verb"]),
         api_group: text(&object["apiGroup"]),
         resource,

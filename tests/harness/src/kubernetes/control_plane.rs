@@ -78,7 +78,7 @@ impl ControlPlane {
     fn write_api_files(&self, webhook: &str) -> Result<()> {
         let tokens = User::ALL.map(|user| {
             let (token, identity) = (self.token(user), user.identity());
-            format!("{token},{0},{0},{1}\n", identity.username, identity.groups[0])
+            format!("{token},{0},{0},\"{1}\"\n", identity.username, identity.groups.join(","))
         });
         let webhook = kubeconfig(json!({"server": webhook}), json!({}));
         fs::write(self.folder().join("tokens.csv"), tokens.concat())?;

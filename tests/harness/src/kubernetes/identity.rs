@@ -6,8 +6,9 @@ use axum::{Json, Router, extract::State, routing::post};
 use serde_json::{Value, json};
 use std::sync::{Arc, RwLock};
 
-/// The groups that `rbac.yaml` binds.
+/// The groups that `rbac.yaml` and `rbac-run.yaml` bind.
 pub const ROLLOUT_GROUP: &str = "noderoll";
+pub const RUN_GROUP: &str = "noderoll-run";
 pub const AUTHMAP_GROUP: &str = "noderoll-authmap";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,21 +18,28 @@ pub enum User {
     Noderoll,
     /// Has only what `rbac.yaml` gives to authmap.
     AuthMap,
+    /// Has also what `rbac-run.yaml` gives, once a test has applied that.
+    Runner,
     /// Is known, and may do nothing.
     Nobody,
 }
 
 impl User {
-    pub(super) const ALL: [Self; 4] = [Self::Admin, Self::Noderoll, Self::AuthMap, Self::Nobody];
+    pub(super) const ALL: [Self; 5] =
+        [Self::Admin, Self::Runner, Self::Noderoll, Self::AuthMap, Self::Nobody];
 
     pub fn identity(self) -> Identity {
-        let (username, group) = match self {
-            Self::Admin => ("admin", "system:masters"),
-            Self::Noderoll => ("noderoll", ROLLOUT_GROUP),
-            Self::AuthMap => ("authmap", AUTHMAP_GROUP),
-            Self::Nobody => ("nobody", "nobody"),
+        let (username, groups): (_, &[&str]) = match self {
+            Self::Admin => ("admin", &["system:masters"]),
+            Self::Noderoll => ("noderoll", &[ROLLOUT_GROUP]),
+            Self::AuthMap => ("authmap", &[AUTHMAP_GROUP]),
+            Self::Runner => ("runner", &[ROLLOUT_GROUP, RUN_GROUP]),
+            Self::Nobody => ("nobody", &["nobody"]),
         };
-        Identity { username: username.to_owned(), groups: vec![group.to_owned()] }
+        Identity {
+            username: username.to_owned(),
+            groups: groups.iter().map(|it| (*it).to_owned()).collect(),
+        }
     }
 }
 

@@ -51,6 +51,7 @@ impl IntoResponse for Refusal {
                 (StatusCode::BAD_REQUEST, "InvalidRequestException")
             }
             Fault::Unavailable => (StatusCode::INTERNAL_SERVER_ERROR, "ServerException"),
+            Fault::Credentials => (StatusCode::FORBIDDEN, "ExpiredTokenException"),
             Fault::Denied => (StatusCode::FORBIDDEN, "AccessDeniedException"),
             Fault::NotFound => (StatusCode::NOT_FOUND, "ResourceNotFoundException"),
             Fault::Conflict => (StatusCode::CONFLICT, "ResourceInUseException"),

@@ -72,6 +72,7 @@ impl From<CallError> for Refusal {
         match error.fault {
             Fault::Throttled => Self::new(400, "Throttling", "Rate exceeded"),
             Fault::Unavailable => Self::new(500, "InternalFailure", super::words(&error)),
+            Fault::Credentials => Self::new(403, "ExpiredToken", super::words(&error)),
             Fault::Denied => Self::new(403, "AccessDenied", super::words(&error)),
             _ => Self::new(400, "ValidationError", super::words(&error)),
         }

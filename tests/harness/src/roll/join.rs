@@ -30,6 +30,19 @@ pub struct Landing {
     pub pods_left: Vec<String>,
 }
 
+impl Landing {
+    pub async fn of(harness: &Kubernetes, group: &str, node: &str) -> Result<Self> {
+        let listed = async || Ok(harness.list("v1", "Pod", "").await.ok());
+        let pods = eventually("a list of pods", listed).await?;
+        let left = pods.iter().filter(|pod| {
+            pod["spec"]["nodeName"] == node
+                && pod["metadata"]["ownerReferences"][0]["kind"] != "DaemonSet"
+        });
+        let pods_left = left.map(|pod| pod["metadata"]["name"].to_string()).collect();
+        Ok(Self { group: group.to_owned(), node: node.to_owned(), pods_left })
+    }
+}
+
 /// Nodes come and go with the instances until this is dropped. The API server runs only while a
 /// control-plane instance does, if the model has any.
 pub struct Joined {
@@ -129,14 +142,7 @@ impl Bridge {
             orphans.push(node);
             return Ok(());
         }
-        let listed = async || Ok(self.harness.list("v1", "Pod", "").await.ok());
-        let pods = eventually("a list of pods", listed).await?;
-        let left = pods.iter().filter(|pod| {
-            pod["spec"]["nodeName"] == *node
-                && pod["metadata"]["ownerReferences"][0]["kind"] != "DaemonSet"
-        });
-        let pods_left = left.map(|pod| pod["metadata"]["name"].to_string()).collect();
-        let landing = Landing { group: machine.group, node: node.clone(), pods_left };
+        let landing = Landing::of(&self.harness, &machine.group, &node).await?;
         self.landings.lock().unwrap().push(landing);
         if machine.labels.contains_key(CONTROL_PLANE) {
             self.masters -= 1;

@@ -1,7 +1,7 @@
 //! The full sweep and the long run of seeded faults. docs/faults.md lists the variables.
 
 use anyhow::{Context, Result, ensure};
-use noderoll_quick::faults::{self, Blow, Case, Scenario};
+use noderoll_quick::faults::{self, Blow, Case, Hosts, Scenario};
 use std::{env, thread::available_parallelism, time::Instant};
 
 fn main() -> Result<()> {
@@ -10,20 +10,26 @@ fn main() -> Result<()> {
     }
     let threads = number("FAULTS_THREADS", available_parallelism()?.get() as u64)? as usize;
     let (first, count) = (number("FAULTS_FIRST_SEED", 1)?, number("FAULTS_RUNS", 5000)?);
-    let swept = env::var("FAULTS_SWEEP").ok();
+    let is_chosen = |variable, name: &str| {
+        env::var(variable).ok().is_none_or(|names| names.split(',').any(|one| one == name))
+    };
     let mut failed = 0;
-    for scenario in Scenario::ALL {
-        let name = format!("{scenario:?}");
-        if swept.as_ref().is_none_or(|names| names.split(',').any(|one| one == name)) {
-            let report = faults::sweep(scenario, &Blow::ALL, threads, |_| true);
-            print!("Sweep of {name}: {report}");
-            failed += report.failed;
+    for hosts in Hosts::ALL.into_iter().filter(|it| is_chosen("FAULTS_HOSTS", &format!("{it:?}"))) {
+        // Which of two hosts comes first can change with any blow, so there is no usual end.
+        for scenario in
+            Scenario::ALL.into_iter().filter(|it| hosts != Hosts::Both && hosts.can_play(*it))
+        {
+            if is_chosen("FAULTS_SWEEP", &format!("{scenario:?}")) {
+                let report = faults::sweep((scenario, hosts), &Blow::ALL, threads, |_| true);
+                print!("{hosts:?}, sweep of {scenario:?}: {report}");
+                failed += report.failed;
+            }
         }
+        let (started, first) = (Instant::now(), hosts.first_seed() + first.saturating_sub(1));
+        let report = faults::random_runs(first..first + count, threads);
+        print!("{hosts:?}, seeds from {first}, in {:.0?}: {report}", started.elapsed());
+        failed += report.failed;
     }
-    let started = Instant::now();
-    let report = faults::random_runs(first..first + count, threads);
-    print!("Seeds from {first}, in {:.0?}: {report}", started.elapsed());
-    failed += report.failed;
     ensure!(failed == 0, "{failed} runs failed. Set FAULTS_REPLAY to the name of one.");
     Ok(())
 }
@@ -32,7 +38,7 @@ fn replay(name: &str) -> Result<()> {
     let case = Case::named(name).context("FAULTS_REPLAY takes a seed, or Scenario/Blow/write")?;
     let case = if number("FAULTS_SHRINK", 0)? > 0 { case.shrunk() } else { case };
     let run = faults::run(&case);
-    println!("{:?}", case.scenario);
+    println!("{:?}, {:?}", case.scenario, case.hosts);
     case.scenario.plot().inspect(|plot| println!("{plot:?}"));
     print!("{}", run.story(number("FAULTS_READS", 0)? > 0));
     println!("{}", run.end);

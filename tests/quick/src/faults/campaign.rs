@@ -1,6 +1,6 @@
 //! Many runs, and one report of all that they found.
 
-use super::{Case, Check, Mishap, Run, Scenario, Violation, mishap::Cue, run, seconds};
+use super::{Case, Check, Hosts, Mishap, Run, Scenario, Violation, mishap::Cue, run, seconds};
 use noderoll_sim::world::{CallRecord, Side, Trouble};
 use std::{
     collections::BTreeMap,
@@ -59,12 +59,16 @@ impl Case {
         })
     }
 
-    /// Reads a name from a report: a seed, or `Scenario/Blow/write`, or a scenario alone.
+    /// Reads a name from a report: a seed, or `Scenario/Blow/write`, or a scenario alone. Those
+    /// two may begin with `Terminal/`.
     pub fn named(name: &str) -> Option<Self> {
         fn find<T: fmt::Debug>(all: impl IntoIterator<Item = T>, name: &str) -> Option<T> {
             all.into_iter().find(|one| format!("{one:?}") == name)
         }
         match name.split('/').collect::<Vec<_>>()[..] {
+            ["Terminal", ..] => {
+                Some(Self { hosts: Hosts::Terminal, ..Self::named(name.split_once('/')?.1)? })
+            }
             [scenario, blow, write] => {
                 let write = write.parse().ok().filter(|write| *write > 0)?;
                 Some(find(Blow::ALL, blow)?.case(find(Scenario::ALL, scenario)?, write))
@@ -161,19 +165,24 @@ impl fmt::Display for Report {
 
 /// Deals each blow to each write that `chosen` picks, and compares the end with an undisturbed run.
 pub fn sweep(
-    scenario: Scenario,
+    (scenario, hosts): (Scenario, Hosts),
     blows: &[Blow],
     threads: usize,
     mut chosen: impl FnMut(&CallRecord) -> bool,
 ) -> Report {
-    let usual = run(&Case::undisturbed(scenario));
+    let usual = run(&Case { hosts, ..Case::undisturbed(scenario) });
+    let name = if hosts == Hosts::Stack {
+        format!("{scenario:?}")
+    } else {
+        format!("{hosts:?}/{scenario:?}")
+    };
     let writes = (1..).zip(usual.calls.iter().filter(|call| call.is_write));
     let cases: Vec<(Blow, u64)> = (writes.filter(|(_, call)| chosen(call)))
         .flat_map(|(write, _)| blows.iter().map(move |blow| (*blow, write)))
         .collect();
     let mut report = Report::gather(1..cases.len() as u64 + 1, threads, |number| {
         let (blow, write) = cases[number as usize - 1];
-        let mut run = run(&blow.case(scenario, write));
+        let mut run = run(&Case { hosts, ..blow.case(scenario, write) });
         if run.end != usual.end {
             run.violations.push(Violation {
                 at: run.began + run.took,
@@ -182,9 +191,9 @@ pub fn sweep(
                 detail: format!("{} instead of {}", run.end, usual.end),
             });
         }
-        (format!("{scenario:?}/{blow:?}/{write}"), run)
+        (format!("{name}/{blow:?}/{write}"), run)
     });
-    report.add(0, &format!("{scenario:?}"), &usual);
+    report.add(0, &name, &usual);
     report
 }
 

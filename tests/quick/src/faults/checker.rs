@@ -1,8 +1,9 @@
 //! Checks that need the world as it is at one moment: at a verdict, and as a drain begins.
 
 use super::{
-    Check, Neighbour, Scenario, Violation, has_code,
+    Case, Check, Hosts, Neighbour, Scenario, Violation, has_code,
     leftovers::{Before, SIZES},
+    operator::Operator,
 };
 use jiff::Timestamp;
 use noderoll_core::{Code, fleet::UpdateStatus};
@@ -17,6 +18,8 @@ use std::sync::{Arc, Mutex};
 pub(super) struct InvariantChecker {
     pub stack: Stack,
     pub scenario: Scenario,
+    pub hosts: Hosts,
+    pub operator: Operator,
     pub before: Before,
     seen: Arc<Mutex<Seen>>,
 }
@@ -29,9 +32,11 @@ struct Seen {
 }
 
 impl InvariantChecker {
-    pub fn start(stack: &Stack, scenario: Scenario) -> Self {
+    pub fn start(stack: &Stack, &Case { scenario, hosts, seed, .. }: &Case) -> Self {
         let before = Before::of(stack.world(), scenario);
-        let checker = Self { stack: stack.clone(), scenario, before, seen: Arc::default() };
+        let operator = Operator::new(stack, scenario, seed);
+        let checker =
+            Self { stack: stack.clone(), scenario, hosts, operator, before, seen: Arc::default() };
         tokio::spawn(checker.clone().watch_verdicts(stack.received().len()));
         tokio::spawn(checker.clone().watch_drains());
         checker
@@ -103,7 +108,10 @@ impl InvariantChecker {
                     if put.body["Status"] == "SUCCESS" {
                         self.check_success();
                     }
-                    self.check_put_back(Check::CleanBeforeVerdict);
+                    // The other host may be at work.
+                    if self.hosts == Hosts::Stack {
+                        self.check_put_back(Check::CleanBeforeVerdict);
+                    }
                     verdicts.push(put);
                 }
             }

@@ -1,6 +1,6 @@
 //! What must always hold, and the checks that read a finished run's logs.
 
-use super::{Neighbour, Scenario, checker::InvariantChecker};
+use super::{Neighbour, Scenario, checker::InvariantChecker, operator::PROCESS};
 use jiff::Timestamp;
 use noderoll_sim::world::{CallRecord, Cause, WorldEvent};
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +23,8 @@ pub enum Check {
     Completion,
     /// A worker sends nothing to AWS or Kubernetes once another holds its record.
     OneWriter,
+    /// Once one host has changed a group after the other, the other changes it no more.
+    OneHost,
     OneUpdate,
     QuietAfterRollback,
     SameEnd,
@@ -41,7 +43,9 @@ pub struct Violation {
 /// A write that changes the user's groups or cluster.
 fn is_outside(call: &CallRecord) -> bool {
     let own = ["dynamodb:", "events:", "signed-url:", "create events"];
-    call.is_write && !own.iter().any(|prefix| call.action.starts_with(prefix))
+    call.is_write
+        && !call.action.ends_with(" configmaps")
+        && !own.iter().any(|prefix| call.action.starts_with(prefix))
 }
 
 pub(super) fn describe(call: &CallRecord) -> String {
@@ -126,7 +130,7 @@ impl InvariantChecker {
         let (mut holders, mut workers) = (BTreeMap::new(), BTreeSet::new());
         for call in writes.iter().filter(|call| is_outside(call)) {
             while let Some((_, change)) = changes.next_if(|(served, _)| *served <= call.at) {
-                let is_put = &*change.action == "dynamodb:PutItem";
+                let is_put = matches!(&*change.action, "dynamodb:PutItem" | "update configmaps");
                 holders.insert(&change.subject, is_put.then_some(&change.caller));
                 workers.insert(&change.caller);
             }
@@ -141,6 +145,23 @@ impl InvariantChecker {
                     describe(call),
                 );
             }
+        }
+    }
+
+    pub fn check_hosts(&self, writes: &[CallRecord]) {
+        let by_command =
+            |call: &&CallRecord| call.caller.as_ref().is_some_and(|it| it.starts_with(PROCESS));
+        // A stack's node events go on whoever rolls the group, and they write only to Kubernetes.
+        let has_events = self.scenario.plot().is_some_and(|plot| plot.has_node_events());
+        let changes = writes.iter().filter(|call| {
+            is_outside(call)
+                && !call.action.ends_with(" leases")
+                && (call.action.contains(':') || !has_events)
+        });
+        let changes: Vec<&CallRecord> = changes.collect();
+        if let Some(turn) = changes.chunk_by(|one, next| by_command(one) == by_command(next)).nth(2)
+        {
+            self.report_at(turn[0].at, Check::OneHost, "two hosts took turns", describe(turn[0]));
         }
     }
 

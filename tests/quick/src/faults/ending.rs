@@ -1,8 +1,9 @@
 //! Lets a run come to rest, and checks what it left.
 
-use super::{Check, checker::InvariantChecker, seconds};
+use super::{Check, Hosts, checker::InvariantChecker, seconds};
 use jiff::Timestamp;
-use noderoll_core::Leftover;
+use noderoll_core::{Leftover, rollout::Record};
+use noderoll_sim::stack::Deployment;
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -10,8 +11,37 @@ use tokio::time::{Instant, sleep, timeout};
 const REST: Duration = seconds(150);
 /// Far beyond any scenario with all its mishaps, and short of every limit in the product that
 /// would end a hang with a verdict of its own.
-pub(super) const PATIENCE: Duration = seconds(3000);
+const PATIENCE: Duration = seconds(3000);
 const DAY: Duration = seconds(86_400);
+
+/// How one host's request ended.
+pub(super) struct Ending {
+    /// CloudFormation's word, or the one that it would have for such an end.
+    pub status: String,
+    pub is_green: bool,
+    pub reason: String,
+    /// The rollout's own verdict came before any stop.
+    pub was_signalled: bool,
+}
+
+impl Ending {
+    pub fn of_deployment(deployed: Deployment) -> Self {
+        let (is_green, was_signalled) = (deployed.succeeded(), deployed.signal.is_some());
+        Self { status: deployed.status, is_green, reason: deployed.reason, was_signalled }
+    }
+
+    pub fn of_record(record: &Record) -> Self {
+        let outcome = record.outcome.as_ref().expect("a rollout that has ended");
+        let is_green = outcome.is_success();
+        Self {
+            status: if is_green { "UPDATE_COMPLETE" } else { "UPDATE_ROLLBACK_COMPLETE" }
+                .to_owned(),
+            is_green,
+            reason: outcome.to_string(),
+            was_signalled: is_green || record.steering.is_empty(),
+        }
+    }
+}
 
 impl InvariantChecker {
     /// `reason` is the rollout's own, if the stack waited for it.
@@ -25,17 +55,20 @@ impl InvariantChecker {
                 stack.received().iter().any(|put| put.body["Reason"].to_string().contains(text))
             };
             let outcomes = stack.closed_records().into_iter().filter_map(|record| record.outcome);
-            let admitted = (outcomes.filter(|outcome| was_told(&outcome.to_string())))
-                .flat_map(|outcome| outcome.left_behind)
-                .any(|left| matches!(left.what, Leftover::MaxUnavailable { .. }));
+            let admitted = (outcomes
+                .filter(|it| self.hosts != Hosts::Stack || was_told(&it.to_string())))
+            .flat_map(|outcome| outcome.left_behind)
+            .any(|left| matches!(left.what, Leftover::MaxUnavailable { .. }));
             if admitted {
                 sleep(DAY + REST).await;
             }
-            if !(admitted && (is_gone(status) || self.before.has_update_config(world))) {
+            // Only a stack has a daily check.
+            let is_unattended = is_gone(status) || self.hosts != Hosts::Stack;
+            if !(admitted && (is_unattended || self.before.has_update_config(world))) {
                 self.report(Check::SettingsPutBack, "maxUnavailable", "");
             }
         }
-        let stopped = status.contains("ROLLBACK") || is_gone(status);
+        let stopped = (status.contains("ROLLBACK") || is_gone(status)) && self.hosts != Hosts::Both;
         if stopped {
             self.check_quiet_since(ended);
         }
@@ -52,6 +85,7 @@ impl InvariantChecker {
         if tries_again {
             self.deploy_again().await;
         }
+        self.check_hosts(&world.writes());
         self.check_updates(1 + usize::from(tries_again));
         self.check_writers(&world.writes());
         self.check_harm();
@@ -61,15 +95,39 @@ impl InvariantChecker {
     async fn deploy_again(&self) {
         let Self { stack, scenario, .. } = self;
         self.note("STACK deploys again".to_owned());
-        match timeout(PATIENCE, stack.deploy(scenario.properties(scenario.version()))).await {
-            Ok(deployed) if deployed.succeeded() => self.check_success(),
+        let again = async {
+            match self.hosts {
+                Hosts::Stack => Ending::of_deployment(
+                    stack.deploy(scenario.properties(scenario.version())).await,
+                ),
+                _ => Ending::of_record(&self.operator.run().await),
+            }
+        };
+        match self.within_patience(again).await {
+            Some(ending) if ending.is_green => self.check_success(),
             other => {
-                let reason = other.map(|deployed| deployed.reason).unwrap_or_default();
+                let reason = other.map(|ending| ending.reason).unwrap_or_default();
                 self.report(Check::Completion, "the next deployment did not work", reason);
             }
         }
         self.come_to_rest(false).await;
         self.check_put_back(Check::SettingsPutBack);
+    }
+
+    /// Absent if `work` hangs.
+    pub async fn within_patience<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        // A stack waits up to an hour for the other host, whose own work comes on top.
+        let (started, patience) =
+            (Instant::now(), PATIENCE * if self.hosts == Hosts::Both { 3 } else { 1 });
+        let mut work = std::pin::pin!(work);
+        loop {
+            let left = (patience + self.operator.time_away())
+                .checked_sub(started.elapsed())
+                .filter(|it| !it.is_zero())?;
+            if let Ok(done) = timeout(left, &mut work).await {
+                return Some(done);
+            }
+        }
     }
 
     async fn come_to_rest(&self, is_gone: bool) {
@@ -78,7 +136,8 @@ impl InvariantChecker {
             let at_work = stack.schedule_is_on() || !stack.running().is_empty();
             (at_work && !is_gone) || self.eks_is_replacing()
         };
-        let (give_up, mut busy_at) = (Instant::now() + PATIENCE, Instant::now());
+        let (give_up, mut busy_at) =
+            (Instant::now() + PATIENCE + self.operator.time_away(), Instant::now());
         while busy_at.elapsed() < REST && Instant::now() < give_up {
             sleep(seconds(10)).await;
             if is_busy() {

@@ -10,6 +10,7 @@ const LONGEST_READ_LAG: Duration = seconds(15);
 /// The same for a worker that wakes again.
 const LONGEST_FREEZE: Duration = seconds(240);
 const LONGEST_SKEW_MILLIS: i64 = 5000;
+const SEEDS_FOR_EACH_HOST: u64 = 1_000_000;
 const MOST_MISHAPS: usize = 8;
 
 const SERVICES: [&str; 16] = [
@@ -48,15 +49,19 @@ const WRITES: [&str; 11] = [
 pub enum Mishap {
     Crash(Cue),
     Stall(Cue, Duration),
+    /// A laptop is closed: every process of the command stands still for this long.
+    Sleep(Duration),
     Trouble(Trouble),
     /// Lambda delivers the request with this number again, or SQS the node's event.
     RepeatEvent(usize),
-    /// Two more invocations of `status`, at the same moment.
+    /// Two more invocations of `status` at the same moment, and the same command in a second terminal.
     ExtraWorkers,
     BreakWatches,
     /// In milliseconds. Invocations take them in turn.
     SkewClocks(Vec<i64>),
+    /// Without a stack, `noderoll abort`.
     CancelUpdate,
+    /// Wherever the command takes part, `noderoll abort`.
     DeleteStack,
 }
 
@@ -71,10 +76,54 @@ pub enum Cue {
     Call(&'static str, Side),
 }
 
+/// Who is asked to roll the group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hosts {
+    Stack,
+    /// `noderoll run`.
+    Terminal,
+    /// The two at about the same time, for the same version.
+    Both,
+}
+
+impl Hosts {
+    pub const ALL: [Self; 3] = [Self::Stack, Self::Terminal, Self::Both];
+
+    /// Each has a million seeds, and the last has the rest.
+    pub fn first_seed(self) -> u64 {
+        self as u64 * SEEDS_FOR_EACH_HOST + 1
+    }
+
+    pub fn can_play(self, scenario: Scenario) -> bool {
+        use Scenario::*;
+        match self {
+            Self::Stack => true,
+            Self::Terminal => !matches!(scenario, LateAnswer | NodeEvent),
+            // After a managed failure the second finds the target reached, or rightly asks EKS again.
+            Self::Both => !matches!(
+                scenario,
+                LateAnswer | NodeEvent | ManagedFailure | ManagedBreaksPods | SeveralGroups
+            ),
+        }
+    }
+
+    /// The calls to the table that this host's mishaps aim at.
+    fn aim(self, pattern: &'static str) -> &'static str {
+        match pattern {
+            _ if self == Self::Stack => pattern,
+            "dynamodb:*" => "* configmaps",
+            "dynamodb:PutItem" => "update configmaps",
+            "dynamodb:DeleteItem" => "delete configmaps",
+            _ => pattern,
+        }
+    }
+}
+
 /// All that decides a run.
 #[derive(Debug, Clone)]
 pub struct Case {
     pub scenario: Scenario,
+    pub hosts: Hosts,
     pub seed: u64,
     /// Each with its time from the start of the deployment.
     pub mishaps: Vec<(Duration, Mishap)>,
@@ -82,13 +131,16 @@ pub struct Case {
 
 impl Case {
     pub fn undisturbed(scenario: Scenario) -> Self {
-        Self { scenario, seed: 0, mishaps: Vec::new() }
+        Self { scenario, hosts: Hosts::Stack, seed: 0, mishaps: Vec::new() }
     }
 
     /// Every odd seed draws its cluster too. `usual` says how long a scenario takes when nothing goes wrong.
     pub fn seeded(seed: u64, usual: impl Fn(Scenario) -> Duration) -> Self {
+        let hosts =
+            Hosts::ALL.into_iter().rfind(|it| seed >= it.first_seed()).unwrap_or(Hosts::Stack);
+        let fixed = Vec::from_iter(Scenario::ALL.into_iter().filter(|it| hosts.can_play(*it)));
         let scenario = match seed % 2 {
-            0 => Scenario::ALL[(seed / 2 % Scenario::ALL.len() as u64) as usize],
+            0 => fixed[(seed / 2 % fixed.len() as u64) as usize],
             _ => Scenario::Drawn(seed),
         };
         let rng = &mut Rng::with_seed(seed);
@@ -105,7 +157,7 @@ impl Case {
         let mut mishaps: Vec<_> = weather(rng).map(|mishap| (Duration::ZERO, mishap)).collect();
         let most = if scenario.plot().is_some() { MOST_MISHAPS / 2 } else { MOST_MISHAPS };
         for _ in 0..rng.usize(1..=most) {
-            let (at, mishap) = (moment(rng, span), random_mishap(rng));
+            let (at, mishap) = (moment(rng, span), random_mishap(rng, hosts));
             if matches!(mishap, Mishap::Crash(_) | Mishap::Stall(..)) {
                 span += 30_000;
                 // A successor that starts early is still at work when a stalled worker wakes.
@@ -121,23 +173,26 @@ impl Case {
             2 => mishaps.push((moment(rng, span), Mishap::DeleteStack)),
             _ => {}
         }
+        if hosts != Hosts::Stack && rng.u8(0..6) == 0 {
+            mishaps.push((moment(rng, span), Mishap::Sleep(seconds(rng.u64(300..7200)))));
+        }
         mishaps.sort_by_key(|(at, _)| *at);
-        Self { scenario, seed, mishaps }
+        Self { scenario, hosts, seed, mishaps }
     }
 }
 
-fn random_mishap(rng: &mut Rng) -> Mishap {
-    let service = SERVICES[rng.usize(..SERVICES.len())];
+fn random_mishap(rng: &mut Rng, hosts: Hosts) -> Mishap {
+    let service = hosts.aim(SERVICES[rng.usize(..SERVICES.len())]);
     let lasting = |rng: &mut Rng, trouble: Trouble, longest| {
         Mishap::Trouble(trouble.lasting(seconds(rng.u64(1..=longest))))
     };
     let chance = f64::from(rng.u8(1..=6)) / 10.0;
     let up_to = |rng: &mut Rng, most: Duration| seconds(rng.u64(1..=most.as_secs()));
     match rng.u8(0..20) {
-        0..4 => Mishap::Crash(random_cue(rng)),
+        0..4 => Mishap::Crash(random_cue(rng, hosts)),
         4..7 => {
             let longest = if rng.u8(0..4) == 0 { LONGEST_FREEZE } else { seconds(120) };
-            Mishap::Stall(random_cue(rng), seconds(30) + up_to(rng, longest - seconds(30)))
+            Mishap::Stall(random_cue(rng, hosts), seconds(30) + up_to(rng, longest - seconds(30)))
         }
         7 | 8 => lasting(rng, Trouble::throttle(service).chance(chance), 120),
         9 => lasting(rng, Trouble::outage(service), 60),
@@ -171,11 +226,11 @@ fn weather(rng: &mut Rng) -> impl Iterator<Item = Mishap> + use<> {
     all.filter(|_| rng.u8(0..3) == 0).collect::<Vec<_>>().into_iter()
 }
 
-fn random_cue(rng: &mut Rng) -> Cue {
+fn random_cue(rng: &mut Rng, hosts: Hosts) -> Cue {
     let side = if rng.bool() { Side::Before } else { Side::After };
     match rng.u8(0..4) {
         0 => Cue::Now,
         1 => Cue::Write(rng.u64(1..=10), side),
-        _ => Cue::Call(WRITES[rng.usize(..WRITES.len())], side),
+        _ => Cue::Call(hosts.aim(WRITES[rng.usize(..WRITES.len())]), side),
     }
 }

@@ -10,6 +10,7 @@ mod leftovers;
 mod mishap;
 mod neighbours;
 mod never_worse;
+mod operator;
 mod plot;
 mod queue;
 mod run;
@@ -18,7 +19,7 @@ mod story;
 
 pub use campaign::{Blow, Report, random_runs, sweep};
 pub use checks::{Check, Violation};
-pub use mishap::{Case, Cue, Mishap};
+pub use mishap::{Case, Cue, Hosts, Mishap};
 pub use plot::{Neighbour, Plot};
 pub use run::{Run, run};
 pub use scenario::Scenario;

@@ -1,21 +1,23 @@
 //! One run: set the scene, deploy under the case's mishaps, let it come to rest, and check.
 
 use super::{
-    Case, Check, Mishap, Plot, Scenario, Violation,
+    Case, Check, Hosts, Mishap, Plot, Scenario, Violation,
     checker::InvariantChecker,
-    ending::{PATIENCE, is_gone},
+    ending::{Ending, is_gone},
     has_code,
     mishap::Cue,
+    operator::PROCESS,
     queue,
     scenario::WORKERS,
     seconds,
 };
 use crate::events;
+use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::Code;
 use noderoll_ports::Clock;
 use noderoll_sim::{
-    stack::{Deployment, Function, Received, Stack},
+    stack::{Function, Received, Stack},
     world::{CallRecord, Entry, Flaw},
 };
 use serde_json::json;
@@ -74,7 +76,12 @@ async fn play(case: &Case) -> Run {
     let scenario = case.scenario;
     let world = scenario.world(case.seed, if case.seed == 0 { 0.0 } else { 0.3 });
     let stack = Stack::new(&world);
-    if !scenario.creates_the_stack() && scenario != Scenario::NodeEvent {
+    // A failed Create would delete the functions, and on the model every process with them.
+    let is_created_first = match case.hosts {
+        Hosts::Stack => !scenario.creates_the_stack() && scenario != Scenario::NodeEvent,
+        hosts => hosts == Hosts::Both,
+    };
+    if is_created_first {
         let created = stack.deploy(scenario.properties(1)).await;
         assert!(created.succeeded(), "{created:?}");
     }
@@ -87,7 +94,7 @@ async fn play(case: &Case) -> Run {
         if scenario == Scenario::NodeEvent { Some(lose_a_node(&stack).await) } else { None };
 
     let (began, earlier_calls) = (world.now(), world.calls().len());
-    let checker = InvariantChecker::start(&stack, scenario);
+    let checker = InvariantChecker::start(&stack, case);
     let stage = Stage {
         checker,
         event,
@@ -106,9 +113,9 @@ async fn play(case: &Case) -> Run {
     }
     tokio::task::yield_now().await;
     let last_mishap = case.mishaps.iter().map(|(at, _)| *at).max().unwrap_or_default();
-    let (status, reason, ended) = match timeout(PATIENCE, stage.act()).await {
-        Ok(ended) => ended,
-        Err(_) => {
+    let (status, reason, ended) = match stage.checker.within_patience(stage.act(case.seed)).await {
+        Some(ended) => ended,
+        None => {
             stage.checker.report(Check::Completion, "the stack still waits", "");
             (String::new(), None, world.now())
         }
@@ -154,9 +161,22 @@ impl Stage {
         if !at.is_zero() {
             sleep(at).await;
         }
-        let (stack, world) = (&self.checker.stack, self.checker.world());
+        let InvariantChecker { stack, operator, hosts, .. } = &self.checker;
+        let world = stack.world();
         self.checker.note(format!("MISHAP {mishap:?}"));
         match mishap {
+            Mishap::Sleep(length) => {
+                operator.note_absence(length);
+                let commands = stack.running().into_iter().filter(|it| it.starts_with(PROCESS));
+                commands.for_each(|name| stack.stall(&name, length));
+            }
+            Mishap::CancelUpdate | Mishap::DeleteStack
+                if *hosts == Hosts::Terminal
+                    || (*hosts == Hosts::Both && matches!(mishap, Mishap::DeleteStack)) =>
+            {
+                self.interrupted.store(true, Ordering::Relaxed);
+                operator.clone().join(true).await;
+            }
             Mishap::Crash(cue) => self.on_cue(cue, |name| self.crash(name)).await,
             Mishap::Stall(cue, length) => self.on_cue(cue, |name| stack.stall(name, length)).await,
             Mishap::Trouble(trouble) => world.inject(trouble),
@@ -164,7 +184,10 @@ impl Stage {
                 Some(body) => queue::deliver(stack.clone(), number, body).await,
                 None => stack.repeat_request(request),
             },
-            Mishap::ExtraWorkers => (0..2).for_each(|_| stack.invoke(Function::Status, json!({}))),
+            Mishap::ExtraWorkers => {
+                (0..2).for_each(|_| stack.invoke(Function::Status, json!({})));
+                operator.clone().join(false).await;
+            }
             Mishap::BreakWatches => world.break_watches(),
             Mishap::SkewClocks(millis) => {
                 stack.skew_clocks(millis.into_iter().map(SignedDuration::from_millis));
@@ -199,8 +222,8 @@ impl Stage {
     }
 
     /// Gives the stack's last status, the rollout's reason if it waited for one, and the time.
-    async fn act(&self) -> (String, Option<String>, Timestamp) {
-        let InvariantChecker { stack, scenario, .. } = &self.checker;
+    async fn act(&self, seed: u64) -> (String, Option<String>, Timestamp) {
+        let InvariantChecker { stack, scenario, hosts, .. } = &self.checker;
         let world = stack.world();
         if let Some(body) = self.event.clone() {
             spawn_local(queue::deliver(stack.clone(), 0, body));
@@ -209,27 +232,66 @@ impl Stage {
             }
             return (String::new(), None, world.now());
         }
-        let deployed = tokio::select! {
+        let (ending, was_heard) = match hosts {
+            Hosts::Stack => self.deploy().await,
+            Hosts::Terminal => self.command().await,
+            Hosts::Both => {
+                // Either comes first, by nothing or by much of a rollout.
+                let rng = &mut Rng::with_seed(seed);
+                let span =
+                    scenario.plot().map_or(60_000, |plot| plot.usual_time().as_millis() as u64);
+                let most = if rng.bool() { 1000 } else { span };
+                let mut delays = [Duration::ZERO, Duration::from_millis(rng.u64(..most))];
+                rng.shuffle(&mut delays);
+                let (deployed, ran) = tokio::join!(
+                    biased;
+                    async { sleep(delays[0]).await; self.deploy().await },
+                    async { sleep(delays[1]).await; self.command().await },
+                );
+                let has_say = |(ending, was_heard): &(Ending, bool)| (ending.is_green, *was_heard);
+                let is_stopped = self.interrupted.load(Ordering::Relaxed);
+                let (ending, was_heard) = std::cmp::max_by_key(deployed, ran, has_say);
+                let was_heard = was_heard && (ending.is_green || !is_stopped);
+                (ending, was_heard)
+            }
+        };
+        (ending.status, was_heard.then_some(ending.reason), world.now())
+    }
+
+    /// Also says whether the rollout's own verdict ended it.
+    async fn deploy(&self) -> (Ending, bool) {
+        let InvariantChecker { stack, scenario, .. } = &self.checker;
+        let ending = Ending::of_deployment(tokio::select! {
             biased;
             deployed = stack.deploy(scenario.properties(scenario.version())) => deployed,
             () = self.deletion.notified() => stack.delete().await,
-        };
-        self.checker.note(format!("STACK {}", deployed.status));
-        let was_heard = self.check_verdict(&deployed);
-        if is_gone(&deployed.status) {
+        });
+        self.checker.note(format!("STACK {}", ending.status));
+        let was_heard = self.check_verdict(&ending);
+        if is_gone(&ending.status) {
             stack.dismantle();
         }
-        (deployed.status, was_heard.then_some(deployed.reason), world.now())
+        (ending, was_heard)
     }
 
-    /// Says whether the rollout's own verdict ended the deployment.
-    fn check_verdict(&self, deployed: &Deployment) -> bool {
-        let (checker, reason) = (&self.checker, &deployed.reason);
-        let deleted = deployed.status.starts_with("DELETE");
-        let cancelled = self.interrupted.load(Ordering::Relaxed) && deployed.signal.is_none();
-        if deployed.status.ends_with("FAILED") {
-            checker.report(Check::Completion, "the stack is stuck", format!("{deployed:?}"));
-        } else if deployed.succeeded() && !deleted {
+    async fn command(&self) -> (Ending, bool) {
+        let ending = Ending::of_record(&self.checker.operator.run().await);
+        self.checker.note(format!("COMMAND {}", ending.reason));
+        if self.checker.hosts == Hosts::Terminal {
+            self.checker.check_put_back(Check::CleanBeforeVerdict);
+        }
+        let was_heard = self.check_verdict(&ending);
+        (ending, was_heard)
+    }
+
+    fn check_verdict(&self, Ending { status, is_green, reason, was_signalled }: &Ending) -> bool {
+        let checker = &self.checker;
+        let deleted = status.starts_with("DELETE");
+        let gave_way = checker.hosts == Hosts::Both && has_code(reason, Code::Superseded);
+        let cancelled = (self.interrupted.load(Ordering::Relaxed) && !was_signalled) || gave_way;
+        if status.ends_with("FAILED") {
+            checker.report(Check::Completion, "the stack is stuck", format!("{status}: {reason}"));
+        } else if *is_green && !deleted {
             checker.check_success();
         } else if !deleted && !cancelled && checker.scenario.plot().is_none() {
             match checker.scenario.failure() {

@@ -3,7 +3,7 @@
 //! `scripts/make-halfway-fixtures` made the cases, with that release's own handlers and model.
 
 use jiff::Timestamp;
-use noderoll_core::{Amount, Secret, Status, fleet::VersionChange, rollout::Control};
+use noderoll_core::{Amount, Secret, Status, fleet::VersionChange, rollout::Steer};
 use noderoll_files::Snapshot;
 use noderoll_ports::{
     Clock,
@@ -153,8 +153,7 @@ impl Case {
         }
         let id = stack.open_records().pop().map(|record| record.id);
         if let Some(id) = id.filter(|_| self.scene == "paused") {
-            let resume = |control| Control { paused: false, ..control };
-            stack.host("operator").engine.store.steer(&id, resume).await.unwrap();
+            stack.host("operator").engine.store.steer(&id, Steer::Resume, "ada").await.unwrap();
         }
         stack.invoke(Function::Status, json!({}));
         sleep(Duration::from_secs(7200)).await;

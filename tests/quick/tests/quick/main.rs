@@ -3,6 +3,7 @@
 mod defaults;
 mod drain;
 mod faults;
+mod foreground;
 mod formats;
 mod halfway;
 mod nodeevents;

@@ -51,7 +51,7 @@ pub async fn cancel(
     ids.push(request.address.rollout_id());
     for id in ids {
         if store.closed(&id).await?.is_none() {
-            host.remote().ask_to_stop(&id, why).await?;
+            host.store.ask_to_stop(&id, why).await?;
         }
     }
     Ok(())

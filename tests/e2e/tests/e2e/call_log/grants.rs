@@ -55,7 +55,8 @@ pub fn by_function() -> BTreeMap<String, Actions> {
 
 /// Each group, verb and resource.
 pub fn rbac() -> BTreeSet<[String; 3]> {
-    let text = std::fs::read_to_string(repository().join("rbac.yaml")).unwrap();
+    let read = |name| std::fs::read_to_string(repository().join(name)).unwrap();
+    let text = ["rbac.yaml", "rbac-run.yaml"].map(read).join("---\n");
     let documents: Vec<Value> = serde_saphyr::from_multiple(&text).unwrap();
     let mut granted = BTreeSet::new();
     // Each role has the name of the one group that it is bound to.

@@ -6,5 +6,6 @@ mod drain;
 mod eviction;
 mod nodeevents;
 mod plan;
+mod run;
 mod scheduling;
 mod twins;

@@ -33,6 +33,7 @@ async fn every_subcommand_has_an_example_and_a_completion() {
         "demo",
         "plan",
         "rehearse",
+        "run",
         "snapshot",
         "drain",
         "access plan",
@@ -85,4 +86,33 @@ async fn a_named_profile_wins_over_the_environment_and_must_exist() {
         let ran = with(words).await;
         assert!(ran.code == 2 && ran.err.contains(cause) && seen.is_empty(), "{ran:?}");
     }
+}
+
+#[tokio::test]
+async fn a_line_separator_in_a_name_reaches_the_terminal_by_no_way() {
+    let (name, snapshot) = ("work\u{2028}ers", crate::loopback::plan::example("self-managed"));
+    for (words, shown) in [("drain", r"work\u{2028}ers"), ("plan -o json --asg", r"work\u2028ers")]
+    {
+        let mut call = cli::noderoll(words).unwrap();
+        call.arg(name);
+        if words != "drain" {
+            call.arg("--snapshot").arg(&snapshot);
+        }
+        let ran = cli::run(call).await.unwrap();
+        let printed = format!("{}{}", ran.out, ran.err);
+        assert!(ran.code == 2 && printed.contains(shown) && !printed.contains(name), "{ran:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_plan_is_added_to_the_jobs_summary() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for group in ["general", "`[a](b)`"] {
+        let mut call = cli::noderoll(&format!("plan --asg {group} --snapshot")).unwrap();
+        call.arg(crate::loopback::plan::example("self-managed"))
+            .env("GITHUB_STEP_SUMMARY", file.path());
+        cli::run(call).await.unwrap();
+    }
+    expect_test::expect_file!["../golden/plan-summary.md"]
+        .assert_eq(&std::fs::read_to_string(file).unwrap());
 }

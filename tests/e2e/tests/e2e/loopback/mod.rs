@@ -1,7 +1,7 @@
 //! The binaries and adapters on their own, or against one emulator. No Kubernetes runs.
 
 mod access;
-mod adapters;
+pub mod adapters;
 mod commands;
 mod examples;
 mod fuzz;
@@ -10,5 +10,5 @@ pub mod plan;
 mod protocol;
 mod registrar;
 mod rehearse;
-mod table;
+pub mod table;
 mod template;

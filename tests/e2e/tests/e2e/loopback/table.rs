@@ -8,7 +8,7 @@ use noderoll_ports::{
     stack::{Item, Revision, Table},
 };
 
-fn item(key: &str, writer: &str, serial: u64) -> Item {
+pub fn item(key: &str, writer: &str, serial: u64) -> Item {
     Item {
         partition: "open".to_owned(),
         key: key.to_owned(),
@@ -23,7 +23,10 @@ fn item(key: &str, writer: &str, serial: u64) -> Item {
 async fn writes_are_conditional_and_safe_to_repeat_and_listings_cover_every_page() {
     let ministack = Ministack::start(&[]).await.unwrap();
     ministack.bare_resources().await.unwrap();
-    let table = DynamoTable::new(&ministack.config(), "rollouts".to_owned());
+    assert_keeps_the_contract(&DynamoTable::new(&ministack.config(), "rollouts".to_owned())).await;
+}
+
+pub async fn assert_keeps_the_contract(table: &dyn Table) {
     let put = async |writer, serial, replacing: Option<(&str, u64)>| {
         let replacing = replacing.map(|(writer, serial)| item("a", writer, serial).revision);
         table.put(&item("a", writer, serial), replacing.as_ref()).await.map_err(|error| error.fault)

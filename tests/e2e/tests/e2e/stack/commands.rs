@@ -18,11 +18,21 @@ async fn a_deployed_stack_is_started_watched_paused_resumed_and_aborted() {
     let run = async |words: &str| stack.noderoll(words).await.unwrap();
     let latest = async || run("status -o json").await.json()["rollouts"][0].clone();
     let deployed = stack
-        .deploy(&[("EksClusterName", &world.cluster_name()), ("ClusterAccess", "none")])
+        .deploy(&[
+            ("EksClusterName", &world.cluster_name()),
+            ("ClusterAccess", "none"),
+            ("BakeSeconds", "7"),
+            ("MaxSurge", "2"),
+            ("Force", "true"),
+        ])
         .await
         .unwrap();
     assert_eq!(deployed.status, "CREATE_COMPLETE", "{deployed:?}");
-    assert_eq!(run("status -o json").await.json(), json!({"rollouts": []}));
+    let nothing = run("status -o json").await.json();
+    assert_eq!(
+        (&nothing["rollouts"], &nothing["acts_on"]["cluster"]),
+        (&json!([]), &json!(world.cluster_name()))
+    );
 
     let refused = run("start --nodegroup workers --template-version 99").await;
     assert!(
@@ -72,13 +82,22 @@ async fn a_deployed_stack_is_started_watched_paused_resumed_and_aborted() {
     }
 
     world.script_update("workers", Script::stall_after(0, Duration::from_secs(3600)));
-    assert_eq!(run("start --nodegroup workers --template-version 3").await.code, 0);
+    let third = "start --nodegroup workers --template-version 3 -o json";
+    let (one, other) = tokio::join!(run(third), run(third));
+    assert_eq!((one.code, &one.json()["id"]), (0, &other.json()["id"]), "{one:?} {other:?}");
+    assert!(one.err.contains("From the stack: BakeSeconds=7.\n"), "{one:?}");
+    let hasty = run(&format!("{third} --set BakeSeconds=0")).await;
+    assert!(hasty.code == 1 && hasty.err.contains("with other settings"), "{hasty:?}");
     assert_eq!(run("abort -o json").await.json()["state"], "stopping");
     assert_eq!(run("watch").await.code, 1);
     let listed = run("history -o json").await.json();
     let states: Vec<&Value> =
         listed["rollouts"].as_array().unwrap().iter().map(|rollout| &rollout["state"]).collect();
     assert_eq!(states, ["stopped", "succeeded", "failed"]);
+    let people = run("history").await.out;
+    for who in ["Started", "Paused", "Resumed", "Aborted"] {
+        assert!(people.contains(&format!("{who} by arn:aws:")), "{people}");
+    }
     stack.wait_for_schedule_off().await.unwrap();
     assert_history_shows_the_rollouts_of_format_1(&stack).await;
 }

@@ -54,11 +54,8 @@ async fn a_record_that_loses_its_body_is_named_and_its_group_is_put_back() {
     };
 
     let damage = async {
-        let cordoned = async || {
-            let nodes = site.harness.list("v1", "Node", "").await?;
-            Ok(nodes.iter().any(|node| node["spec"]["unschedulable"] == true).then_some(()))
-        };
-        eventually("the first drain", cordoned).await.unwrap();
+        let moved = async || Ok(site.has_moved_a_pod().then_some(()));
+        eventually("the first eviction", moved).await.unwrap();
         let open = DynamoTable::new(&config, table.clone()).list("open").await.unwrap();
         only_keys("open", &open[0].key).await;
         open[0].key.clone()

@@ -87,6 +87,10 @@ impl Site {
         reasons
     }
 
+    pub fn has_moved_a_pod(&self) -> bool {
+        self.observer.pods()["web"] < REPLICAS
+    }
+
     /// `lowest` is, for each group, the fewest nodes that it was allowed to be down to.
     pub async fn assert_unharmed(&self, lowest: &[(&str, usize)]) {
         let instances: u32 = self.before.iter().map(|group| group.sizes.desired).sum();

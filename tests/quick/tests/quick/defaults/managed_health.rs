@@ -1,11 +1,7 @@
 //! EKS's report of success is not enough: the workloads that it moved must come back.
 
 use super::*;
-use noderoll_core::{
-    Cause, Code, Phase,
-    fleet::UpdateStatus,
-    rollout::{Control, Stop},
-};
+use noderoll_core::{Cause, Code, Phase, fleet::UpdateStatus};
 use noderoll_ports::Clock;
 use noderoll_sim::world::{Flaw, TemplateSpec, Trouble};
 
@@ -189,10 +185,7 @@ async fn an_abort_during_the_check_says_that_eks_has_finished() {
         baking(stack).await;
         let cause = Cause::new(Code::Aborted, "Aborted.");
         let (store, id) = (stack.host("operator").engine.store, stack.open_records().remove(0).id);
-        store
-            .steer(&id, |it| Control { stop: Some(Stop::new(world.now(), cause.clone())), ..it })
-            .await
-            .unwrap();
+        store.ask_to_stop(&id, &cause).await.unwrap();
     });
     assert_red(&deployed.await, "aborted", &["had yet to pass its health check"]);
 }

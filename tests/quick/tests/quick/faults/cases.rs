@@ -1,6 +1,6 @@
 //! Faults that the seeded runs meet too rarely to be left to the quick set.
 
-use noderoll_quick::faults::{Case, Check, Cue, Mishap, Scenario, run};
+use noderoll_quick::faults::{Case, Cue, Mishap, Scenario, run};
 use noderoll_sim::world::{Entry, Side, Trouble, WorldEvent};
 use std::time::Duration;
 
@@ -63,10 +63,10 @@ fn no_worker_takes_over_from_one_that_may_still_send_a_write() {
 }
 
 #[test]
-fn a_worker_that_wakes_after_its_write_guard_has_run_out_does_leave_a_setting() {
+fn a_worker_that_wakes_after_its_write_guard_has_run_out_drops_the_call_that_it_was_about_to_send()
+{
     let stall = Mishap::Stall(Cue::Call("autoscaling:Suspend*", Side::Before), seconds(600));
-    let found = run(&case(Scenario::Surge, [(0, stall)])).violations;
-    assert_eq!(found.iter().map(|one| one.check).collect::<Vec<_>>(), [Check::SettingsPutBack]);
+    assert_ends(&case(Scenario::Surge, [(0, stall)]), "CREATE_COMPLETE");
 }
 
 #[test]

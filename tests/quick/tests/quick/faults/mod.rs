@@ -2,12 +2,13 @@
 
 mod cases;
 
-use noderoll_quick::faults::{Blow, Case, Report, Scenario, random_runs, run, sweep};
+use noderoll_quick::faults::{Blow, Case, Hosts, Report, Scenario, random_runs, run, sweep};
 use std::collections::BTreeMap;
 
 const BLOWS: [Blow; 3] = [Blow::CrashBefore, Blow::CrashAfter, Blow::LostReply];
 /// Most of these only renew a lease, confirm the schedule or add to the history.
-const REPETITIVE: [&str; 3] = ["dynamodb:PutItem", "events:", "create pods/eviction"];
+const REPETITIVE: [&str; 4] =
+    ["dynamodb:PutItem", "update configmaps", "events:", "create pods/eviction"];
 const SAMPLE_EVERY: u32 = 7;
 
 #[track_caller]
@@ -15,10 +16,10 @@ fn assert_sound(report: &Report) {
     assert!(report.runs > 10 && report.failed == 0, "{report}");
 }
 
-fn sweep_quickly(scenarios: &[Scenario]) {
+fn sweep_quickly(hosts: Hosts, scenarios: &[Scenario]) {
     for scenario in scenarios {
         let mut seen = BTreeMap::new();
-        let report = sweep(*scenario, &BLOWS, 1, |call| {
+        let report = sweep((*scenario, hosts), &BLOWS, 1, |call| {
             let count = seen.entry(call.action.clone()).or_insert(0);
             *count += 1;
             *count % SAMPLE_EVERY == 1 || !REPETITIVE.iter().any(|r| call.action.starts_with(r))
@@ -29,17 +30,23 @@ fn sweep_quickly(scenarios: &[Scenario]) {
 
 #[test]
 fn a_managed_rollout_ends_the_same_after_any_crash_or_lost_reply() {
-    sweep_quickly(&Scenario::ALL[..6]);
+    sweep_quickly(Hosts::Stack, &Scenario::ALL[..6]);
 }
 
 #[test]
 fn a_self_managed_rollout_ends_the_same_after_any_crash_or_lost_reply() {
-    sweep_quickly(&Scenario::ALL[6..14]);
+    sweep_quickly(Hosts::Stack, &Scenario::ALL[6..14]);
 }
 
 #[test]
 fn a_control_plane_several_groups_and_a_node_event_end_the_same_too() {
-    sweep_quickly(&Scenario::ALL[14..]);
+    sweep_quickly(Hosts::Stack, &Scenario::ALL[14..]);
+}
+
+#[test]
+fn a_run_that_is_killed_at_any_write_and_given_again_hours_later_ends_the_same() {
+    use Scenario::*;
+    sweep_quickly(Hosts::Terminal, &[MaxUnavailable, Surge, BreaksPods, SingleReplica]);
 }
 
 #[test]
@@ -48,9 +55,16 @@ fn seeded_mixes_of_every_fault_break_nothing() {
 }
 
 #[test]
+fn nor_do_they_for_the_command_alone_or_against_a_stack() {
+    for first in [Hosts::Terminal, Hosts::Both].map(Hosts::first_seed) {
+        assert_sound(&random_runs(first..first + 120, 1));
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let story = |seed| run(&Case::of_seed(seed)).story(true);
-    for seed in 1..=32 {
+    for seed in (1..=32).chain((0..8).map(|more| Hosts::Both.first_seed() + more)) {
         let elsewhere = std::thread::spawn(move || story(seed));
         assert!(story(seed) == elsewhere.join().unwrap(), "seed {seed}");
     }

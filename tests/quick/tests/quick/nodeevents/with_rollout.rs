@@ -1,10 +1,7 @@
 //! A rollout and a notice both close one node. Whichever lets go last reopens it.
 
 use super::*;
-use noderoll_core::{
-    Cause, Code,
-    rollout::{Control, Stop},
-};
+use noderoll_core::{Cause, Code};
 use noderoll_ports::cluster::Eviction;
 use noderoll_sim::world::TemplateSpec;
 use serde_json::json;
@@ -36,10 +33,7 @@ impl Scene {
                     self.stack.open_records().remove(0).id,
                 );
                 let cause = Cause::new(Code::Aborted, "Aborted.");
-                store
-                    .steer(&id, |it| Control { stop: Some(Stop::new(now, cause.clone())), ..it })
-                    .await
-                    .unwrap();
+                store.ask_to_stop(&id, &cause).await.unwrap();
             }
         }
         sleep(seconds(200)).await;

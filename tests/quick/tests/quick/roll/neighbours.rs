@@ -1,11 +1,7 @@
 //! Everyone else who changes the group meanwhile.
 
 use super::*;
-use noderoll_core::{
-    Amount, Phase, TemplateVersion,
-    drain::Edit,
-    fleet::{ScalingGroup, Sizes},
-};
+use noderoll_core::{Amount, Phase, TemplateVersion, drain::Edit, fleet::Sizes};
 use noderoll_ports::cluster::Subject;
 use noderoll_sim::world::{Cause, Machine};
 use tokio::time::{sleep, timeout};
@@ -173,10 +169,10 @@ async fn the_marks_and_settings_of_an_abandoned_rollout_are_put_back_by_the_next
     assert_eq!(count(&world, is_cordon), 1);
     let left = world.group(WORKERS);
     assert!(left.protects_new && left.suspended.contains("AZRebalance"));
-    let before = ScalingGroup { sizes: left.sizes, ..abandoned.before.clone() };
+    assert_ne!(left.sizes, abandoned.before.sizes);
     let harness = DriverHarness {
         id: "second".to_owned(),
-        before,
+        before: abandoned.before.clone(),
         ..DriverHarness::to_version(&world, WORKERS, 2)
     };
     assert_succeeded(&harness.run().await);

@@ -17,7 +17,7 @@ async fn patch(stack: &Stack, minutes: u32) -> Record {
     stack.invoke(Function::Status, event);
     sleep(180 * MINUTE).await;
     assert_comes_to_rest(stack).await;
-    let latest = stack.host("the test").remote().rollouts().await.unwrap().0.remove(0);
+    let latest = stack.host("the test").store.rollouts().await.unwrap().0.remove(0);
     assert_eq!(latest.owner, "schedule");
     latest
 }

@@ -1,6 +1,7 @@
 //! Pause, resume and abort in every phase leave the group whole.
 
 use super::*;
+use noderoll_core::rollout::Steer;
 use noderoll_core::{
     Cause, Code, Outcome, Phase,
     fleet::ScalingGroup,
@@ -66,7 +67,7 @@ async fn an_abort_at_any_moment_leaves_the_group_whole() {
                 let record = running_at(&stack, Duration::from_secs(3) + STEP * step).await?;
                 stack
                     .host("the operator")
-                    .remote()
+                    .store
                     .ask_to_stop(&record.id, &Cause::new(Code::Aborted, "Aborted."))
                     .await
                     .unwrap();
@@ -96,7 +97,7 @@ async fn a_pause_at_any_moment_holds_and_a_resume_finishes() {
         let steer = async {
             let record = running_at(&stack, Duration::from_secs(3) + STEP * step).await?;
             let remote = stack.host("the operator").remote();
-            remote.set_paused(&record.id, true).await.unwrap();
+            remote.store.steer(&record.id, Steer::Pause, "ada").await.unwrap();
             sleep(Duration::from_secs(10)).await;
             // A node in flight finishes, and its successor may start. No other node is touched.
             let in_service = || -> BTreeSet<String> {
@@ -109,7 +110,7 @@ async fn a_pause_at_any_moment_holds_and_a_resume_finishes() {
             assert!(
                 world.nodes().iter().filter(|node| node.ready && !node.unschedulable).count() >= 3
             );
-            remote.set_paused(&record.id, false).await.ok()
+            remote.store.steer(&record.id, Steer::Resume, "ada").await.ok()
         };
         let (deployed, Some(())) = tokio::join!(stack.deploy(spec), steer) else {
             assert!(step > 10);
@@ -128,7 +129,7 @@ async fn a_managed_rollout_pauses_between_groups_and_the_clock_keeps_running() {
     world.add_managed(Managed::new("more", 2).template("workers", 1));
     let pause = async {
         let record = running_at(&stack, MINUTE).await.unwrap();
-        stack.host("the operator").remote().set_paused(&record.id, true).await.unwrap();
+        stack.host("the operator").store.steer(&record.id, Steer::Pause, "ada").await.unwrap();
     };
     let deployed = deploy_while(
         &stack,

@@ -29,12 +29,12 @@ async fn roll_together(groups: u32) -> World {
             },
             ..RolloutSpec::default()
         };
-        let record = Record::unplanned(name.clone(), "command", remote.clock.now(), spec);
+        let record = Record::unplanned(name.clone(), "command", remote.store.clock.now(), spec);
         remote.admit(&record).await.unwrap();
     }
     sleep(8 * MINUTE).await;
     assert_comes_to_rest(&stack).await;
-    for record in remote.rollouts().await.unwrap().0 {
+    for record in remote.store.rollouts().await.unwrap().0 {
         assert!(record.outcome.as_ref().is_some_and(|it| it.is_success()), "{record:#?}");
     }
     assert!(names.iter().all(|name| world.versions(name) == [2; 6]));

@@ -1,6 +1,7 @@
 //! The calls that are signed by hand, against servers and settings that misbehave.
 
 use anyhow::Result;
+use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::{
     Credentials, credential_fn::provide_credentials_fn, provider::SharedCredentialsProvider,
 };
@@ -55,6 +56,21 @@ async fn an_error_that_quotes_the_signed_request_is_cut_short() -> Result<()> {
                 x-amz-security-token:5ec2e7</Message></Error></Errors></Response>";
     let error = describe(&answering(403, body).await?).await.unwrap_err();
     assert_eq!((error.fault, &*error.message), (Fault::Denied, "SignatureDoesNotMatch: No match."));
+    Ok(())
+}
+
+#[tokio::test]
+async fn credentials_that_can_no_longer_be_had_are_told_from_an_outage() -> Result<()> {
+    let ended = || async { Err(CredentialsError::provider_error("the SSO session has expired")) };
+    let provider = SharedCredentialsProvider::new(provide_credentials_fn(ended));
+    let config =
+        sdk_config("http://127.0.0.1:9").into_builder().credentials_provider(provider).build();
+    let through_the_sdk =
+        noderoll_aws::cloud::cloud(&config).scaling.active_refresh("workers").await;
+    for error in [through_the_sdk.unwrap_err(), describe(&config).await.unwrap_err()] {
+        assert_eq!(error.fault, Fault::Credentials, "{error}");
+        assert!(error.message.starts_with("the SSO session has expired. Renew"), "{error}");
+    }
     Ok(())
 }
 

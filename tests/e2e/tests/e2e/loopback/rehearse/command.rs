@@ -241,7 +241,7 @@ async fn a_wrong_call_names_its_cause() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_text_gives_the_stall_and_what_the_model_ignores() -> Result<()> {
+async fn the_text_gives_the_stall_and_says_where_the_models_limits_are_listed() -> Result<()> {
     let mut call = call(&format!(
         "{MANAGED_EXAMPLE} --move-single-replicas=false --preflight warn --snapshot"
     ))?;
@@ -249,6 +249,7 @@ async fn the_text_gives_the_stall_and_what_the_model_ignores() -> Result<()> {
     let line = |start: &str| printed.lines().find(|line| line.starts_with(start)).unwrap_or("");
     assert!(line("Stalls").contains("store/billing"), "{printed}");
     assert!(line("Would fail after").contains("PodEvictionFailure"), "{printed}");
-    assert!(noderoll_sim::world::IGNORED.iter().all(|point| printed.contains(point)));
+    let limits = format!("simplifies {} things", noderoll_sim::world::IGNORED.len());
+    assert!(line("It ignores").contains(&limits), "{printed}");
     Ok(())
 }

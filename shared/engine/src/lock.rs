@@ -1,29 +1,32 @@
-//! The Kubernetes Leases that keep two stacks from rolling one group, or one control plane.
+//! The Kubernetes Leases that keep two rollouts, of any host, off one group or one control plane.
 
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
-    Directive, clip, digest,
-    roll::{GroupSpec, LockStatus, Undo},
+    Directive, GroupName, clip, digest,
+    lock::{HOLDER_BYTES, LockStatus},
 };
 use noderoll_ports::{
     Clock, Fence, LeaseLost, StepError, backoff,
     cluster::{Cluster, Lease},
     unless_lease_lost,
 };
-use std::collections::BTreeMap;
+use serde::{Serialize, de::DeserializeOwned};
+use std::{collections::BTreeMap, sync::Arc};
 use tokio::{sync::watch::Receiver, time::sleep};
 
 const NAMESPACE: &str = "kube-system";
 const GUARDS: &str = "noderoll.io/guards";
 const UNDO: &str = "noderoll.io/undo";
+const CHANGED_BY: &str = "noderoll.io/changed-by";
 /// Outlasts a crashed worker's handover, and the replacement of a single master.
 const SECONDS: u32 = 900;
 const RENEW_AFTER: SignedDuration = SignedDuration::from_secs(60);
 const TRUST_FOR: SignedDuration = SignedDuration::from_secs(120);
 const RELEASE_PATIENCE: SignedDuration = SignedDuration::from_secs(180);
 
-pub(super) struct GroupLock<'a> {
-    cluster: &'a dyn Cluster,
+/// `Undo` is what a kind of step has to put back.
+pub(crate) struct GroupLock<'a, Undo> {
+    cluster: Arc<dyn Cluster>,
     clock: &'a dyn Clock,
     fence: &'a dyn Fence,
     rollout: &'a str,
@@ -33,20 +36,27 @@ pub(super) struct GroupLock<'a> {
     renewed: Option<Timestamp>,
     /// What the group's Lease carries.
     pub undo: Undo,
+    /// The rollout that it names as the last to change the group, if any.
+    pub changed_by: String,
 }
 
-impl<'a> GroupLock<'a> {
+impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a, Undo> {
     pub fn new(
-        cluster: &'a dyn Cluster,
+        cluster: Arc<dyn Cluster>,
         clock: &'a dyn Clock,
         fence: &'a dyn Fence,
         rollout: &'a str,
-        spec: &GroupSpec,
+        (group, is_control_plane): (&GroupName, bool),
     ) -> Self {
         let whole = ("noderoll-control-plane".to_owned(), "the control plane".to_owned());
-        let group = (format!("noderoll-group-{}", &digest(&[&spec.group])[..20]), spec.subject());
-        let names = spec.control_plane.map(|_| whole).into_iter().chain([group]).collect();
-        Self { cluster, clock, fence, rollout, names, renewed: None, undo: Undo::default() }
+        let key = match group {
+            GroupName::SelfManaged(name) => digest(&[name]),
+            GroupName::Managed(name) => digest(&["managed", name]),
+        };
+        let group = (format!("noderoll-group-{}", &key[..20]), group.to_string());
+        let names = is_control_plane.then_some(whole).into_iter().chain([group]).collect();
+        let (renewed, undo, changed_by) = Default::default();
+        Self { cluster, clock, fence, rollout, names, renewed, undo, changed_by }
     }
 
     pub async fn hold(&mut self) -> Result<LockStatus, StepError> {
@@ -68,7 +78,8 @@ impl<'a> GroupLock<'a> {
     /// Writes `undo` on the group's Lease, for whoever takes it if this rollout is lost. The record
     /// has the same, so a failure waits for the next round.
     pub async fn carry(&mut self, undo: Option<Undo>) -> Result<(), LeaseLost> {
-        if let Some(undo) = undo.filter(|undo| *undo != self.undo && self.renewed.is_some()) {
+        let is_news = |undo: &Undo| *undo != self.undo || self.changed_by != self.rollout;
+        if let Some(undo) = undo.filter(|undo| self.renewed.is_some() && is_news(undo)) {
             unless_lease_lost(self.take(self.names.len() - 1, Some(undo)).await)?.ok();
         }
         Ok(())
@@ -77,13 +88,22 @@ impl<'a> GroupLock<'a> {
     async fn take(&mut self, at: usize, undo: Option<Undo>) -> Result<LockStatus, StepError> {
         let (name, guarded) = &self.names[at];
         let found = self.cluster.lease(NAMESPACE, name).await?.unwrap_or_default();
-        let now = self.clock.now();
+        let (now, is_group) = (self.clock.now(), at + 1 == self.names.len());
+        let mut changed_by = found.annotations.get(CHANGED_BY).cloned().unwrap_or_default();
+        if is_group {
+            self.changed_by.clone_from(&changed_by);
+        }
         let live = now.duration_since(found.renewed).as_secs() < i64::from(found.seconds);
         if let Some(holder) = found.holder.filter(|h| live && !h.is_empty() && h != self.rollout) {
-            let holder = clip(&holder, 80);
+            let holder = clip(&holder, HOLDER_BYTES);
             let text = format!("Rollout {holder} holds Lease/{NAMESPACE}/{name}, for {guarded}.");
             return Ok(LockStatus::Taken(text));
         }
+        if undo.is_some() {
+            self.rollout.clone_into(&mut changed_by);
+        }
+        let annotations = [(GUARDS, guarded), (CHANGED_BY, &changed_by)];
+        let annotations = annotations.map(|(key, value)| (key.to_owned(), value.clone())).into();
         let carried = || serde_json::from_str(found.annotations.get(UNDO)?).ok();
         let undo = undo.or_else(carried).unwrap_or_default();
         let lease = Lease {
@@ -93,12 +113,12 @@ impl<'a> GroupLock<'a> {
             holder: Some(self.rollout.to_owned()),
             renewed: now,
             seconds: SECONDS,
-            annotations: with_undo([(GUARDS.to_owned(), guarded.to_owned())].into(), &undo),
+            annotations: with_undo(annotations, &undo),
         };
         let _guard = self.fence.guard_write().await?;
         self.cluster.put_lease(&lease).await?;
-        if at + 1 == self.names.len() {
-            self.undo = undo;
+        if is_group {
+            (self.undo, self.changed_by) = (undo, changed_by);
         }
         Ok(LockStatus::Held)
     }
@@ -129,6 +149,7 @@ impl<'a> GroupLock<'a> {
         if let Some(mut lease) = found.filter(|it| it.holder.as_deref() == Some(self.rollout)) {
             if let Some(undo) = undo {
                 lease.annotations = with_undo(lease.annotations, undo);
+                lease.annotations.insert(CHANGED_BY.to_owned(), self.rollout.to_owned());
             }
             let _guard = self.fence.guard_write().await?;
             self.cluster.put_lease(&Lease { holder: None, ..lease }).await?;
@@ -137,7 +158,10 @@ impl<'a> GroupLock<'a> {
     }
 }
 
-fn with_undo(mut annotations: BTreeMap<String, String>, undo: &Undo) -> BTreeMap<String, String> {
+fn with_undo<Undo: Default + PartialEq + Serialize>(
+    mut annotations: BTreeMap<String, String>,
+    undo: &Undo,
+) -> BTreeMap<String, String> {
     annotations.remove(UNDO);
     let text = serde_json::to_string(undo).ok().filter(|_| *undo != Undo::default());
     annotations.extend(text.map(|text| (UNDO.to_owned(), text)));

@@ -1,15 +1,24 @@
 //! What is shown of a rollout. The record itself holds a signed URL, and is never printed.
 
-use crate::output::finding_lines;
+use crate::{meter, output::finding_lines};
 use jiff::Timestamp;
 use noderoll_core::{
     Code, Finding, LeftBehind, Phase,
-    rollout::{Control, Record, Step, Waiter},
+    rollout::{Control, LEASE_LENGTH, Record, Steering, Step, Waiter},
     some_of, span,
 };
+use noderoll_engine::foreground;
 use serde::Serialize;
+use std::iter::once;
 
-const ID_SHOWN: usize = 12;
+pub const ID_SHOWN: usize = 12;
+pub const DESERTED: &str = "No process is working on it. The noderoll run command that began it carries on, and noderoll abort puts its settings back.";
+
+/// A rollout of `run` has no schedule to bring it another worker.
+pub fn is_deserted(record: &Record, now: Timestamp) -> bool {
+    let is_open = record.owner == foreground::OWNER && record.outcome.is_none();
+    is_open && now > record.attended.unwrap_or(record.created) + LEASE_LENGTH
+}
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -24,7 +33,12 @@ pub struct Summary {
     replaced: u32,
     total: u32,
     blocker: Option<String>,
+    gives_up_at: Option<Timestamp>,
+    /// It is open, and no process is working on it.
+    deserted: bool,
     started: Timestamp,
+    started_by: String,
+    steering: Vec<Steering>,
     finished: Option<Timestamp>,
     seconds_left: u64,
     /// When it must stop, because a stack is waiting.
@@ -34,6 +48,10 @@ pub struct Summary {
     left_behind: Vec<LeftBehind>,
     reason: Option<String>,
     findings: Vec<Finding>,
+    #[serde(skip)]
+    waiting: Option<String>,
+    #[serde(skip)]
+    time_left: Option<u64>,
 }
 
 impl Summary {
@@ -61,7 +79,19 @@ impl Summary {
             replaced,
             total,
             blocker: record.progress.blocker.clone().filter(|_| running),
+            gives_up_at: record.progress.gives_up_at.filter(|_| running),
+            deserted: is_deserted(record, now),
+            waiting: meter::waiting(record).filter(|_| running),
+            time_left: meter::seconds_left(record, now).filter(|_| !is_deserted(record, now)),
             started: record.created,
+            started_by: record.starter(),
+            // The worker copies it only some seconds later.
+            steering: if control.steering.is_empty() {
+                &record.steering
+            } else {
+                &control.steering
+            }
+            .clone(),
             finished: record.finished,
             seconds_left: record.seconds_left(now),
             stops_at: (running && record.waiter != Waiter::Nobody).then_some(record.stop_at),
@@ -81,29 +111,36 @@ impl Summary {
             format!("{}/{}", self.replaced, self.total),
         );
         format!(
-            "{id}  {:.0}  {:<11} {nodes:>9} nodes  {}",
+            "{id}  {:.0}  {:<11} {nodes:>5} nodes  {}",
             self.started,
             self.state,
             some_of(&self.groups, 3)
         )
     }
 
-    /// The headline, and what each step changes.
+    /// The headline, what each step changes, and who had a hand in it.
     pub fn overview(&self) -> impl Iterator<Item = String> {
-        let steps = self.stages.iter().map(|step| format!("  {} {}", step.group, step.change()));
-        std::iter::once(self.headline()).chain(steps)
+        let steps = self.stages.iter().map(|step| format!("{} {}", step.group, step.change()));
+        let people = once(format!("Started by {}.", self.started_by));
+        let lines = steps.chain(people).chain(self.steering.iter().map(ToString::to_string));
+        once(self.headline()).chain(lines.map(|line| format!("  {line}")))
     }
 
-    pub fn lines(&self) -> Vec<String> {
+    /// How it stands, or how it ended.
+    pub fn details(&self) -> Vec<String> {
+        let left =
+            self.time_left.map(|left| format!(", about {} left", span(left))).unwrap_or_default();
         let details = [
-            self.current_group.as_ref().map(|group| {
-                format!("{group}: {}, about {} left", self.phase, span(self.seconds_left))
-            }),
-            self.blocker.as_ref().map(|blocker| format!("Waiting: {blocker}")),
+            self.current_group.as_ref().map(|group| format!("{group}: {}{left}", self.phase)),
+            self.waiting.as_ref().map(|blocker| format!("Waiting: {blocker}")),
+            self.deserted.then(|| DESERTED.to_owned()),
             self.stops_at.map(|at| format!("A stack waits for it until {at:.0}.")),
             self.reason.clone(),
         ];
-        let details = details.into_iter().flatten().chain(finding_lines(&self.findings));
-        self.overview().chain(details.map(|line| format!("  {line}"))).collect()
+        details.into_iter().flatten().chain(finding_lines(&self.findings)).collect()
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        self.overview().chain(self.details().iter().map(|line| format!("  {line}"))).collect()
     }
 }

@@ -1,19 +1,21 @@
 //! `noderoll history`.
 
-use super::{connect::WhichRollout, summary::Summary};
+use super::{select::WhichRollout, summary::Summary};
 use crate::{
-    output::{Exit, Globals, tell},
+    output::{Exit, Globals},
     report::write_history,
+    terminal::tell,
 };
 use noderoll_core::rollout::{Control, HistoryEvent};
 use serde_json::json;
 use std::path::Path;
 
 pub async fn run(which: &WhichRollout, report: Option<&Path>, globals: &Globals) -> Exit {
-    let remote = which.stack.connect(globals).await?.remote;
-    let summarise = |record| Summary::of(record, &Control::default(), remote.clock.now());
+    let site = which.site.connect(globals).await?;
+    let store = site.store();
+    let summarise = |record| Summary::of(record, &Control::default(), store.clock.now());
     if which.rollout.is_none() && report.is_none() {
-        let (records, unreadable) = remote.rollouts().await?;
+        let (records, unreadable) = store.rollouts().await?;
         let unreadable: Vec<String> =
             unreadable.iter().map(|it| it.error.cause().to_string()).collect();
         let summaries: Vec<Summary> = records.iter().map(summarise).collect();
@@ -21,10 +23,10 @@ pub async fn run(which: &WhichRollout, report: Option<&Path>, globals: &Globals)
         globals.print(&json!({ "rollouts": summaries, "unreadable": unreadable }), lines);
         return Ok(unreadable.is_empty());
     }
-    let record = which.select_one(&remote).await?;
-    let history = remote.store.history(&record.id).await?;
+    let record = which.select_one(store).await?;
+    let history = store.history(&record.id).await?;
     if let Some(path) = report {
-        write_history(path, &record, &history, remote.clock.now())?;
+        write_history(path, &record, &history, store.clock.now())?;
         tell(&format!("Wrote {}.", path.display()));
     }
     let summary = summarise(&record);

@@ -2,13 +2,10 @@
 //!
 //! An earlier rollout's success says nothing about a deploy that is starting beside us.
 
-use super::{
-    connect::{Deployed, WhichRollout},
-    start,
-};
-use crate::output::{Problem, tell};
+use super::{select::WhichRollout, site::Site};
+use crate::{output::Problem, terminal::tell};
 use jiff::SignedDuration;
-use noderoll_core::rollout::Record;
+use noderoll_core::rollout::{Record, START_OWNER};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -18,18 +15,22 @@ const JUST_NOW: SignedDuration = SignedDuration::from_secs(30);
 
 pub async fn expected_rollout(
     which: &WhichRollout,
-    Deployed { remote, cloudformation, .. }: &Deployed,
+    site: &Site,
     patience: Duration,
 ) -> Result<Record, Problem> {
-    let (arrived, give_up) = (remote.clock.now(), Instant::now() + patience);
+    let store = site.store();
+    let (arrived, give_up) = (store.clock.now(), Instant::now() + patience);
     let (mut deploy, mut first_seen, mut earlier) = (None, None, None);
     loop {
         // The stack is read first, so that a deploy that has ended has left its record.
-        let (began, is_deploying) = cloudformation.latest_deploy(&which.stack.stack).await?;
+        let (began, is_deploying) = match site {
+            Site::Stack(it) => it.cloudformation.latest_deploy(&it.stack.name).await?,
+            Site::Cluster(_) => Default::default(),
+        };
         if is_deploying || *first_seen.get_or_insert(began) != began {
             deploy.get_or_insert(began);
         }
-        let records = which.select(remote).await?;
+        let records = which.select(store).await?;
         let is_first_look = earlier.is_none();
         let earlier = earlier.get_or_insert_with(|| {
             Vec::from_iter(
@@ -37,7 +38,7 @@ pub async fn expected_rollout(
             )
         });
         let is_meant = |record: &&Record| {
-            let (is_new, by_start) = (!earlier.contains(&record.id), record.owner == start::OWNER);
+            let (is_new, by_start) = (!earlier.contains(&record.id), record.owner == START_OWNER);
             match deploy {
                 Some(began) => is_new && !by_start && record.created >= began,
                 None => is_new || (by_start && record.finished > Some(arrived - JUST_NOW)),
@@ -46,7 +47,7 @@ pub async fn expected_rollout(
         if let Some(record) = records.iter().find(is_meant) {
             return match deploy {
                 Some(_) => Ok(record.clone()),
-                None => which.select_one(remote).await,
+                None => which.select_one(store).await,
             };
         }
         if !is_deploying && (deploy.is_some() || Instant::now() >= give_up) {

@@ -1,12 +1,18 @@
 //! `noderoll status` and `noderoll watch`.
 
-use super::{connect::WhichRollout, expect::expected_rollout, summary::Summary};
+use super::{
+    expect::expected_rollout,
+    select::{NO_ROLLOUT, WhichRollout},
+    summary::{DESERTED, Summary, is_deserted},
+};
 use crate::{
     meter::Meter,
-    output::{Exit, Globals, Problem, tell},
+    output::{Exit, Globals, Problem},
+    terminal::tell,
 };
+use jiff::Timestamp;
 use noderoll_core::rollout::{Control, Record};
-use noderoll_engine::stack::Remote;
+use noderoll_engine::rollout::store::Store;
 use serde_json::json;
 use std::time::Duration;
 use tokio::time::sleep;
@@ -14,16 +20,12 @@ use tokio::time::sleep;
 const REFRESH: Duration = Duration::from_secs(1);
 
 pub async fn status(which: &WhichRollout, globals: &Globals) -> Exit {
-    let remote = which.stack.connect(globals).await?.remote;
-    let mut summaries = Vec::new();
-    for record in which.select(&remote).await? {
-        summaries.push(Summary::of(
-            &record,
-            &remote.store.control(&record.id).await?,
-            remote.clock.now(),
-        ));
+    let site = which.site.connect(globals).await?;
+    let (store, mut summaries) = (site.store(), Vec::new());
+    for record in which.select(store).await? {
+        summaries.push(Summary::of(&record, &store.control(&record.id).await?, store.clock.now()));
     }
-    let none = summaries.is_empty().then(|| "This stack has had no rollout in 90 days.".to_owned());
+    let none = summaries.is_empty().then(|| NO_ROLLOUT.to_owned());
     globals.print(
         &json!({ "rollouts": summaries }),
         summaries.iter().flat_map(Summary::lines).chain(none),
@@ -32,31 +34,32 @@ pub async fn status(which: &WhichRollout, globals: &Globals) -> Exit {
 }
 
 pub async fn run(which: &WhichRollout, start_timeout: u32, globals: &Globals) -> Exit {
-    let deployed = which.stack.connect(globals).await?;
+    let site = which.site.connect(globals).await?;
     let record = match which.rollout {
-        Some(_) => which.select_one(&deployed.remote).await?,
-        None => {
-            expected_rollout(which, &deployed, Duration::from_secs(start_timeout.into())).await?
-        }
+        Some(_) => which.select_one(site.store()).await?,
+        None => expected_rollout(which, &site, Duration::from_secs(start_timeout.into())).await?,
     };
-    let remote = deployed.remote;
-    let ended = follow(&remote, record, |_| false).await?;
-    conclude(&remote, &ended, globals)
+    conclude(&follow(site.store(), record, |_| false).await?, globals)
 }
 
 /// Shows progress until the rollout has an outcome or `enough` holds.
 pub async fn follow(
-    remote: &Remote,
+    store: &Store,
     mut record: Record,
     enough: impl Fn(&Record) -> bool,
 ) -> Result<Record, Problem> {
-    let mut meter = Meter::new();
+    let (mut meter, mut was_deserted) = (Meter::new(), false);
     while record.outcome.is_none() && !enough(&record) {
+        let is_deserted = is_deserted(&record, store.clock.now());
+        if is_deserted && !was_deserted {
+            tell(DESERTED);
+        }
+        was_deserted = is_deserted;
         if record.planned {
-            meter.show(&record, remote.clock.now());
+            meter.show(&record, store.clock.now());
         }
         sleep(REFRESH).await;
-        match remote.store.find(&record.id).await {
+        match store.find(&record.id).await {
             Ok(Some(fresh)) => record = fresh,
             Ok(None) => {
                 return Err(Problem::Failed(format!(
@@ -71,8 +74,8 @@ pub async fn follow(
     Ok(record)
 }
 
-pub fn conclude(remote: &Remote, record: &Record, globals: &Globals) -> Exit {
-    let summary = Summary::of(record, &Control::default(), remote.clock.now());
+pub fn conclude(record: &Record, globals: &Globals) -> Exit {
+    let summary = Summary::of(record, &Control::default(), Timestamp::now());
     globals.print(&summary, summary.lines());
     Ok(record.outcome.as_ref().is_none_or(|outcome| outcome.is_success()))
 }

@@ -1,0 +1,94 @@
+//! Watches budgets and cordons, so that a pod that EKS cannot evict is named within seconds.
+
+use crate::informer::{Informer, Store};
+use futures::future::join_all;
+use jiff::Timestamp;
+use noderoll_core::{
+    Finding,
+    closed_budgets::ClosedBudgets,
+    kube::{Key, Kind, Node, Object, Pdb, Pod, Text, Typed},
+    preflight::obstacle,
+};
+use noderoll_ports::cluster::{Change, Cluster, Query};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+/// In two seconds. Many budgets can be closed for good, and each is listed after a hand-over.
+const LISTINGS: usize = 16;
+
+pub struct HeldPods(Informer<Watched>);
+
+#[derive(Default)]
+struct Watched {
+    cordoned: BTreeSet<Text>,
+    closed: BTreeMap<Key, Arc<Pdb>>,
+    listings: ClosedBudgets,
+}
+
+impl HeldPods {
+    pub fn watch(cluster: &dyn Cluster, nodes: Query) -> Self {
+        Self(Informer::of([nodes, Query::all(Kind::Pdb)].map(|it| (it.kind, cluster.watch(it)))))
+    }
+
+    /// The first pod that a closed budget keeps on a cordoned node.
+    pub async fn find(&self, cluster: &dyn Cluster, now: Timestamp) -> Option<Finding> {
+        let due: Vec<Arc<Pdb>> = {
+            let Watched { closed, listings, .. } = &mut self.0.lock().store;
+            closed.values().filter(|it| listings.is_due(it, LISTINGS, now)).cloned().collect()
+        };
+        let list = async |budget: &Arc<Pdb>| {
+            let Ok(objects) = cluster.list(&Query::pods_under(budget)).await else {
+                return self.0.lock().store.listings.forget(&budget.meta.key());
+            };
+            let pods = objects.iter().filter_map(Pod::of).filter(|pod| budget.covers(pod));
+            self.0.lock().store.listings.note(budget, pods.collect());
+        };
+        join_all(due.iter().map(list)).await;
+
+        let Watched { cordoned, closed, listings } = &self.0.lock().store;
+        let is_leaving = |pod: &&Arc<Pod>| {
+            !pod.is_terminating() && pod.node.as_ref().is_some_and(|it| cordoned.contains(it))
+        };
+        closed.values().find_map(|budget| {
+            let pods = listings.pods_of(budget);
+            let leaving: Vec<_> = pods.iter().filter(is_leaving).cloned().collect();
+            leaving.first()?;
+            obstacle(&leaving, std::slice::from_ref(budget), pods, now)
+        })
+    }
+}
+
+impl Watched {
+    fn set(&mut self, object: &Object, exists: bool) {
+        if let Some(node) = Node::of(object) {
+            match exists && node.unschedulable {
+                true => self.cordoned.insert(node.meta.name.clone()),
+                false => self.cordoned.remove(&node.meta.name),
+            };
+        } else if let Some(budget) = Pdb::of(object).filter(|it| exists && it.is_closed()) {
+            self.closed.insert(budget.meta.key(), budget);
+        } else if self.closed.remove(&object.meta().key()).is_some() {
+            self.listings.forget(&object.meta().key());
+        }
+    }
+}
+
+impl Store for Watched {
+    fn apply(&mut self, kind: Kind, change: Change) {
+        match change {
+            Change::Reset(objects) => {
+                if kind == Kind::Node {
+                    self.cordoned.clear()
+                } else {
+                    self.closed.clear()
+                }
+                objects.iter().for_each(|object| self.set(object, true));
+            }
+            Change::Put(object) => self.set(&object, true),
+            Change::Removed(object) => self.set(&object, false),
+            Change::Interrupted(_) => {}
+        }
+    }
+}
