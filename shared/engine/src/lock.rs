@@ -2,11 +2,11 @@
 
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
-    Directive, GroupName, clip, digest,
+    Directive, GroupName, READ_LAG_SECONDS, after, clip, digest,
     lock::{HOLDER_BYTES, LockStatus},
 };
 use noderoll_ports::{
-    Clock, Fence, LeaseLost, StepError, backoff,
+    Call, CallError, Clock, Fault, Fence, LeaseLost, StepError, backoff,
     cluster::{Cluster, Lease},
     unless_lease_lost,
 };
@@ -24,6 +24,28 @@ const RENEW_AFTER: SignedDuration = SignedDuration::from_secs(60);
 const TRUST_FOR: SignedDuration = SignedDuration::from_secs(120);
 const RELEASE_PATIENCE: SignedDuration = SignedDuration::from_secs(180);
 
+fn lease_name(group: &GroupName) -> String {
+    let key = match group {
+        GroupName::SelfManaged(name) => digest(&[name]),
+        GroupName::Managed(name) => digest(&["managed", name]),
+    };
+    format!("noderoll-group-{}", &key[..20])
+}
+
+/// Whether a rollout has the group, or was lost with it. Its nodes may then all be new while their
+/// pods are not back, so the group does not count as being at the target.
+pub(crate) async fn is_in_work(
+    cluster: Option<&Arc<dyn Cluster>>,
+    group: &GroupName,
+) -> Call<bool> {
+    let Some(cluster) = cluster else { return Ok(false) };
+    match cluster.lease(NAMESPACE, &lease_name(group)).await {
+        Err(error) if error.is_temporary() => Err(error),
+        // A snapshot has no Leases, and someone who only plans need not be able to read them.
+        lease => Ok(lease.ok().flatten().is_some_and(|it| it.holder.is_some())),
+    }
+}
+
 /// `Undo` is what a kind of step has to put back.
 pub(crate) struct GroupLock<'a, Undo> {
     cluster: Arc<dyn Cluster>,
@@ -34,6 +56,10 @@ pub(crate) struct GroupLock<'a, Undo> {
     /// can each hold what the other waits for.
     names: Vec<(String, String)>,
     renewed: Option<Timestamp>,
+    /// When we last found another holder, and what we said of it.
+    last_taken: Option<(Timestamp, String)>,
+    /// Why the Lease lacks what we last gave it to carry.
+    uncarried: Option<CallError>,
     /// What the group's Lease carries.
     pub undo: Undo,
     /// The rollout that it names as the last to change the group, if any.
@@ -49,14 +75,21 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
         (group, is_control_plane): (&GroupName, bool),
     ) -> Self {
         let whole = ("noderoll-control-plane".to_owned(), "the control plane".to_owned());
-        let key = match group {
-            GroupName::SelfManaged(name) => digest(&[name]),
-            GroupName::Managed(name) => digest(&["managed", name]),
-        };
-        let group = (format!("noderoll-group-{}", &key[..20]), group.to_string());
+        let group = (lease_name(group), group.to_string());
         let names = is_control_plane.then_some(whole).into_iter().chain([group]).collect();
-        let (renewed, undo, changed_by) = Default::default();
-        Self { cluster, clock, fence, rollout, names, renewed, undo, changed_by }
+        let (renewed, last_taken, uncarried, undo, changed_by) = Default::default();
+        Self {
+            cluster,
+            clock,
+            fence,
+            rollout,
+            names,
+            renewed,
+            last_taken,
+            uncarried,
+            undo,
+            changed_by,
+        }
     }
 
     pub async fn hold(&mut self) -> Result<LockStatus, StepError> {
@@ -72,17 +105,31 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
             }
             self.renewed = Some(now);
         }
-        Ok(LockStatus::Held)
+        // Reads of AWS may not show the last holder's changes yet.
+        let lately = self.last_taken.clone().filter(|(at, _)| now < after(*at, READ_LAG_SECONDS));
+        Ok(lately.map_or(LockStatus::Held, |(_, text)| LockStatus::Taken(text)))
     }
 
-    /// Writes `undo` on the group's Lease, for whoever takes it if this rollout is lost. The record
-    /// has the same, so a failure waits for the next round.
+    /// Writes `undo` on the group's Lease, for whoever takes it if this rollout is lost. A failure
+    /// waits for the next round.
     pub async fn carry(&mut self, undo: Option<Undo>) -> Result<(), LeaseLost> {
+        self.uncarried = None;
         let is_news = |undo: &Undo| *undo != self.undo || self.changed_by != self.rollout;
         if let Some(undo) = undo.filter(|undo| self.renewed.is_some() && is_news(undo)) {
-            unless_lease_lost(self.take(self.names.len() - 1, Some(undo)).await)?.ok();
+            self.uncarried =
+                unless_lease_lost(self.take(self.names.len() - 1, Some(undo)).await)?.err();
         }
         Ok(())
+    }
+
+    /// Call before a change that needs undoing. It is refused until the Lease says how.
+    pub fn check_carried(&self) -> Call<()> {
+        // The change itself was never sent, so it must not look like a write that may have landed.
+        let refusal = |it: &CallError| CallError {
+            fault: if it.may_pass() { Fault::Conflict } else { Fault::Denied },
+            ..it.clone()
+        };
+        self.uncarried.as_ref().map(refusal).map_or(Ok(()), Err)
     }
 
     async fn take(&mut self, at: usize, undo: Option<Undo>) -> Result<LockStatus, StepError> {
@@ -97,6 +144,7 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
         if let Some(holder) = found.holder.filter(|h| live && !h.is_empty() && h != self.rollout) {
             let holder = clip(&holder, HOLDER_BYTES);
             let text = format!("Rollout {holder} holds Lease/{NAMESPACE}/{name}, for {guarded}.");
+            self.last_taken = Some((now, text.clone()));
             return Ok(LockStatus::Taken(text));
         }
         if undo.is_some() {

@@ -80,6 +80,11 @@ impl Baseline {
         self.entries.get(workload).copied()
     }
 
+    /// The ready pods that are owed to each moved workload that `chosen` picks.
+    pub fn owed(&self, chosen: impl Fn(&Text) -> bool) -> impl Iterator<Item = (Text, u32)> {
+        self.moved().filter(move |(it, _)| chosen(it)).map(|(it, entry)| (it.clone(), entry.ready))
+    }
+
     pub(super) fn moved(&self) -> impl Iterator<Item = (&Text, &Entry)> {
         self.entries.iter().filter(|(_, entry)| entry.moved)
     }

@@ -64,6 +64,19 @@ impl Action {
         matches!(self, Self::Mark { .. } | Self::Retire { .. } | Self::Release { .. })
     }
 
+    /// It changes a setting that is to be put back, unless settings are being put back.
+    pub fn needs_undoing(&self) -> bool {
+        use Action::*;
+        matches!(
+            self,
+            SetVersion(_)
+                | Suspend(_)
+                | Protect { on: true, .. }
+                | ProtectLaunches(true)
+                | Resize { .. }
+        )
+    }
+
     pub fn is_on_group(&self) -> bool {
         use Action::{ProtectLaunches, Resize, Resume, RevertVersion, SetVersion, Suspend};
         matches!(

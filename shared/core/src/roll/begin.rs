@@ -108,6 +108,7 @@ fn first_run(group: &Group, cache: &ClusterCache, launches: &Goal) -> Run {
     let outdated = |m: &&Member| goal.is_met_by(m, seen.instances.get(&m.id)) != Some(true);
     let old: Vec<&Member> = members().filter(outdated).collect();
     let inherited = seen.inherited.suspended.intersection(&asg.suspended);
+    let misplaced = Spread::of_members(asg, members()).misplaced();
     let run = Run {
         began: unfinished.map_or(now, |it| it.began),
         resumed: now,
@@ -127,7 +128,8 @@ fn first_run(group: &Group, cache: &ClusterCache, launches: &Goal) -> Run {
         goal,
         suspended: Suspensions(inherited.map(|process| (process.clone(), Some(now))).collect()),
         keep_zones_even: members().all(|member| member.units() <= 1),
-        misplaced: Spread::of_members(asg, members()).misplaced(),
+        misplaced: unfinished.map_or(misplaced, |it| it.misplaced.min(misplaced)),
+        counted: unfinished.map(|it| it.owed.clone()).unwrap_or_default(),
         last_progress: now,
         ..Run::default()
     };

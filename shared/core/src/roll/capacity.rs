@@ -64,13 +64,15 @@ impl CapacityTracker {
     }
 
     /// Takes an earlier rollout's surge for our own, as far as the sizes can still be its doing.
-    /// An autoscaler may have come to need those nodes, and removes them itself if not.
     pub(super) fn inherit(&mut self, original: Size, raised: Size, group: &ScalingGroup) {
         let is_surge = (original.desired..=raised.desired).contains(&group.sizes.desired);
-        if is_surge && !group.is_autoscaled() {
+        // An autoscaler's scale-up from a stale size leaves more instances than it asks for.
+        if is_surge && !(group.is_autoscaled() && group.capacity() > group.sizes.desired) {
             self.original.desired = original.desired;
+        } else {
+            self.is_shared = true;
         }
-        if group.sizes.max == raised.max {
+        if (original.max..=raised.max).contains(&group.sizes.max) {
             self.original.max = original.max.max(self.original.desired);
         }
     }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     Cause, Directive, Outcome, Phase, READ_LAG_SECONDS, after, drain,
     fleet::ScalingGroup,
-    health::Clocks,
+    health::{Baseline, Clocks},
     kube::Text,
     lock::{LockStatus, Predecessor},
     step::{Context, DeniedSince},
@@ -21,6 +21,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// Added to the sum of one node's limits, for retries and a forced drain's overtime.
 const SLACK_SECONDS: u32 = 300;
+/// The workloads of one full node.
+const MOST_OWED: usize = 110;
 /// Kept at the end for the writes that need no waiting.
 pub(super) const CLOSING_SECONDS: u32 = 30;
 
@@ -189,16 +191,23 @@ impl State {
     }
 
     /// Absent until the rollout has taken over what an earlier one left.
-    pub fn undo(&self) -> Option<Undo> {
+    pub fn undo(&self, baseline: &Baseline) -> Option<Undo> {
         let run = self.run.as_ref()?;
         let suspended = run.suspended.0.keys().cloned().collect();
         let is_settled = run.ending().is_some_and(|it| it.outcome.is_success());
         // Whether it has been applied shows in the group itself.
         let switch = run.switch.clone().filter(|it| !(it.reverted || is_settled));
+        // Past the canary most moved pods are ready in seconds, and each change here costs a write.
+        let is_unproven = run.stage != RollStage::Replacing && !is_settled;
+        let owed = baseline.owed(|workload| is_unproven || run.short_since.contains_key(workload));
+        let is_needed = is_unproven || !run.short_since.is_empty();
+        let owed = is_needed.then_some(owed).into_iter().flatten().chain(run.counted.clone());
         let unfinished = self.outcome.is_none().then(|| Unfinished {
             began: run.began,
             original: run.capacity.original,
             raised: run.capacity.highest(),
+            misplaced: run.misplaced,
+            owed: owed.take(MOST_OWED).collect(),
             switch: switch.map(|it| (run.goal.clone(), Switch { applied: false, ..it })),
         });
         Some(Undo { suspended, protection: run.protection.clone(), unfinished })

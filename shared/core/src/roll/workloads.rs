@@ -30,11 +30,9 @@ pub(super) fn follow(group: &Group, run: &mut Run, memory: &mut Memory, out: &mu
     let monitor = &mut memory.workloads;
     let Some(scope) = group.scope() else { return monitor.look(None, false) };
     if !monitor.baseline.is_taken() {
-        // A drain of a lost rollout counts, since its pods are now ours to bring back.
-        let mut nodes = group.instances.iter().filter_map(|it| it.node);
         let first = scope.health(&monitor.baseline).first_entries(
             run.began,
-            group.nodes.has_drained() || nodes.any(|it| it.is_retiring()),
+            group.nodes.has_drained(),
             &run.counted,
         );
         run.counted.clear();

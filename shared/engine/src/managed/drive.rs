@@ -142,12 +142,9 @@ impl Driver for UpdateDriver<'_> {
         self.group_lock.carry(state).await
     }
 
-    async fn perform(
-        &self,
-        State { cluster, group, .. }: &State,
-        action: &Action,
-    ) -> Result<Reply, StepError> {
-        let eks = &self.cloud.eks;
+    async fn perform(&self, state: &State, action: &Action) -> Result<Reply, StepError> {
+        self.group_lock.check_carried(state)?;
+        let (eks, State { cluster, group, .. }) = (&self.cloud.eks, state);
         let started = match action {
             Action::UpdateConfig(config, token) => eks.update_config(cluster, group, config, token),
             Action::UpdateVersion(change, token) => {

@@ -7,7 +7,7 @@ use noderoll_core::{
     managed::{Restore, State, UpdateStage},
     rollout::Record,
 };
-use noderoll_ports::{CallError, Journal, LeaseLost, StepError, unless_lease_lost};
+use noderoll_ports::{Call, CallError, Journal, LeaseLost, StepError, unless_lease_lost};
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -74,6 +74,11 @@ impl<'a> UpdateLock<'a> {
             Some(lock) => lock.carry(state.undo()).await,
             None => Ok(()),
         }
+    }
+
+    pub fn check_carried(&self, state: &State) -> Call<()> {
+        let is_starting = matches!(state.stage, UpdateStage::Starting { .. });
+        self.lock.as_ref().filter(|_| is_starting).map_or(Ok(()), GroupLock::check_carried)
     }
 
     pub async fn release(&self, state: &State) -> Result<(), LeaseLost> {

@@ -1,7 +1,7 @@
 //! Works out, without changing anything, what a managed group needs.
 
 use super::observe::Observer;
-use crate::{preflight::check_alarms, rollout::GroupPlan};
+use crate::{lock::is_in_work, preflight::check_alarms, rollout::GroupPlan};
 use noderoll_core::{
     Code, Finding, GroupName, Release, Target, TemplateVersion,
     fleet::{LaunchTemplateVersion, NodeGroup},
@@ -12,9 +12,15 @@ use noderoll_core::{
     preflight,
     rollout::{RolloutSpec, Step},
 };
-use noderoll_ports::{Call, Fault, OrAbsent, cloud::Cloud};
+use noderoll_ports::{Call, Fault, OrAbsent, cloud::Cloud, cluster::Cluster};
+use std::sync::Arc;
 
-pub async fn prepare(cloud: &Cloud, spec: &RolloutSpec, name: &str) -> Call<GroupPlan> {
+pub async fn prepare(
+    cloud: &Cloud,
+    kubernetes: Option<&Arc<dyn Cluster>>,
+    spec: &RolloutSpec,
+    name: &str,
+) -> Call<GroupPlan> {
     let object = GroupName::Managed(name.to_owned());
     let refuse = |code, message: String, fix: &str| {
         Ok(GroupPlan::only(Finding::blocker(code, message, fix).about([object.to_string()])))
@@ -59,7 +65,7 @@ pub async fn prepare(cloud: &Cloud, spec: &RolloutSpec, name: &str) -> Call<Grou
         }
         _ => None,
     };
-    if seen.is_at(&target) {
+    if seen.is_at(&target) && !is_in_work(kubernetes, &object).await? {
         return Ok(GroupPlan { findings, lowered, ..GroupPlan::default() });
     }
     findings.extend(check_alarms(cloud, &spec.roll.alarms).await?);
@@ -79,9 +85,15 @@ fn work(
     seen: GroupReading,
     to: String,
 ) -> (Step, preflight::Group) {
-    let replace: Vec<String> = seen.members().map(|member| member.id.clone()).collect();
+    let is_outdated = !seen.is_at(&target);
+    let replace: Vec<String> =
+        seen.members().filter(|_| is_outdated).map(|it| it.id.clone()).collect();
     let group = &seen.group;
-    let nodes = if seen.scaling.is_empty() { group.sizes.desired } else { replace.len() as u32 };
+    let nodes = if seen.scaling.is_empty() && is_outdated {
+        group.sizes.desired
+    } else {
+        replace.len() as u32
+    };
     let (from, to) = (Some(configuration(group)), Some(to));
     let batch = batch_size(group, spec.max_unavailable);
     let zones = seen.scaling.iter().map(|scaling| scaling.zones.len() as u32).sum::<u32>();

@@ -63,7 +63,11 @@ pub async fn drive(
         outcome = step::run(&mut driver, &mut state, journal, &*cloud.clock) => outcome?,
         lost = runner.run(drainer, &*cloud.clock, journal, &cache.notify) => return Err(lost),
     };
-    driver.lock.release(state.undo(), journal.directive()).await.map(|()| outcome)
+    driver
+        .lock
+        .release(state.undo(&driver.memory.workloads.baseline), journal.directive())
+        .await
+        .map(|()| outcome)
 }
 
 struct GroupDriver<'a> {
@@ -146,10 +150,13 @@ impl Driver for GroupDriver<'_> {
     }
 
     async fn saved(&mut self, state: &State) -> Result<(), LeaseLost> {
-        self.lock.carry(state.undo()).await
+        self.lock.carry(state.undo(&self.memory.workloads.baseline)).await
     }
 
     async fn perform(&self, state: &State, action: &Action) -> Result<Reply, StepError> {
+        if action.needs_undoing() && !state.is_restoring() {
+            self.lock.check_carried()?;
+        }
         match unless_lease_lost(self.call(state, action).await)? {
             Ok(()) => Ok(Reply::Done),
             Err(error) if error.fault == Fault::NotFound && !action.is_on_group() => {

@@ -1,6 +1,6 @@
 //! The read-only plan that `nodeupdate`, `plan` and `rehearse` share.
 
-use crate::{managed, preflight, roll};
+use crate::{lock::is_in_work, managed, preflight, roll};
 use noderoll_core::{
     Code, Finding, GroupName, Severity, Target, TemplateVersion, Waivers,
     fleet::ScalingGroup,
@@ -48,7 +48,7 @@ pub async fn prepare(
     let mut plans = Vec::new();
     for group in &groups {
         let mut plan = match group {
-            GroupName::Managed(name) => managed::prepare(cloud, spec, name).await?,
+            GroupName::Managed(name) => managed::prepare(cloud, cluster, spec, name).await?,
             GroupName::SelfManaged(name) => self_managed(cloud, cluster, spec, name).await?,
         };
         // Every group heeds the same alarms.
@@ -146,6 +146,7 @@ async fn self_managed(
     }
     let target = spec.target_for(&object);
     let prepared = prepare_self_managed(cloud, cluster, spec, &group, &target).await?;
+    let has_work = prepared.has_work || is_in_work(cluster, &object).await?;
     let resolved = prepared.spec.version.map(TemplateVersion::Number);
     let step = Step {
         group: object,
@@ -164,7 +165,7 @@ async fn self_managed(
         unavailable: prepared.unavailable,
         ..Group::default()
     };
-    let work = prepared.has_work.then_some((step, subject));
+    let work = has_work.then_some((step, subject));
     Ok(GroupPlan {
         findings: prepared.findings,
         work,

@@ -1,6 +1,6 @@
 //! What a rollout may change for a while, and must put back.
 
-use super::{Neighbour, Scenario, checker::InvariantChecker, scenario::MANAGED};
+use super::{Hosts, Neighbour, Scenario, checker::InvariantChecker, scenario::MANAGED};
 use noderoll_core::{
     Leftover, TemplateVersion,
     cordon::NODE_EVENT_MARK,
@@ -98,7 +98,11 @@ impl InvariantChecker {
         // Pods that fit nowhere else may keep a node of the surge.
         let (least, most) = self.right_sizes(before.sizes.desired);
         let may_keep = plot.as_ref().is_some_and(|it| {
-            !it.can_hold() || it.has_node_events() || matches!(it.flaw, Some(Flaw::LessRoom(_)))
+            // A pod that was waiting from the start may be running by the time that the other host comes.
+            !it.can_hold()
+                || it.has_node_events()
+                || (self.hosts == Hosts::Both && it.has_waiting_pod())
+                || matches!(it.flaw, Some(Flaw::LessRoom(_)))
         }) && admits(|it| matches!(it, Leftover::DesiredCapacity { .. }));
         let Sizes { min, max, desired } = group.sizes;
         let is_right = desired >= least

@@ -1,8 +1,11 @@
 //! What must hold in a drawn cluster: the rollout leaves it no worse, and does not shirk.
 
-use super::{Check, Neighbour, Plot, checker::InvariantChecker, scenario::WORKERS, seconds};
+use super::{Check, Hosts, Neighbour, Plot, checker::InvariantChecker, scenario::WORKERS, seconds};
 use jiff::Timestamp;
-use noderoll_core::kube::{Kind, Workload};
+use noderoll_core::{
+    Code, Leftover,
+    kube::{Kind, Workload},
+};
 use noderoll_ports::cluster::Query;
 use noderoll_sim::world::{Cause, Flaw, WorldEvent};
 use std::{collections::BTreeMap, ops::RangeBounds};
@@ -71,8 +74,16 @@ impl InvariantChecker {
         })
     }
 
+    /// Some rollout has ended, and said so.
+    pub fn has_left_workloads_short(&self) -> bool {
+        let records = self.stack.open_records().into_iter().chain(self.stack.closed_records());
+        let mut left = records.filter_map(|it| it.outcome).flat_map(|it| it.left_behind);
+        left.any(|it| matches!(it.what, Leftover::ShortWorkloads { .. }))
+    }
+
     pub fn check_whole(&self, plot: &Plot) {
-        if !self.has_news(self.last_look()..) && !plot.has_node_events() {
+        let is_inherited = self.hosts == Hosts::Both && self.has_left_workloads_short();
+        if !self.has_news(self.last_look()..) && !plot.has_node_events() && !is_inherited {
             for detail in self.short_workloads(false) {
                 self.report(Check::GreenMeansWhole, "a moved workload is short", detail);
             }
@@ -160,6 +171,9 @@ impl InvariantChecker {
                 _ => {}
             }
         }
+        // A rollout that takes over from a lost one does not know what others did in between.
+        let mut outcomes = self.stack.closed_records().into_iter().filter_map(|it| it.outcome);
+        slack += u32::from(outcomes.any(|it| it.cause.code == Code::Superseded));
         // Nobody can tell what an autoscaler's stale write, or two changes at once, meant.
         (least, if resizes > 0 || slack > 1 { peak } else { most })
     }

@@ -52,8 +52,13 @@ impl Operator {
         self.state.lock().unwrap().away
     }
 
-    pub fn note_absence(&self, length: Duration) {
+    /// Gives how long, of `length`.
+    pub fn stay_away(&self, length: Duration) -> Duration {
+        // EKS goes on by itself, and rightly fails if nobody moves the single replica in time.
+        let length =
+            if self.scenario == Scenario::ManagedMove { length.min(seconds(60)) } else { length };
         self.state.lock().unwrap().away += length;
+        length
     }
 
     fn own(records: Vec<Record>) -> impl Iterator<Item = Record> {
@@ -66,15 +71,15 @@ impl Operator {
         let earlier: Vec<String> = Self::own(self.stack.closed_records()).map(|it| it.id).collect();
         loop {
             let name = self.next_name();
-            let host = self.stack.terminal(&name);
-            if let Some(Ok(record)) =
-                self.stack.run_process(&name, seconds(86_400), command::run(&host, &spec)).await
-            {
+            let (host, away) = (self.stack.terminal(&name), self.time_away());
+            let ended = self.stack.run_process(&name, seconds(86_400), command::run(&host, &spec)).await;
+            // A plan that a sleep cut in two compares readings of different hours.
+            let is_sound = |record: &Record| record.finished.is_some() || self.time_away() == away;
+            if let Some(record) = ended.and_then(Result::ok).filter(is_sound) {
                 return record;
             }
             let absence = self.state.lock().unwrap().rng.as_mut().map_or(LONG_ABSENCE, absence);
-            self.note_absence(absence);
-            sleep(absence).await;
+            sleep(self.stay_away(absence)).await;
             // They look at the history first, and do not begin again what has ended.
             let ended = Self::own(self.stack.closed_records()).find(|it| !earlier.contains(&it.id));
             if let Some(record) =

@@ -142,6 +142,10 @@ impl Plot {
         self.neighbours.iter().any(|(_, neighbour)| of(*neighbour))
     }
 
+    pub fn has_waiting_pod(&self) -> bool {
+        self.one_per_node > self.nodes
+    }
+
     pub fn has_node_events(&self) -> bool {
         use Neighbour::*;
         self.has_neighbour(|it| {

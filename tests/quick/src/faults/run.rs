@@ -166,7 +166,7 @@ impl Stage {
         self.checker.note(format!("MISHAP {mishap:?}"));
         match mishap {
             Mishap::Sleep(length) => {
-                operator.note_absence(length);
+                let length = operator.stay_away(length);
                 let commands = stack.running().into_iter().filter(|it| it.starts_with(PROCESS));
                 commands.for_each(|name| stack.stall(&name, length));
             }
@@ -248,7 +248,10 @@ impl Stage {
                     async { sleep(delays[0]).await; self.deploy().await },
                     async { sleep(delays[1]).await; self.command().await },
                 );
-                let has_say = |(ending, was_heard): &(Ending, bool)| (ending.is_green, *was_heard);
+                // What a failed rollout left short is not the next one's to answer for.
+                let is_bad = self.checker.has_left_workloads_short();
+                let has_say =
+                    |(ending, was_heard): &(Ending, bool)| (ending.is_green != is_bad, *was_heard);
                 let is_stopped = self.interrupted.load(Ordering::Relaxed);
                 let (ending, was_heard) = std::cmp::max_by_key(deployed, ran, has_say);
                 let was_heard = was_heard && (ending.is_green || !is_stopped);

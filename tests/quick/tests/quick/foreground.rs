@@ -252,3 +252,18 @@ async fn a_stack_puts_back_the_max_unavailable_of_a_lost_run() {
     assert_eq!(ending(&site.run("too late").await), (Status::Stopped, Code::Superseded));
     assert_eq!(site.world.versions("pool"), [1; 3]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_group_whose_nodes_are_all_new_is_not_at_the_target_while_a_run_still_checks_it() {
+    for group in ["NodeGroups", "AutoScalingGroups"] {
+        let site = site(
+            json!({group: "pool", "LaunchTemplateVersion": 2, "MaxSurge": if group == "NodeGroups" { "" } else { "0" }}),
+        );
+        let deploy = async {
+            site.until(|_| site.world.versions("pool").iter().all(|version| *version == 2)).await;
+            site.stack.deploy(site.properties.clone()).await
+        };
+        let (ran, deployed) = tokio::join!(site.run("first"), deploy);
+        assert!(deployed.succeeded() && Some(deployed.decided) >= ran.finished, "{deployed:#?}");
+    }
+}
