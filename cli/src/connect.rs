@@ -115,18 +115,19 @@ impl KubeconfigArgs {
         Ok(connection)
     }
 
-    /// For a command that needs AWS only to find an EKS cluster.
+    /// For a command that needs AWS only to find an EKS cluster. With what it knows of the place.
     pub async fn connect_alone(
         &self,
         eks: Option<&str>,
         globals: &Globals,
-    ) -> Result<Connection, Problem> {
+    ) -> Result<(Connection, ClusterRef), Problem> {
         if eks.is_some() && !self.is_given() {
-            return Ok(self.connect(&Account::open(globals).await?, eks, globals).await??);
+            let connection = self.connect(&Account::open(globals).await?, eks, globals).await??;
+            return Ok((connection, globals.acts_on()));
         }
         let connection = self.read().map_err(unusable)?;
-        globals.announce(place_of(&connection));
-        Ok(connection)
+        let place = place_of(&connection);
+        Ok((connection, place))
     }
 }
 

@@ -121,9 +121,10 @@ pub async fn run(args: Args, globals: &Globals) -> Exit {
         return Err(Problem::BadInput(problem.to_owned()));
     }
     let (options, mut signals) = (args.options()?, Signals::listen()?);
-    let connection = signals
+    let (connection, place) = signals
         .unless_received(args.kubeconfig.connect_alone(args.cluster.as_deref(), globals))
         .await?;
+    globals.announce(place);
     let cluster = Arc::new(KubeCluster::new(connection));
     let names = signals.unless_received(args.nodes.find(&cluster)).await?;
     let drainer = Drainer::new(cluster, Arc::new(SystemClock));

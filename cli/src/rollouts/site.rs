@@ -55,9 +55,18 @@ pub struct InCluster {
 impl SiteArgs {
     pub async fn connect(&self, globals: &Globals) -> Result<Site, Problem> {
         if self.cluster.is_some() || self.kubeconfig.is_given() {
-            let connection =
+            let (connection, place) =
                 self.kubeconfig.connect_alone(self.cluster.as_deref(), globals).await?;
-            return Ok(Site::Cluster(Box::new(InCluster::new(connection))));
+            let site = InCluster::new(connection);
+            // A kubeconfig seldom names the account, and the records do.
+            let latest = match place.account {
+                None => {
+                    site.store.rollouts().await.ok().and_then(|(all, _)| all.into_iter().next())
+                }
+                Some(_) => None,
+            };
+            globals.announce(place.or(latest.map(|it| it.acts_on).unwrap_or_default()));
+            return Ok(Site::Cluster(Box::new(site)));
         }
         let usual = || std::env::var(STACK_VARIABLE).ok().filter(|name| !name.is_empty());
         let Some(stack) = self.stack.clone().or_else(usual) else {

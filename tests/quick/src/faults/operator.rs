@@ -72,7 +72,8 @@ impl Operator {
         loop {
             let name = self.next_name();
             let (host, away) = (self.stack.terminal(&name), self.time_away());
-            let ended = self.stack.run_process(&name, seconds(86_400), command::run(&host, &spec)).await;
+            let ended =
+                self.stack.run_process(&name, seconds(86_400), command::run(&host, &spec)).await;
             // A plan that a sleep cut in two compares readings of different hours.
             let is_sound = |record: &Record| record.finished.is_some() || self.time_away() == away;
             if let Some(record) = ended.and_then(Result::ok).filter(is_sound) {

@@ -84,6 +84,10 @@ async fn a_group_is_rolled_in_ci_with_plain_lines_and_a_summary() -> Result<()> 
         let history = site
             .ask(&format!("history --rollout {}", rollout["id"].as_str().context("an id")?))
             .await?;
+        assert!(
+            history.err.starts_with("Using account 123456789012, region us-east-1,"),
+            "{history:?}"
+        );
         assert_eq!(history.out.matches(" terminated ").count(), NODES, "{history:?}");
         Ok(())
     })

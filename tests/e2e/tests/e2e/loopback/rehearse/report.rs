@@ -93,6 +93,7 @@ async fn the_page_names_every_node_and_refers_to_nothing_outside() -> Result<()>
         let (found, page) = report(call(&format!("{ASG} {flags}"))?, folder.path()).await?;
         assert!(page.contains(text(&found["reason"])));
         assert_eq!(page.contains("Every node by name"), folded);
+        assert!(["Old", "New"].iter().all(|age| page.contains(&format!("{age} nodes of {GROUP}"))));
         assert!(page.matches(r#"class="row lane""#).count() >= 2 * world.nodes().len());
         assert!(world.nodes().iter().all(|node| page.contains(&*node.meta.name)));
         let page = page.replace(r#"href="data:,""#, "");
