@@ -12,6 +12,7 @@ use noderoll_core::{
 use noderoll_ports::cluster::{Change, Cluster, Query};
 use std::{
     collections::{BTreeMap, BTreeSet},
+    slice::from_ref,
     sync::Arc,
 };
 
@@ -53,9 +54,8 @@ impl HeldPods {
         };
         closed.values().find_map(|budget| {
             let pods = listings.pods_of(budget);
-            let leaving: Vec<_> = pods.iter().filter(is_leaving).cloned().collect();
-            leaving.first()?;
-            obstacle(&leaving, std::slice::from_ref(budget), pods, now)
+            let mut leaving = pods.iter().filter(is_leaving);
+            leaving.find_map(|pod| obstacle(from_ref(pod), from_ref(budget), pods, now))
         })
     }
 }

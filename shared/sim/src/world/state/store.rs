@@ -5,7 +5,10 @@ use noderoll_core::{
     scheduling::{Layout, Shape},
 };
 use noderoll_ports::cluster::{Change, Query};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 pub(crate) type Shelf = BTreeMap<Key, Object>;
@@ -14,6 +17,8 @@ pub(crate) type Shelf = BTreeMap<Key, Object>;
 pub(crate) struct Store {
     pub kinds: BTreeMap<Kind, Shelf>,
     pub pods_by_node: BTreeMap<Text, Shelf>,
+    /// By namespace, label and value.
+    pods_by_label: HashMap<[Text; 3], BTreeSet<Key>>,
     /// By kind, then by the node or name that the query asks for, or the empty text.
     pub watchers: BTreeMap<Kind, BTreeMap<Text, Vec<Watcher>>>,
     pub version: u64,
@@ -78,10 +83,15 @@ impl Store {
         let Some(shelf) = shelf else { return Vec::new() };
         let namespace = Text::from(query.namespace.as_deref().unwrap_or_default());
         let one_namespace = query.namespace.is_some() || !query.kind.is_namespaced();
-        let candidates: Box<dyn Iterator<Item = &Object>> = match &query.name {
+        let label = query.labels.iter().find_map(|(key, value)| Some((key, value.as_ref()?)));
+        let candidates: Box<dyn Iterator<Item = &Object>> = match (&query.name, label) {
             _ if !one_namespace => Box::new(shelf.values()),
-            Some(name) => Box::new(shelf.get(&(namespace, name.into())).into_iter()),
-            None => Box::new(
+            (Some(name), _) => Box::new(shelf.get(&(namespace, name.into())).into_iter()),
+            (None, Some((key, value))) if query.kind == Kind::Pod => {
+                let keys = self.pods_by_label.get(&[namespace, key.into(), value.into()]);
+                Box::new(keys.into_iter().flatten().filter_map(|key| shelf.get(key)))
+            }
+            (None, _) => Box::new(
                 (shelf.range((namespace.clone(), Text::default())..).map(|(_, object)| object))
                     .take_while(move |object| object.meta().namespace == namespace),
             ),
@@ -103,6 +113,7 @@ impl Store {
             self.pods_by_node.entry(node.clone()).or_default().insert(key.clone(), object.clone());
         }
         let earlier = self.kinds.entry(object.kind()).or_default().insert(key, object.clone());
+        self.index_labels(earlier.as_ref(), Some(&object));
         self.lay_out(earlier.as_ref(), Some(&object));
         self.announce(&object, |query| match answers(query, &object) {
             true => Some(Change::Put(object.clone())),
@@ -123,10 +134,30 @@ impl Store {
         if let Some(shelf) = node_of(&object).and_then(|node| self.pods_by_node.get_mut(node)) {
             shelf.remove(key);
         }
+        self.index_labels(Some(&object), None);
         self.lay_out(Some(&object), None);
         self.announce(&object, |query| {
             answers(query, &object).then(|| Change::Removed(object.clone()))
         });
+    }
+
+    fn index_labels(&mut self, was: Option<&Object>, is: Option<&Object>) {
+        let [was, is] =
+            [was, is].map(|it| it.filter(|it| it.kind() == Kind::Pod).map(Object::meta));
+        if was.map(|it| &it.labels) == is.map(|it| &it.labels) {
+            return;
+        }
+        for (meta, exists) in [(was, false), (is, true)] {
+            let Some(meta) = meta else { continue };
+            for (key, value) in meta.labels.iter() {
+                let label = [meta.namespace.clone(), key.into(), value.into()];
+                let keys = self.pods_by_label.entry(label).or_default();
+                match exists {
+                    true => keys.insert(meta.key()),
+                    false => keys.remove(&meta.key()),
+                };
+            }
+        }
     }
 
     pub fn lay_out(&mut self, was: Option<&Object>, is: Option<&Object>) {
