@@ -56,8 +56,6 @@ pub(crate) struct GroupLock<'a, Undo> {
     /// can each hold what the other waits for.
     names: Vec<(String, String)>,
     renewed: Option<Timestamp>,
-    /// When we last found another holder, and what we said of it.
-    last_taken: Option<(Timestamp, String)>,
     /// Why the Lease lacks what we last gave it to carry.
     uncarried: Option<CallError>,
     /// What the group's Lease carries.
@@ -77,19 +75,8 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
         let whole = ("noderoll-control-plane".to_owned(), "the control plane".to_owned());
         let group = (lease_name(group), group.to_string());
         let names = is_control_plane.then_some(whole).into_iter().chain([group]).collect();
-        let (renewed, last_taken, uncarried, undo, changed_by) = Default::default();
-        Self {
-            cluster,
-            clock,
-            fence,
-            rollout,
-            names,
-            renewed,
-            last_taken,
-            uncarried,
-            undo,
-            changed_by,
-        }
+        let (renewed, uncarried, undo, changed_by) = Default::default();
+        Self { cluster, clock, fence, rollout, names, renewed, uncarried, undo, changed_by }
     }
 
     pub async fn hold(&mut self) -> Result<LockStatus, StepError> {
@@ -105,9 +92,7 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
             }
             self.renewed = Some(now);
         }
-        // Reads of AWS may not show the last holder's changes yet.
-        let lately = self.last_taken.clone().filter(|(at, _)| now < after(*at, READ_LAG_SECONDS));
-        Ok(lately.map_or(LockStatus::Held, |(_, text)| LockStatus::Taken(text)))
+        Ok(LockStatus::Held)
     }
 
     /// Writes `undo` on the group's Lease, for whoever takes it if this rollout is lost. A failure
@@ -141,10 +126,16 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
             self.changed_by.clone_from(&changed_by);
         }
         let live = now.duration_since(found.renewed).as_secs() < i64::from(found.seconds);
-        if let Some(holder) = found.holder.filter(|h| live && !h.is_empty() && h != self.rollout) {
-            let holder = clip(&holder, HOLDER_BYTES);
+        let holder = found.holder.filter(|it| !it.is_empty());
+        if let Some(holder) = holder.as_ref().filter(|it| live && *it != self.rollout) {
+            let holder = clip(holder, HOLDER_BYTES);
             let text = format!("Rollout {holder} holds Lease/{NAMESPACE}/{name}, for {guarded}.");
-            self.last_taken = Some((now, text.clone()));
+            return Ok(LockStatus::Taken(text));
+        }
+        let is_just_released = holder.is_none() && now < after(found.renewed, READ_LAG_SECONDS);
+        if is_just_released && !["", self.rollout].contains(&&*changed_by) {
+            let other = clip(&changed_by, HOLDER_BYTES);
+            let text = format!("Rollout {other} has just ended, and reads of {guarded} may lag.");
             return Ok(LockStatus::Taken(text));
         }
         if undo.is_some() {
@@ -200,7 +191,9 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
                 lease.annotations.insert(CHANGED_BY.to_owned(), self.rollout.to_owned());
             }
             let _guard = self.fence.guard_write().await?;
-            self.cluster.put_lease(&Lease { holder: None, ..lease }).await?;
+            self.cluster
+                .put_lease(&Lease { holder: None, renewed: self.clock.now(), ..lease })
+                .await?;
         }
         Ok(())
     }

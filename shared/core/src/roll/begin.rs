@@ -128,7 +128,7 @@ fn first_run(group: &Group, cache: &ClusterCache, launches: &Goal) -> Run {
         goal,
         suspended: Suspensions(inherited.map(|process| (process.clone(), Some(now))).collect()),
         keep_zones_even: members().all(|member| member.units() <= 1),
-        misplaced: unfinished.map_or(misplaced, |it| it.misplaced.min(misplaced)),
+        misplaced: unfinished.map_or(misplaced, |it| it.misplaced),
         counted: unfinished.map(|it| it.owed.clone()).unwrap_or_default(),
         last_progress: now,
         ..Run::default()
