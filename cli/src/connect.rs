@@ -35,8 +35,9 @@ impl Account {
                 "No AWS region is set. Pass --region or set AWS_REGION.".into(),
             ));
         }
+        // The account is only shown, so a network without a way to STS stops no command.
         let identity = match Directory(config.clone()).identity().await {
-            Err(error) if matches!(error.fault, Fault::Credentials | Fault::Denied) => {
+            Err(error) if error.fault == Fault::Credentials => {
                 return Err(error.into());
             }
             identity => identity.ok(),
