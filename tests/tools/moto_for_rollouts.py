@@ -1,6 +1,7 @@
 """Starts moto, with the two things that a whole rollout needs and it lacks."""
 
 from typing import Any
+from unittest.mock import patch
 
 from moto import server
 from moto.autoscaling.models import InstanceState
@@ -8,7 +9,7 @@ from moto.autoscaling.responses import AutoScalingResponse
 from moto.core.responses import ActionResult
 
 initialise = InstanceState.__init__
-groups_template = InstanceState.launch_template.fget
+groups_template = vars(InstanceState)["launch_template"].fget
 
 
 def remember_version(state: Any, *arguments: Any, **named: Any) -> None:
@@ -26,7 +27,9 @@ def no_refreshes(_response: Any) -> Any:
 
 
 if __name__ == "__main__":
-    InstanceState.__init__ = remember_version
-    InstanceState.launch_template = property(own_template)
-    AutoScalingResponse.describe_instance_refreshes = no_refreshes
-    server.main()
+    with (
+        patch.object(InstanceState, "__init__", remember_version),
+        patch.object(InstanceState, "launch_template", property(own_template)),
+        patch.object(AutoScalingResponse, "describe_instance_refreshes", no_refreshes, create=True),
+    ):
+        server.main()

@@ -63,11 +63,8 @@ pub async fn drive(
         outcome = step::run(&mut driver, &mut state, journal, &*cloud.clock) => outcome?,
         lost = runner.run(drainer, &*cloud.clock, journal, &cache.notify) => return Err(lost),
     };
-    driver
-        .lock
-        .release(state.undo(&driver.memory.workloads.baseline), journal.directive())
-        .await
-        .map(|()| outcome)
+    let undo = state.undo(&driver.memory.workloads.baseline);
+    driver.lock.release(undo, journal.directive()).await.map(|()| outcome)
 }
 
 struct GroupDriver<'a> {
