@@ -78,7 +78,10 @@ async fn a_named_profile_wins_over_the_environment_and_must_exist() {
     };
 
     with("status --stack noderoll --profile prod").await;
-    assert!(seen.try_recv().unwrap().contains("Credential=PRODKEY/"));
+    assert!(!seen.is_empty());
+    while let Ok(signature) = seen.try_recv() {
+        assert!(signature.contains("Credential=PRODKEY/"), "{signature}");
+    }
     for (words, cause) in [
         ("status --stack noderoll --profile nope", "no AWS profile nope"),
         ("drain old --profile prod", "--context"),
