@@ -56,6 +56,9 @@ pub(crate) struct GroupLock<'a, Undo> {
     /// can each hold what the other waits for.
     names: Vec<(String, String)>,
     renewed: Option<Timestamp>,
+    /// Whether to let reads catch up after another rollout's release. A managed group that we did
+    /// not have to wait for is spared that, so that the stack's answer can name its update.
+    awaits_reads: bool,
     /// Why the Lease lacks what we last gave it to carry.
     uncarried: Option<CallError>,
     /// What the group's Lease carries.
@@ -72,11 +75,23 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
         rollout: &'a str,
         (group, is_control_plane): (&GroupName, bool),
     ) -> Self {
+        let awaits_reads = matches!(group, GroupName::SelfManaged(_));
         let whole = ("noderoll-control-plane".to_owned(), "the control plane".to_owned());
         let group = (lease_name(group), group.to_string());
         let names = is_control_plane.then_some(whole).into_iter().chain([group]).collect();
         let (renewed, uncarried, undo, changed_by) = Default::default();
-        Self { cluster, clock, fence, rollout, names, renewed, uncarried, undo, changed_by }
+        Self {
+            cluster,
+            clock,
+            fence,
+            rollout,
+            names,
+            renewed,
+            awaits_reads,
+            uncarried,
+            undo,
+            changed_by,
+        }
     }
 
     pub async fn hold(&mut self) -> Result<LockStatus, StepError> {
@@ -130,10 +145,11 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
         if let Some(holder) = holder.as_ref().filter(|it| live && *it != self.rollout) {
             let holder = clip(holder, HOLDER_BYTES);
             let text = format!("Rollout {holder} holds Lease/{NAMESPACE}/{name}, for {guarded}.");
+            self.awaits_reads = true;
             return Ok(LockStatus::Taken(text));
         }
         let is_just_released = holder.is_none() && now < after(found.renewed, READ_LAG_SECONDS);
-        if is_just_released && !["", self.rollout].contains(&&*changed_by) {
+        if self.awaits_reads && is_just_released && !["", self.rollout].contains(&&*changed_by) {
             let other = clip(&changed_by, HOLDER_BYTES);
             let text = format!("Rollout {other} has just ended, and reads of {guarded} may lag.");
             return Ok(LockStatus::Taken(text));
