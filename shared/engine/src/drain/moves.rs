@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use noderoll_core::{
     Code, Finding,
     drain::{Answer, Edit, Options, moves, moves::MoveStatus},
-    kube::{Kind, Pod, Pvc, Workload, WorkloadKind},
+    kube::{Kind, Node, Pod, Pvc, Workload, WorkloadKind},
     some_of,
 };
 use noderoll_ports::{
@@ -74,6 +74,25 @@ impl Drainer {
             }
             let ours = deployments.iter().filter(|it| moves::scale_back(it).is_some());
             Ok(ours.map(|it| it.reference()).collect())
+        };
+        unless_lease_lost(self.persist(self.clock.now() + UNDO_PATIENCE, undo).await)
+    }
+
+    /// Scales back every Deployment whose move outlived both its worker and its node.
+    pub async fn undo_orphaned_moves(&self, fence: &dyn Fence) -> Result<Call<()>, LeaseLost> {
+        let undo = || async {
+            let marked = Query::all(Kind::Deployment).labelled(moves::LABEL, None);
+            let mut orphans = self.read::<Workload>(marked).await?;
+            if !orphans.is_empty() {
+                for node in self.read::<Node>(Query::all(Kind::Node)).await? {
+                    let mark = moves::mark(&node.meta.name);
+                    orphans.retain(|it| it.meta.labels.get(moves::LABEL) != Some(&mark));
+                }
+            }
+            for deployment in &orphans {
+                self.scale_back(deployment, fence).await?;
+            }
+            Ok(())
         };
         unless_lease_lost(self.persist(self.clock.now() + UNDO_PATIENCE, undo).await)
     }

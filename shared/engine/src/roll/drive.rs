@@ -12,7 +12,7 @@ use crate::{
 };
 use async_trait::async_trait;
 use noderoll_core::{
-    GroupName, Outcome,
+    GroupName, Leftover, Outcome,
     cache::News,
     health::Monitor,
     lock::LockStatus,
@@ -39,7 +39,8 @@ pub async fn drive(
     mut state: State,
     journal: &dyn Journal<State>,
 ) -> Result<Outcome, LeaseLost> {
-    let baseline = if state.has_begun() { journal.baseline().await? } else { Ok(Vec::new()) };
+    let is_resumed = state.has_begun();
+    let baseline = if is_resumed { journal.baseline().await? } else { Ok(Vec::new()) };
     let cache = Arc::new(informer.subscribe(&drainer.cluster, &state.spec.group));
     let (drainer, (drains, runner)) = (&drainer.fed_by(&cache), drains());
     let group =
@@ -63,6 +64,15 @@ pub async fn drive(
         outcome = step::run(&mut driver, &mut state, journal, &*cloud.clock) => outcome?,
         lost = runner.run(drainer, &*cloud.clock, journal, &cache.notify) => return Err(lost),
     };
+    // A move is undone with its node's drain, but the node may have gone while nobody was at work.
+    let is_visible = cache.lock().error().is_none();
+    let may_have_moved = state.has_begun() && state.spec.drain.move_single_replicas;
+    let failure = match is_resumed && is_visible && may_have_moved {
+        true => drainer.undo_orphaned_moves(journal).await?.err(),
+        false => None,
+    };
+    let left = failure.map(|error| Leftover::ExtraReplica { why: error.to_string() });
+    let outcome = outcome.leaving(state.spec.subject(), left);
     let undo = state.undo(&driver.memory.workloads.baseline);
     driver.lock.release(undo, journal.directive()).await.map(|()| outcome)
 }

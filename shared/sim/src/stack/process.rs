@@ -75,7 +75,7 @@ impl Stack {
             // A new timer would not know whom to wake.
             let (mut stall, rest) = (lock(stall), sleep(length));
             match stall.as_mut() {
-                Some(earlier) if earlier.deadline() > Instant::now() => {}
+                Some(earlier) if earlier.deadline() >= Instant::now() => {}
                 Some(earlier) => earlier.as_mut().reset(rest.deadline()),
                 None => *stall = Some(Box::pin(rest)),
             }
