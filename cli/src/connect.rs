@@ -35,7 +35,7 @@ impl Account {
                 "No AWS region is set. Pass --region or set AWS_REGION.".into(),
             ));
         }
-        // The account is only shown, so a network without a way to STS stops no command.
+        // A network without a way to STS must stop no command, so the account may stay unknown.
         let identity = match Directory(config.clone()).identity().await {
             Err(error) if error.fault == Fault::Credentials => {
                 return Err(error.into());
