@@ -19,7 +19,7 @@ use noderoll_core::{
     Properties, Waivers, after, counted,
     drain::{Edit, Job, Options, Preview, Report, Status, Verdict},
 };
-use noderoll_engine::drain::{Drainer, Unfenced, undone};
+use noderoll_engine::drain::{Drainer, MovesOff, Unfenced, undone};
 use noderoll_kubernetes::cluster::KubeCluster;
 use noderoll_ports::{
     Call, Fence, OrAbsent, SystemClock,
@@ -227,7 +227,8 @@ async fn drain(
 
 async fn clean_up(drainer: &Drainer, nodes: &[String]) {
     let undo = async |node: &String| {
-        let finding = drainer.undo_moves(Some(node), &Unfenced).await.ok().and_then(undone);
+        let finding =
+            drainer.undo_moves(MovesOff::Node(node), &Unfenced).await.ok().and_then(undone);
         finding.into_iter().for_each(|finding| tell(&format!("{node}: {finding}")));
     };
     stream::iter(nodes).for_each_concurrent(CALLS_AT_ONCE, undo).await;

@@ -39,7 +39,7 @@ pub struct Source {
 /// Where the names of all the Auto Scaling groups are found.
 enum ScalingGroups {
     Live(Box<Directory>),
-    Known(Vec<String>),
+    Saved(Arc<Snapshot>),
 }
 
 impl SourceArgs {
@@ -90,7 +90,7 @@ impl Source {
             cluster: snapshot.cluster(),
             unreachable: None,
             remarks: snapshot.remarks.clone(),
-            scaling_groups: ScalingGroups::Known(snapshot.scaling_groups.keys().cloned().collect()),
+            scaling_groups: ScalingGroups::Saved(Arc::clone(snapshot)),
         }
     }
 
@@ -140,7 +140,9 @@ impl Source {
                 self.cloud.eks.node_group_names(spec.cluster.as_ref()?).await.ok()?
             }
             (_, ScalingGroups::Live(directory)) => directory.scaling_groups().await.ok()?,
-            (_, ScalingGroups::Known(names)) => names.clone(),
+            (_, ScalingGroups::Saved(snapshot)) => {
+                snapshot.scaling_groups.keys().cloned().collect()
+            }
         };
         names.iter().all(|name| name != group.name()).then(|| candidates(group.name(), names))
     }

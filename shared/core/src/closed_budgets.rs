@@ -9,7 +9,7 @@ use crate::{
     some_of,
 };
 use jiff::Timestamp;
-use std::{collections::BTreeMap, sync::Arc};
+use std::{borrow::Borrow, collections::BTreeMap, sync::Arc};
 
 /// Every eviction closes a tight budget for a moment.
 pub const LASTING_SECONDS: u32 = 6;
@@ -77,11 +77,11 @@ impl ClosedBudgets {
 }
 
 /// Those of `pods` that the budget counts against itself, by name.
-pub fn unready(budget: &Pdb, pods: &[Arc<Pod>]) -> Vec<Arc<Pod>> {
-    let is_sick = |pod: &&Arc<Pod>| !(pod.ready || pod.is_finished() || pod.is_terminating());
-    let mut sick: Vec<_> =
-        pods.iter().filter(is_sick).filter(|pod| budget.covers(pod)).cloned().collect();
-    sick.sort_by(|one, other| one.meta.name.cmp(&other.meta.name));
+pub fn unready<P: Borrow<Pod>>(budget: &Pdb, pods: impl IntoIterator<Item = P>) -> Vec<P> {
+    let is_sick =
+        |pod: &Pod| !(pod.ready || pod.is_finished() || pod.is_terminating()) && budget.covers(pod);
+    let mut sick: Vec<P> = pods.into_iter().filter(|pod| is_sick(pod.borrow())).collect();
+    sick.sort_by(|one, other| one.borrow().meta.name.cmp(&other.borrow().meta.name));
     sick
 }
 

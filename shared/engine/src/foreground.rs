@@ -44,13 +44,17 @@ impl Foreground {
     /// `groups` are those that the request is known to cover.
     pub async fn earlier(&self, spec: &RolloutSpec, groups: &[GroupName]) -> Call<Option<Earlier>> {
         let store = &self.engine.store;
-        for unreadable in store.list::<Record>(OPEN).await?.unreadable {
-            match unreadable.is_newer() {
-                true => return Err(unreadable.error),
-                false => replace_damaged(store, &unreadable).await?,
+        let mut listing = store.list::<Record>(OPEN).await?;
+        if !listing.unreadable.is_empty() {
+            for unreadable in listing.unreadable {
+                match unreadable.is_newer() {
+                    true => return Err(unreadable.error),
+                    false => replace_damaged(store, &unreadable).await?,
+                }
             }
+            listing = store.list(OPEN).await?;
         }
-        for record in store.open_records().await? {
+        for record in listing.stored.into_iter().map(|stored| stored.value) {
             match record.overlap(spec, groups) {
                 None if record.outcome.is_none() => {}
                 Some(overlap) if !store.is_ending(&record).await? => {

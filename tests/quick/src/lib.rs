@@ -3,6 +3,7 @@
 pub mod command;
 pub mod events;
 pub mod faults;
+pub mod format_1;
 pub mod harness;
 pub mod kops;
 pub mod registry;

@@ -6,7 +6,9 @@ use super::{
     scene::{Displaced, Scene, listed},
 };
 use crate::{
-    Amount, Code, Finding, Severity, counted,
+    Amount, Code, Finding, Severity,
+    closed_budgets::unready,
+    counted,
     kube::{Kind, Object, Pdb, Pod},
     some_of,
 };
@@ -141,13 +143,14 @@ fn exhausted(budget: &Pdb, allowance: &Allowance, selected: &[&Pod], held: &[&Po
         allowance.now.current_healthy,
         allowance.now.desired_healthy
     );
-    let sick = selected.iter().filter(|pod| !(pod.ready || pod.is_finished()));
-    let mut sick: Vec<String> = sick.map(|pod| pod.reference_with_trouble()).collect();
-    sick.sort();
+    let sick = unready(budget, selected.iter().copied());
     let mut fix = if sick.is_empty() {
         "Let its pods finish starting".to_owned()
     } else {
-        format!("Bring {} back to ready", some_of(sick, NAMED))
+        format!(
+            "Bring {} back to ready",
+            some_of(sick.iter().map(|pod| pod.reference_with_trouble()), NAMED)
+        )
     };
     if held.iter().any(|pod| !pod.ready) {
         fix += ", or set unhealthyPodEvictionPolicy: AlwaysAllow";

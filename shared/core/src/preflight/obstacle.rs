@@ -52,7 +52,7 @@ fn held_by_budget(pod: &Pod, node: &str, budgets: &[&Pdb], others: &[Arc<Pod>]) 
     let figures = status.sync_failure.clone().unwrap_or_else(|| {
         format!("{} healthy, {} needed", status.current_healthy, status.desired_healthy)
     });
-    let unready = unready(budget, others);
+    let unready = unready(budget, others.iter().cloned());
     let message = format!(
         "{} on {node} is held by {} ({}: {figures}){}.",
         pod.reference(),

@@ -1,18 +1,18 @@
 //! One watch of the cluster's disruption budgets, for any number of drains.
 
 use super::Drainer;
-use crate::informer::{ObjectInformer, Objects, lock};
+use crate::informer::{Matches, ObjectInformer, lock};
 use jiff::Timestamp;
 use noderoll_core::{
     drain::{Action, EvictionTracker, NextEvictions, PdbPermits},
-    kube::{Key, Kind, Labels, Node, Pdb, Pod, Text},
+    kube::{Key, Kind, Node, Pdb, Pod, Text},
 };
 use noderoll_ports::{
     Call,
     cluster::{Cluster, Query},
 };
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     sync::{Arc, Mutex},
 };
 use tokio::sync::Notify;
@@ -21,28 +21,6 @@ pub(super) struct Pdbs {
     pub informer: ObjectInformer<Pdb>,
     permits: Mutex<PdbPermits>,
     matches: Mutex<Matches>,
-}
-
-/// The budgets that select each set of labels, so that they are searched once for a workload and
-/// not once for each of its pods.
-#[derive(Default)]
-struct Matches {
-    generation: u64,
-    found: HashMap<(Text, Labels), Vec<Key>>,
-}
-
-impl Matches {
-    fn of(&mut self, pod: &Pod, view: &Objects<Pdb>) -> Vec<Key> {
-        if std::mem::replace(&mut self.generation, view.generation) != view.generation {
-            self.found.clear();
-        }
-        let search = || {
-            let covering = view.within(&pod.meta.namespace).filter(|budget| budget.covers(pod));
-            covering.map(|budget| budget.meta.key()).collect()
-        };
-        let likeness = (pod.meta.namespace.clone(), pod.meta.labels.clone());
-        self.found.entry(likeness).or_insert_with(search).clone()
-    }
 }
 
 impl Pdbs {

@@ -8,7 +8,7 @@ mod unready;
 mod volumes;
 mod work;
 
-pub use moves::undone;
+pub use moves::{MovesOff, undone};
 
 use crate::informer::{ObjectInformer, Subscription};
 use budgets::{Covers, Pdbs};

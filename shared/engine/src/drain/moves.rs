@@ -24,6 +24,15 @@ const SCALE_DOWN: Duration = Duration::from_secs(30);
 const ROLLING_UPDATE: Duration = Duration::from_secs(120);
 const UNDO_PATIENCE: Duration = Duration::from_secs(20);
 
+/// Which moves to undo.
+#[derive(Clone, Copy)]
+pub enum MovesOff<'a> {
+    Node(&'a str),
+    AnyNode,
+    /// Those that outlived both their worker and their node.
+    GoneNodes,
+}
+
 impl Drainer {
     /// For a cordoned node that someone else is draining. Nothing is evicted.
     /// The findings say which single replicas did not move, and why.
@@ -55,44 +64,31 @@ impl Drainer {
         };
         let running: Vec<_> = pods.map(one).collect();
         let mut findings = moves::not_moved(try_join_all(running).await?.into_iter().flatten());
-        findings.extend(undone(self.undo_moves(Some(node), fence).await?));
+        findings.extend(undone(self.undo_moves(MovesOff::Node(node), fence).await?));
         Ok(findings)
     }
 
-    /// Scales back, and names, every Deployment with an unfinished move off `node`, or off any node.
+    /// Scales back, and names, the Deployments whose moves are unfinished.
     pub async fn undo_moves(
         &self,
-        node: Option<&str>,
+        off: MovesOff<'_>,
         fence: &dyn Fence,
     ) -> Result<Call<Vec<String>>, LeaseLost> {
-        let mark = node.map(moves::mark);
+        let mark = if let MovesOff::Node(node) = off { Some(moves::mark(node)) } else { None };
         let marked = Query::all(Kind::Deployment).labelled(moves::LABEL, mark.as_deref());
         let undo = || async {
-            let deployments = self.read::<Workload>(marked.clone()).await?;
+            let mut deployments = self.read::<Workload>(marked.clone()).await?;
+            if matches!(off, MovesOff::GoneNodes) && !deployments.is_empty() {
+                for node in self.read::<Node>(Query::all(Kind::Node)).await? {
+                    let mark = moves::mark(&node.meta.name);
+                    deployments.retain(|it| it.meta.labels.get(moves::LABEL) != Some(&mark));
+                }
+            }
             for deployment in &deployments {
                 self.scale_back(deployment, fence).await?;
             }
             let ours = deployments.iter().filter(|it| moves::scale_back(it).is_some());
             Ok(ours.map(|it| it.reference()).collect())
-        };
-        unless_lease_lost(self.persist(self.clock.now() + UNDO_PATIENCE, undo).await)
-    }
-
-    /// Scales back every Deployment whose move outlived both its worker and its node.
-    pub async fn undo_orphaned_moves(&self, fence: &dyn Fence) -> Result<Call<()>, LeaseLost> {
-        let undo = || async {
-            let marked = Query::all(Kind::Deployment).labelled(moves::LABEL, None);
-            let mut orphans = self.read::<Workload>(marked).await?;
-            if !orphans.is_empty() {
-                for node in self.read::<Node>(Query::all(Kind::Node)).await? {
-                    let mark = moves::mark(&node.meta.name);
-                    orphans.retain(|it| it.meta.labels.get(moves::LABEL) != Some(&mark));
-                }
-            }
-            for deployment in &orphans {
-                self.scale_back(deployment, fence).await?;
-            }
-            Ok(())
         };
         unless_lease_lost(self.persist(self.clock.now() + UNDO_PATIENCE, undo).await)
     }

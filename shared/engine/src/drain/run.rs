@@ -1,6 +1,6 @@
 //! One node's drain: cordon, remove the pods, wait for volumes, and prove it.
 
-use super::{Drainer, budgets::Covers, work::PodActor};
+use super::{Drainer, MovesOff, budgets::Covers, work::PodActor};
 use crate::informer::lock;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::SignedDuration;
@@ -65,7 +65,7 @@ pub(super) async fn drain(
     });
     drainer.explain_all(&mut run.plan).await;
     // An earlier drain may have been killed during a move, whatever this one was asked.
-    run.findings.extend(super::undone(drainer.undo_moves(Some(&job.node), fence).await?));
+    run.findings.extend(super::undone(drainer.undo_moves(MovesOff::Node(&job.node), fence).await?));
     let mut report = run.tracker.report(verdict, &run.plan);
     report.inconclusive = in_outage.unwrap_or(report.inconclusive || overslept);
     report.findings.append(&mut run.findings);

@@ -60,6 +60,6 @@ impl Drainer {
 
     async fn list_unready(&self, budget: &Pdb) -> Vec<Arc<Pod>> {
         let listed = timeout(PATIENCE, self.read(Query::pods_under(budget))).await;
-        unready(budget, &listed.ok().and_then(Result::ok).unwrap_or_default())
+        unready(budget, listed.ok().and_then(Result::ok).unwrap_or_default())
     }
 }

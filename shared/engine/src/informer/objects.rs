@@ -43,6 +43,10 @@ impl<T: Typed> Objects<T> {
         from.take_while(move |(key, _)| key.0 == *namespace).map(|(_, object)| object)
     }
 
+    pub(crate) fn get(&self, key: &Key) -> Option<&Arc<T>> {
+        self.objects.get(key)
+    }
+
     /// Gives one object, and notifies once of its next change. Others cost the caller nothing.
     pub(crate) fn follow(&mut self, key: &Key, notify: &Arc<Notify>) -> Option<Arc<T>> {
         self.on_next_change.entry(key.clone()).or_default().add(notify);

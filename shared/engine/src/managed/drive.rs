@@ -35,7 +35,7 @@ pub async fn drive(
     let (cluster, group) = (state.cluster.clone(), state.group.clone());
     let observer = || Observer::new(cloud, &cluster, &group);
     let tracker = Tracker::resume(state.total, &record.progress, engine.now());
-    let reader = &ProgressReader::new(observer(), tracker, options);
+    let reader = &ProgressReader::new(observer(), tracker);
     let health = HealthReader::new(engine, record, Monitor::resume(journal.baseline().await?));
     let group_lock = UpdateLock::new(engine, record, journal);
     let mut driver = UpdateDriver {

@@ -1,6 +1,9 @@
 //! Watches budgets and cordons, so that a pod that EKS cannot evict is named within seconds.
 
-use crate::informer::{Informer, Store};
+use crate::{
+    informer::{Informer, Matches, Objects, Store},
+    preflight::pods_on_some,
+};
 use futures::future::join_all;
 use jiff::Timestamp;
 use noderoll_core::{
@@ -9,12 +12,11 @@ use noderoll_core::{
     kube::{Key, Kind, Node, Object, Pdb, Pod, Text, Typed},
     preflight::obstacle,
 };
-use noderoll_ports::cluster::{Change, Cluster, Query};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    slice::from_ref,
-    sync::Arc,
+use noderoll_ports::{
+    Call,
+    cluster::{Change, Cluster, Query},
 };
+use std::{collections::BTreeMap, slice::from_ref, sync::Arc};
 
 /// In two seconds. Many budgets can be closed for good, and each is listed after a hand-over.
 const LISTINGS: usize = 16;
@@ -23,7 +25,9 @@ pub struct HeldPods(Informer<Watched>);
 
 #[derive(Default)]
 struct Watched {
-    cordoned: BTreeSet<Text>,
+    cordoned: BTreeMap<Text, Arc<Node>>,
+    budgets: Objects<Pdb>,
+    matches: Matches,
     closed: BTreeMap<Key, Arc<Pdb>>,
     listings: ClosedBudgets,
 }
@@ -48,9 +52,9 @@ impl HeldPods {
         };
         join_all(due.iter().map(list)).await;
 
-        let Watched { cordoned, closed, listings } = &self.0.lock().store;
+        let Watched { cordoned, closed, listings, .. } = &self.0.lock().store;
         let is_leaving = |pod: &&Arc<Pod>| {
-            !pod.is_terminating() && pod.node.as_ref().is_some_and(|it| cordoned.contains(it))
+            !pod.is_terminating() && pod.node.as_ref().is_some_and(|it| cordoned.contains_key(it))
         };
         closed.values().find_map(|budget| {
             let pods = listings.pods_of(budget);
@@ -58,13 +62,36 @@ impl HeldPods {
             leaving.find_map(|pod| obstacle(from_ref(pod), from_ref(budget), pods, now))
         })
     }
+
+    pub async fn cordoned(&self, chosen: impl Fn(&Node) -> bool) -> Call<Vec<String>> {
+        self.0.synced().await?;
+        let cordoned = &self.0.lock().store.cordoned;
+        Ok(cordoned.values().filter(|it| chosen(it)).map(|it| it.meta.name.to_string()).collect())
+    }
+
+    /// What keeps one of `nodes` from emptying, other than a closed budget.
+    pub async fn search(
+        &self,
+        cluster: &dyn Cluster,
+        nodes: &[String],
+        now: Timestamp,
+    ) -> Call<Option<Finding>> {
+        let pods = pods_on_some(cluster, nodes).await?;
+        let Watched { budgets, matches, .. } = &mut self.0.lock().store;
+        let overlap = pods.iter().find_map(|pod| {
+            let keys = Some(matches.of(pod, budgets)).filter(|keys| keys.len() > 1)?;
+            let several: Vec<_> = keys.iter().filter_map(|key| budgets.get(key)).cloned().collect();
+            obstacle(from_ref(pod), &several, &[], now)
+        });
+        Ok(overlap.or_else(|| obstacle(&pods, &[], &[], now)))
+    }
 }
 
 impl Watched {
     fn set(&mut self, object: &Object, exists: bool) {
         if let Some(node) = Node::of(object) {
             match exists && node.unschedulable {
-                true => self.cordoned.insert(node.meta.name.clone()),
+                true => self.cordoned.insert(node.meta.name.clone(), node),
                 false => self.cordoned.remove(&node.meta.name),
             };
         } else if let Some(budget) = Pdb::of(object).filter(|it| exists && it.is_closed()) {
@@ -77,7 +104,7 @@ impl Watched {
 
 impl Store for Watched {
     fn apply(&mut self, kind: Kind, change: Change) {
-        match change {
+        match &change {
             Change::Reset(objects) => {
                 if kind == Kind::Node {
                     self.cordoned.clear()
@@ -86,9 +113,12 @@ impl Store for Watched {
                 }
                 objects.iter().for_each(|object| self.set(object, true));
             }
-            Change::Put(object) => self.set(&object, true),
-            Change::Removed(object) => self.set(&object, false),
+            Change::Put(object) => self.set(object, true),
+            Change::Removed(object) => self.set(object, false),
             Change::Interrupted(_) => {}
+        }
+        if kind == Kind::Pdb {
+            self.budgets.apply(kind, change);
         }
     }
 }

@@ -1,6 +1,9 @@
 //! Moves single replicas off the nodes that EKS is draining.
 
-use crate::{drain::Drainer, rollout::Link};
+use crate::{
+    drain::{Drainer, MovesOff},
+    rollout::Link,
+};
 use futures::{StreamExt, stream};
 use noderoll_core::{
     Leftover,
@@ -95,7 +98,7 @@ pub async fn undo(
         // Without access, nothing was moved.
         let (Ok(link), mut pauses) = (link.await, backoff()) else { return Ok(Ok(Vec::new())) };
         loop {
-            match link.drainer.undo_moves(None, fence).await {
+            match link.drainer.undo_moves(MovesOff::AnyNode, fence).await {
                 Ok(Err(error)) if error.is_temporary() => {
                     sleep(pauses.next().unwrap_or_default()).await
                 }

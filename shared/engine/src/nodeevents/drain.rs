@@ -1,6 +1,6 @@
 //! Sees one interruption through: the drain, its hook's heartbeats, and the hook's completion.
 
-use crate::drain::Drainer;
+use crate::drain::{Drainer, MovesOff};
 use noderoll_core::{
     Cause, Code, Outcome, Severity, Status, digest,
     drain::{self, Job, Report, Verdict},
@@ -53,8 +53,9 @@ pub async fn see_through(
     // Nobody else will come back for it.
     let is_left = |report: &Report| report.findings.iter().any(|it| it.code == Code::MoveNotUndone);
     if job.options.move_single_replicas && ended.as_ref().map_or(true, is_left) {
-        let undo =
-            || async { Ok::<_, StepError>(drainer.undo_moves(Some(&job.node), fence).await??) };
+        let undo = || async {
+            Ok::<_, StepError>(drainer.undo_moves(MovesOff::Node(&job.node), fence).await??)
+        };
         if let Err(error) =
             unless_lease_lost(drainer.persist(cloud.clock.now() + UNDO_PATIENCE, undo).await)?
         {

@@ -29,8 +29,7 @@ pub async fn blocker_now(
         false => Vec::new(),
     };
     let searched = if held.is_empty() { nodes } else { &held };
-    let on_nodes = searched.iter().take(MOST_NODES_SEARCHED).map(|node| Query::pods_on(node));
-    let pods = list_each::<Pod>(cluster, on_nodes.collect()).await?;
+    let pods = pods_on_some(cluster, searched).await?;
     let leaving = pods.iter().filter(|pod| !(pod.is_daemon() || pod.bypasses_budgets()));
     let namespaces: BTreeSet<&str> = leaving.map(|pod| pod.meta.namespace.as_str()).collect();
     let in_namespaces = namespaces.iter().map(|name| Query::all(Kind::Pdb).within(name));
@@ -41,6 +40,12 @@ pub async fn blocker_now(
     let Some(budget) = budgets.iter().find(is_named) else { return Ok(found) };
     let others = list_each::<Pod>(cluster, vec![Query::pods_under(budget)]).await?;
     Ok(obstacle(&pods, &budgets, &others, now))
+}
+
+/// The pods on the first few of `nodes`.
+pub(crate) async fn pods_on_some(cluster: &dyn Cluster, nodes: &[String]) -> Call<Vec<Arc<Pod>>> {
+    let on_nodes = nodes.iter().take(MOST_NODES_SEARCHED).map(|node| Query::pods_on(node));
+    list_each(cluster, on_nodes.collect()).await
 }
 
 /// Those of `nodes` that run a pod whose budget allows no disruption.

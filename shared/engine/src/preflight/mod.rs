@@ -6,6 +6,7 @@ mod gather;
 
 pub(crate) use alarms::check_alarms;
 pub use blocker::blocker_now;
+pub(crate) use blocker::pods_on_some;
 
 use noderoll_core::{
     Code, Finding, Minor, Severity, Waivers, clip, fleet::EksCluster, preflight,

@@ -5,7 +5,7 @@ use super::{
     observe::Observer,
 };
 use crate::{
-    drain::Drainer,
+    drain::{Drainer, MovesOff},
     informer::{SharedInformer, Subscription},
     lock::GroupLock,
     step::{self, Driver},
@@ -68,7 +68,7 @@ pub async fn drive(
     let is_visible = cache.lock().error().is_none();
     let may_have_moved = state.has_begun() && state.spec.drain.move_single_replicas;
     let failure = match is_resumed && is_visible && may_have_moved {
-        true => drainer.undo_orphaned_moves(journal).await?.err(),
+        true => drainer.undo_moves(MovesOff::GoneNodes, journal).await?.err(),
         false => None,
     };
     let left = failure.map(|error| Leftover::ExtraReplica { why: error.to_string() });
@@ -232,7 +232,7 @@ impl GroupDriver<'_> {
                     self.fence.check().await?;
                 }
                 if state.spec.drain.move_single_replicas {
-                    self.drainer.undo_moves(Some(node), self.fence).await??;
+                    self.drainer.undo_moves(MovesOff::Node(node), self.fence).await??;
                     self.fence.check().await?;
                 }
                 self.cache.edit_node(node, edit).await

@@ -3,13 +3,9 @@
 //! `scripts/make-halfway-fixtures` made the cases, with that release's own handlers and model.
 
 use jiff::Timestamp;
-use noderoll_core::{Amount, Secret, Status, fleet::VersionChange, rollout::Steer};
+use noderoll_core::{Amount, Status, fleet::VersionChange, rollout::Steer};
 use noderoll_files::Snapshot;
-use noderoll_ports::{
-    Clock,
-    cluster::Lease,
-    stack::{Item, Revision},
-};
+use noderoll_ports::{Clock, cluster::Lease};
 use noderoll_sim::{
     stack::{Function, Stack},
     world::{App, Flaw, Inventory, Managed, Settings, World, WorldEvent},
@@ -125,19 +121,7 @@ impl Case {
     /// Upgrades the functions under the rollout, and lets two hours pass.
     async fn finish(&self, world: &World) -> (Stack, Status) {
         let stack = Stack::new(world);
-        for item in &self.items {
-            let text = |field: &str| item[field].as_str().unwrap().to_owned();
-            let revision = Revision { writer: "format-1".to_owned(), serial: 1 };
-            let body = Secret::new(item["body"].to_string());
-            stack.insert_item(Item {
-                partition: text("pk"),
-                key: text("sk"),
-                revision,
-                format: 1,
-                body,
-                expires: None,
-            });
-        }
+        self.items.iter().for_each(|item| stack.insert_item(noderoll_quick::format_1::item(item)));
         for HeldLease { name, holder, renewed, seconds } in &self.leases {
             let (namespace, name, holder) =
                 ("kube-system".to_owned(), name.clone(), holder.clone());

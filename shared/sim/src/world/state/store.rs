@@ -7,6 +7,7 @@ use noderoll_core::{
 use noderoll_ports::cluster::{Change, Query};
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
 };
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -17,8 +18,8 @@ pub(crate) type Shelf = BTreeMap<Key, Object>;
 pub(crate) struct Store {
     pub kinds: BTreeMap<Kind, Shelf>,
     pub pods_by_node: BTreeMap<Text, Shelf>,
-    /// By namespace, label and value.
-    pods_by_label: HashMap<[Text; 3], BTreeSet<Key>>,
+    /// By `label_hash`. A listing checks the labels again, so a collision does no harm.
+    pods_by_label: HashMap<u64, BTreeSet<Key>>,
     /// By kind, then by the node or name that the query asks for, or the empty text.
     pub watchers: BTreeMap<Kind, BTreeMap<Text, Vec<Watcher>>>,
     pub version: u64,
@@ -33,6 +34,10 @@ pub(crate) struct Watcher {
 
 pub(crate) fn cluster_key(name: &Text) -> Key {
     (Text::default(), name.clone())
+}
+
+fn label_hash(namespace: &str, key: &str, value: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((namespace, key, value))
 }
 
 pub(crate) fn node_of(object: &Object) -> Option<&Text> {
@@ -88,7 +93,7 @@ impl Store {
             _ if !one_namespace => Box::new(shelf.values()),
             (Some(name), _) => Box::new(shelf.get(&(namespace, name.into())).into_iter()),
             (None, Some((key, value))) if query.kind == Kind::Pod => {
-                let keys = self.pods_by_label.get(&[namespace, key.into(), value.into()]);
+                let keys = self.pods_by_label.get(&label_hash(&namespace, key, value));
                 Box::new(keys.into_iter().flatten().filter_map(|key| shelf.get(key)))
             }
             (None, _) => Box::new(
@@ -150,7 +155,7 @@ impl Store {
         for (meta, exists) in [(was, false), (is, true)] {
             let Some(meta) = meta else { continue };
             for (key, value) in meta.labels.iter() {
-                let label = [meta.namespace.clone(), key.into(), value.into()];
+                let label = label_hash(&meta.namespace, key, value);
                 let keys = self.pods_by_label.entry(label).or_default();
                 match exists {
                     true => keys.insert(meta.key()),

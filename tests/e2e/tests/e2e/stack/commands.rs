@@ -2,9 +2,8 @@
 
 use super::{add_workers, site::VERSION};
 use noderoll_aws::stack::{CloudFormation, DynamoTable};
-use noderoll_core::Secret;
 use noderoll_harness::{process::eventually, stack::DeployedStack};
-use noderoll_ports::stack::{Item, Revision, Table};
+use noderoll_ports::stack::Table;
 use noderoll_sim::world::{Managed, Script, Settings, World};
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -118,17 +117,8 @@ async fn assert_history_shows_the_rollouts_of_format_1(stack: &DeployedStack) {
             .iter()
             .filter(|item| item["pk"] == "done" || item["pk"].to_string().contains(old_id))
         {
-            let text = |field: &str| item[field].as_str().unwrap().replace(old_id, id);
-            let body = Secret::new(item["body"].to_string().replace(old_id, id));
-            let revision = Revision { writer: "format-1".to_owned(), serial: 1 };
-            let item = Item {
-                partition: text("pk"),
-                key: text("sk"),
-                revision,
-                format: 1,
-                body,
-                expires: None,
-            };
+            let renamed = serde_json::from_str(&item.to_string().replace(old_id, id)).unwrap();
+            let item = noderoll_quick::format_1::item(&renamed);
             table.put(&item, None).await.unwrap();
         }
         let one = stack.noderoll(&format!("history --rollout {id} -o json")).await.unwrap().json();

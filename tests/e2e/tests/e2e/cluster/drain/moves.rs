@@ -6,6 +6,7 @@ use noderoll_core::{
     Code,
     drain::{Options, Verdict, moves::LABEL},
 };
+use noderoll_engine::drain::MovesOff;
 use noderoll_engine::drain::Unfenced;
 use noderoll_harness::{
     cli,
@@ -83,7 +84,7 @@ async fn a_move_that_cannot_finish_is_undone_and_one_that_was_dropped_is_resumed
 
     // There is no other node, so the replacement stays Pending.
     drop_once_scaled_up().await?;
-    drainer(&harness)?.undo_moves(None, &Unfenced).await??;
+    drainer(&harness)?.undo_moves(MovesOff::AnyNode, &Unfenced).await??;
     assert_eq!(state(&harness, "api").await?, (1, false));
     drop_once_scaled_up().await?;
     let report = drain(&harness, &job(4)).await?;
