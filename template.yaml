@@ -2,11 +2,92 @@ AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
 Description: noderoll replaces the nodes of Kubernetes node groups, and waits until they are done.
 
+Metadata:
+  AWS::CloudFormation::Interface:
+    ParameterGroups:
+      - Label: {default: "Cluster and groups (noderoll init prints these)"}
+        Parameters: [EksClusterName, EksNodeGroup, AutoScalingGroups, EKSNodeGroupTemplateVersion, ClusterAccess]
+      - Label: {default: "Other targets"}
+        Parameters: [KubernetesVersion, ReleaseVersion, EKSNodeGroupTemplateName, GroupTag, AllowDowngrade]
+      - Label: {default: "Pace and health"}
+        Parameters: [MaxUnavailable, MaxSurge, BakeSeconds, Alarms, OnFailure, JoinTimeoutSeconds, PodReadyTimeoutSeconds, AllowControlPlaneDowntime, Wait, WaitSlot]
+      - Label: {default: "Checks and draining"}
+        Parameters: [Preflight, Waive, Force, MoveSingleReplicas, BarePods, EmptyDirPods, DrainTimeoutSeconds, VolumeWaitSeconds]
+      - Label: {default: "Permissions"}
+        Parameters: [AutoScalingGroupScope, NodeRoleScope, AuthMap, PermissionsBoundary, IAMStackName]
+      - Label: {default: "Private endpoints, and clusters that are not EKS"}
+        Parameters: [SubnetIds, SecurityGroupIds, HttpsProxy, NoProxy, KubeconfigSecret, KubernetesClusterName]
+      - Label: {default: "Draining on lifecycle, Spot and health events"}
+        Parameters: [NodeEvents, NodeEventsQueueArn, OnRebalance, OnScheduledChange, ManagedTag, RequireManagedTag, TaintNodes, ExcludeFromLoadBalancers, OutOfServiceTaint]
+      - Label: {default: "Patching and notifications"}
+        Parameters: [PatchSchedule, PatchTimeZone, PatchWindowMinutes, NotificationTopicArn]
+      - Label: {default: "Images, logs and types"}
+        Parameters: [ImageRepository, Version, LogRetentionDays, TypeRegistrar]
+    ParameterLabels:
+      EksClusterName: {default: EKS cluster}
+      EksNodeGroup: {default: Managed node groups}
+      AutoScalingGroups: {default: Self-managed groups}
+      EKSNodeGroupTemplateVersion: {default: Launch template version}
+      ClusterAccess: {default: Cluster access}
+      KubernetesVersion: {default: Kubernetes version}
+      ReleaseVersion: {default: AMI release}
+      EKSNodeGroupTemplateName: {default: Launch template}
+      GroupTag: {default: Tag of more groups}
+      AllowDowngrade: {default: Allow a lower version}
+      MaxUnavailable: {default: Nodes out at once}
+      MaxSurge: {default: Extra nodes at once}
+      BakeSeconds: {default: Bake time}
+      Alarms: {default: Alarms}
+      OnFailure: {default: On failure}
+      JoinTimeoutSeconds: {default: Time to join}
+      PodReadyTimeoutSeconds: {default: Time for pods to be ready}
+      AllowControlPlaneDowntime: {default: Allow control plane downtime}
+      Wait: {default: Wait for the rollout}
+      WaitSlot: {default: Retry switch}
+      Preflight: {default: Blockers}
+      Waive: {default: Waived findings}
+      Force: {default: Override disruption budgets}
+      MoveSingleReplicas: {default: Move single replicas first}
+      BarePods: {default: Pods with no controller}
+      EmptyDirPods: {default: Pods with emptyDir data}
+      DrainTimeoutSeconds: {default: Time to drain}
+      VolumeWaitSeconds: {default: Time for volumes to detach}
+      AutoScalingGroupScope: {default: Groups that may be changed}
+      NodeRoleScope: {default: Node roles that may be passed}
+      AuthMap: {default: Manage cluster access}
+      PermissionsBoundary: {default: Permissions boundary}
+      IAMStackName: {default: Stack of an imported role}
+      SubnetIds: {default: Subnets}
+      SecurityGroupIds: {default: Security groups}
+      HttpsProxy: {default: Proxy}
+      NoProxy: {default: Hosts without the proxy}
+      KubeconfigSecret: {default: Kubeconfig secret}
+      KubernetesClusterName: {default: Cluster name in tags}
+      NodeEvents: {default: Drain on events}
+      NodeEventsQueueArn: {default: Existing queue}
+      OnRebalance: {default: On a rebalance recommendation}
+      OnScheduledChange: {default: On scheduled maintenance}
+      ManagedTag: {default: Instance tag}
+      RequireManagedTag: {default: Require that tag}
+      TaintNodes: {default: Taint nodes}
+      ExcludeFromLoadBalancers: {default: Exclude from load balancers}
+      OutOfServiceTaint: {default: Taint stopped nodes}
+      PatchSchedule: {default: Maintenance window}
+      PatchTimeZone: {default: Its time zone}
+      PatchWindowMinutes: {default: Its length}
+      NotificationTopicArn: {default: SNS topic}
+      ImageRepository: {default: Repository of your own images}
+      Version: {default: Their tag}
+      LogRetentionDays: {default: Days to keep logs}
+      TypeRegistrar: {default: Register CloudFormation types}
+
 Parameters:
   # What to roll
   EksClusterName:
     Type: String
     Default: ""
+    AllowedPattern: '[0-9A-Za-z._-]*'
+    ConstraintDescription: must be a cluster's name, not its ARN
     Description: The EKS cluster. Empty for another cluster, which needs KubeconfigSecret.
   EksNodeGroup:
     Type: String
@@ -25,21 +106,23 @@ Parameters:
   EKSNodeGroupTemplateName:
     Type: String
     Default: ""
-    Description: The name or id of the launch template that the groups use.
+    Description: The name or id of the launch template that the groups use. Empty means each group's own.
   EKSNodeGroupTemplateVersion:
     Type: String
     Default: ""
     AllowedPattern: '([1-9][0-9]*|\$Latest|\$Default)?'
     ConstraintDescription: must be a version number, $Latest or $Default
-    Description: A version number, $Latest or $Default. Changing it starts a rollout.
+    Description: A number, $Latest or $Default, for the groups with no version of their own. Changing it starts a rollout.
   KubernetesVersion:
     Type: String
     Default: ""
-    Description: A minor version such as 1.34, for managed groups on EKS's AMIs.
+    AllowedPattern: '(v?1\.[1-9][0-9]*)?'
+    ConstraintDescription: must be a minor version such as 1.34
+    Description: A minor version such as 1.34, for managed groups on EKS's AMIs. Empty keeps each group's.
   ReleaseVersion:
     Type: String
     Default: ""
-    Description: An EKS AMI release, or latest.
+    Description: An EKS AMI release, or latest. Empty keeps each group's.
 
   # How to wait
   Wait:
@@ -51,17 +134,21 @@ Parameters:
     Type: String
     Default: a
     AllowedValues: [a, b]
-    Description: Flip it for a fresh wait, to resolve aliases again, or to retry.
+    Description: Flip it to retry a rollout, or to resolve $Latest, $Default and latest again.
 
-  # How to roll. docs/reference.md has the defaults.
+  # How to roll
   MaxUnavailable:
     Type: String
     Default: ""
-    Description: Nodes that may be out at once, as a count or a percentage.
+    AllowedPattern: '([0-9]{1,5}|([0-9]{1,2}|100)%)?'
+    ConstraintDescription: must be a count such as 2, or a percentage up to 100%
+    Description: Nodes that may be out at once, as a count or a percentage. Empty means a managed group's own setting, and for self-managed nodes 0, or 1 if there is no surge.
   MaxSurge:
     Type: String
     Default: ""
-    Description: Extra self-managed nodes at once, as a count or a percentage.
+    AllowedPattern: '([0-9]{1,5}|([0-9]{1,2}|100)%)?'
+    ConstraintDescription: must be a count such as 2, or a percentage up to 100%
+    Description: Extra self-managed nodes at once, as a count or a percentage. Empty means 10%, and at least one for each zone.
   Force:
     Type: String
     Default: "false"
@@ -99,23 +186,33 @@ Parameters:
   DrainTimeoutSeconds:
     Type: String
     Default: ""
-    Description: The limit on one node's drain.
+    AllowedPattern: '([1-9][0-9]{0,3}|[1-3][0-9]{4}|4[0-2][0-9]{3}|43[01][0-9]{2}|43200)?'
+    ConstraintDescription: must be 1 to 43200 seconds
+    Description: The limit on one node's drain. Empty means 900.
   VolumeWaitSeconds:
     Type: String
     Default: ""
-    Description: The limit on waiting for a drained node's volumes to detach.
+    AllowedPattern: '([0-9]{1,4}|[1-3][0-9]{4}|4[0-2][0-9]{3}|43[01][0-9]{2}|43200)?'
+    ConstraintDescription: must be 0 to 43200 seconds
+    Description: The limit on waiting for a drained node's volumes to detach. Empty means 120.
   JoinTimeoutSeconds:
     Type: String
     Default: ""
-    Description: The limit on a new self-managed node becoming ready.
+    AllowedPattern: '([1-9][0-9]{0,3}|[1-3][0-9]{4}|4[0-2][0-9]{3}|43[01][0-9]{2}|43200)?'
+    ConstraintDescription: must be 1 to 43200 seconds
+    Description: The limit on a new self-managed node becoming ready. Empty means 900, or 1800 for Windows.
   PodReadyTimeoutSeconds:
     Type: String
     Default: ""
-    Description: The limit on moved workloads becoming ready.
+    AllowedPattern: '([1-9][0-9]{0,3}|[1-3][0-9]{4}|4[0-2][0-9]{3}|43[01][0-9]{2}|43200)?'
+    ConstraintDescription: must be 1 to 43200 seconds
+    Description: The limit on moved workloads becoming ready. Empty means 600.
   BakeSeconds:
     Type: String
     Default: ""
-    Description: How long the canary, or an updated managed group, must stay healthy.
+    AllowedPattern: '([0-9]{1,4}|[1-3][0-9]{4}|4[0-2][0-9]{3}|43[01][0-9]{2}|43200)?'
+    ConstraintDescription: must be 0 to 43200 seconds
+    Description: How long the canary, or an updated managed group, must stay healthy. Empty means 60.
   Alarms:
     Type: String
     Default: ""
@@ -175,7 +272,9 @@ Parameters:
   AutoScalingGroupScope:
     Type: String
     Default: ""
-    Description: A name pattern for the Auto Scaling groups that noderoll may change. Set it to roll groups from other stacks or the command.
+    AllowedPattern: '([^,:]+(,[^,:]+)*)?'
+    ConstraintDescription: must be group names or patterns such as shop-*, separated by commas
+    Description: Names or patterns of the Auto Scaling groups that noderoll may change, separated by commas. Empty means those with this cluster's tag, and only if this stack names self-managed groups.
   NodeRoleScope:
     Type: String
     Default: ""
@@ -201,7 +300,9 @@ Parameters:
   KubernetesClusterName:
     Type: String
     Default: ""
-    Description: The name in the instances' cluster tag, for a cluster that is not EKS.
+    AllowedPattern: '[0-9A-Za-z._-]*'
+    ConstraintDescription: must be a cluster's name, not its ARN
+    Description: The name in the groups' kubernetes.io/cluster tag, for a cluster that is not EKS.
   OnRebalance:
     Type: String
     Default: drain
@@ -292,6 +393,15 @@ Rules:
     Assertions:
       - Assert: !And [!Equals [!Ref AutoScalingGroups, ""], !Equals [!Ref GroupTag, ""], !Equals [!Ref AutoScalingGroupScope, ""]]
         AssertDescription: NodeRoleScope=* would let noderoll pass any role to EC2. Name the node roles, or leave it empty to be told which they are.
+  GroupsHaveAScope:
+    RuleCondition: !And
+      - !Equals [!Ref IAMStackName, ""]
+      - !Equals [!Ref AutoScalingGroupScope, ""]
+      - !Equals [!Ref EksClusterName, ""]
+      - !Equals [!Ref KubernetesClusterName, ""]
+    Assertions:
+      - Assert: !And [!Equals [!Ref AutoScalingGroups, ""], !Equals [!Ref GroupTag, ""]]
+        AssertDescription: Nothing limits which groups noderoll may change. Set KubernetesClusterName to the name in their kubernetes.io/cluster tag, or set AutoScalingGroupScope.
 
 Conditions:
   OwnRoles: !Equals [!Ref IAMStackName, ""]
@@ -306,6 +416,8 @@ Conditions:
   NamesScalingGroups: !Not [!Equals [!Sub "${AutoScalingGroups}${GroupTag}", ""]]
   NamesGroups: !Or [!Condition NamesScalingGroups, !Not [!Equals [!Ref EksNodeGroup, ""]]]
   GrantsSelfManaged: !And [!Condition OwnRoles, !Or [!Condition NamesScalingGroups, !Condition HasScope]]
+  GrantsByName: !And [!Condition OwnRoles, !Condition HasScope]
+  GrantsByTag: !And [!Condition GrantsSelfManaged, !Not [!Condition HasScope]]
   NamesNodeRoles: !Not [!Or [!Equals [!Ref NodeRoleScope, ""], !Equals [!Ref NodeRoleScope, "*"]]]
   IsClusterAdmin: !Equals [!Ref ClusterAccess, admin]
   MakesAccessEntries: !And [!Condition OwnRoles, !Condition OnEks, !Or [!Condition IsClusterAdmin, !Equals [!Ref ClusterAccess, rbac]]]
@@ -316,6 +428,8 @@ Conditions:
   HasOtherQueue: !Not [!Equals [!Ref NodeEventsQueueArn, ""]]
   MakesQueue: !And [!Condition HasNodeEvents, !Not [!Condition HasOtherQueue]]
   MakesNodeEventsRole: !And [!Condition HasNodeEvents, !Condition OwnRoles]
+  GrantsHooksByName: !And [!Condition MakesNodeEventsRole, !Condition HasScope]
+  GrantsHooksByTag: !And [!Condition MakesNodeEventsRole, !Not [!Condition HasScope]]
   MakesNodeEventsAccess: !And [!Condition HasNodeEvents, !Condition MakesAccessEntries]
   Patches: !And [!Condition NamesGroups, !Not [!Equals [!Ref PatchSchedule, ""]]]
   HasRegistrar: !Equals [!Ref TypeRegistrar, "true"]
@@ -359,7 +473,7 @@ Conditions:
 
 Globals:
   Function:
-    # sam build reads this, so it cannot be a parameter. The Dockerfile also builds arm64.
+    # sam build reads this, so it cannot be a parameter. Change it to arm64 if you prefer that.
     Architectures: [x86_64]
     LoggingConfig: {LogFormat: JSON, LogGroup: !Ref Logs}
     VpcConfig: !If
@@ -373,6 +487,8 @@ Globals:
         SCHEDULE_RULE: !Sub ${AWS::StackName}-upgrade-event
         CLUSTER_ACCESS: !Ref ClusterAccess
         NODE_ROLE_SCOPE: !If [OwnRoles, !If [NamesNodeRoles, !Ref NodeRoleScope, "*"], !Ref AWS::NoValue]
+        GROUP_SCOPE: !Ref AutoScalingGroupScope
+        CLUSTER_NAME: !If [OnEks, !Ref EksClusterName, !Ref KubernetesClusterName]
         HTTPS_PROXY: !If [HasProxy, !Ref HttpsProxy, !Ref AWS::NoValue]
         NO_PROXY: !If [HasProxy, !Ref NoProxy, !Ref AWS::NoValue]
 
@@ -413,6 +529,7 @@ Resources:
       AllowControlPlaneDowntime: !Ref AllowControlPlaneDowntime
       Wait: !Ref Wait
       WaitSlot: !Ref WaitSlot
+      WaitChain: !Ref Wait
       WaitHandle: !If
         - Slot0
         - !Ref WaitHandle0
@@ -535,29 +652,104 @@ Resources:
     DependsOn: EKSNodeUpdateFunction
     Properties: {Handle: !Ref WaitHandle9, Timeout: "39600"}
 
+  # These wait when the WaitCondition is one that has waited before. Each has an hour to answer, so
+  # after 50 minutes it hands the rollout to the next. Together they outlast the 11 hours.
+
+  RolloutWait1:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties:
+      ServiceToken: !GetAtt NodeUpdateFunction.Arn
+      Rollout: !GetAtt EKSNodeUpdateFunction.Pending
+      HandOnSeconds: 3000
+      After:
+        - !If [Slot0, !Ref NodesUpdated0, ""]
+        - !If [Slot1, !Ref NodesUpdated1, ""]
+        - !If [Slot2, !Ref NodesUpdated2, ""]
+        - !If [Slot3, !Ref NodesUpdated3, ""]
+        - !If [Slot4, !Ref NodesUpdated4, ""]
+        - !If [Slot5, !Ref NodesUpdated5, ""]
+        - !If [Slot6, !Ref NodesUpdated6, ""]
+        - !If [Slot7, !Ref NodesUpdated7, ""]
+        - !If [Slot8, !Ref NodesUpdated8, ""]
+        - !If [Slot9, !Ref NodesUpdated9, ""]
+  RolloutWait2:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait1.Pending, HandOnSeconds: 3000}
+  RolloutWait3:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait2.Pending, HandOnSeconds: 3000}
+  RolloutWait4:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait3.Pending, HandOnSeconds: 3000}
+  RolloutWait5:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait4.Pending, HandOnSeconds: 3000}
+  RolloutWait6:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait5.Pending, HandOnSeconds: 3000}
+  RolloutWait7:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait6.Pending, HandOnSeconds: 3000}
+  RolloutWait8:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait7.Pending, HandOnSeconds: 3000}
+  RolloutWait9:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait8.Pending, HandOnSeconds: 3000}
+  RolloutWait10:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait9.Pending, HandOnSeconds: 3000}
+  RolloutWait11:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait10.Pending, HandOnSeconds: 3000}
+  RolloutWait12:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait11.Pending, HandOnSeconds: 3000}
+  RolloutWait13:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait12.Pending, HandOnSeconds: 3000}
+  RolloutWait14:
+    Type: Custom::RolloutWait
+    Condition: Waits
+    Properties: {ServiceToken: !GetAtt NodeUpdateFunction.Arn, Rollout: !GetAtt RolloutWait13.Pending}
+
   # Created after, and deleted before, everything that a rollout needs. It waits for new access
   # entries to work, and its Delete stops every open rollout, whoever started it.
   StackGuard:
     Type: Custom::StackGuard
-    DependsOn: [TickPermission, WakePermission, DailyStatusPermission]
+    DependsOn: [RouteCheck, TickPermission, WakePermission, DailyStatusPermission]
     Properties:
       ServiceToken: !GetAtt NodeUpdateFunction.Arn
       AwaitAccessTo: !If [MakesAccessEntries, !Ref EksClusterName, ""]
       # DependsOn cannot name a resource that may not exist, but a reference can.
       After:
-        - !If [InVpc, !Ref RouteCheck, ""]
         - !If [GrantsSelfManaged, !Ref SelfManagedPolicy, ""]
+        - !If [GrantsByName, !Ref NamedGroupsPolicy, ""]
+        - !If [GrantsByTag, !Ref TaggedGroupsPolicy, ""]
         - !If [MakesAccessEntries, !Ref NodeUpdateAccess, ""]
         - !If [MakesAccessEntries, !Ref StatusAccess, ""]
         - !If [MakesAuthMapAccess, !Ref AuthMapAccess, ""]
         - !If [MakesNodeEventsAccess, !Ref NodeEventsAccess, ""]
-        - !If [MakesNodeEventsRole, !Ref HookPolicy, ""]
+        - !If [GrantsHooksByName, !Ref HookPolicy, ""]
+        - !If [GrantsHooksByTag, !Ref TaggedHookPolicy, ""]
 
-  # A function with no route to S3 cannot answer. This finds that out in two minutes, and is
-  # retained because its Delete could not be answered either.
+  # A function that cannot start, or has no route to S3, cannot answer. This finds that out in two
+  # minutes, and is retained because its Delete could not be answered either.
   RouteCheck:
     Type: Custom::RouteCheck
-    Condition: InVpc
     DeletionPolicy: Retain
     UpdateReplacePolicy: Retain
     Properties:
@@ -565,6 +757,9 @@ Resources:
       ServiceTimeout: 120
       Route: !Join [" ", [!Join [",", !Ref SubnetIds], !Join [",", !Ref SecurityGroupIds]]]
       Proxy: !Ref HttpsProxy
+      Images: !Sub ${ImageRepository}:${Version}
+      # An image from sam build changes no property, so the check also comes before each new target.
+      Target: !Sub ${EksNodeGroup} ${AutoScalingGroups} ${GroupTag} ${EKSNodeGroupTemplateVersion} ${KubernetesVersion} ${ReleaseVersion} ${WaitSlot}
 
   # State and logs
 
@@ -643,7 +838,6 @@ Resources:
       Timeout: 30
       Environment:
         Variables:
-          CLUSTER_NAME: !If [OnEks, !Ref EksClusterName, !Ref KubernetesClusterName]
           KUBECONFIG_SECRET: !Ref KubeconfigSecret
           ON_REBALANCE: !Ref OnRebalance
           ON_SCHEDULED_CHANGE: !Ref OnScheduledChange
@@ -1027,21 +1221,31 @@ Resources:
                 - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${EksClusterName}
                 - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:nodegroup/${EksClusterName}/*
             - !Ref AWS::NoValue
-          # We never call these. EKS, EC2 and Auto Scaling check that whoever names a launch template
-          # could launch from it, and read its SSM image parameter.
+          # We never call these, and cannot. EKS and Auto Scaling check, in our name, that whoever
+          # names a launch template could launch from it, and read its SSM image parameter.
           - Sid: CheckedByAwsLaunch
             Effect: Allow
             Action: ec2:RunInstances
             Resource: "*"
-            Condition: {ArnLike: {ec2:LaunchTemplate: !Sub "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:launch-template/*"}}
+            Condition:
+              ArnLike: {ec2:LaunchTemplate: !Sub "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:launch-template/*"}
+              Bool: {aws:ViaAWSService: "true"}
           # These kinds do not carry that key, and cannot launch anything by themselves.
           - Sid: CheckedByAwsLaunchExtras
             Effect: Allow
             Action: ec2:RunInstances
             Resource:
               - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:spot-instances-request/*
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:secondary-interface/*
+              - !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:*:secondary-subnet/*
               - !Sub arn:${AWS::Partition}:license-manager:${AWS::Region}:*:license-configuration:*
               - !Sub arn:${AWS::Partition}:resource-groups:${AWS::Region}:*:group/*
+            Condition: {Bool: {aws:ViaAWSService: "true"}}
+          - Sid: CheckedByAwsRole
+            Effect: Allow
+            Action: iam:GetRole
+            Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*
+            Condition: {Bool: {aws:ViaAWSService: "true"}}
           - Sid: CheckedByAwsTags
             Effect: Allow
             Action: ec2:CreateTags
@@ -1065,22 +1269,6 @@ Resources:
             Action: autoscaling:DescribeScalingActivities
             Resource: "*"
           - Effect: Allow
-            Action:
-              - autoscaling:ResumeProcesses
-              - autoscaling:SetInstanceProtection
-              - autoscaling:SuspendProcesses
-              - autoscaling:TerminateInstanceInAutoScalingGroup
-              - autoscaling:UpdateAutoScalingGroup
-            Resource: !Sub
-              - arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/${Scope}
-              - Scope: !If [HasScope, !Ref AutoScalingGroupScope, "*"]
-          - Effect: Allow
-            Action: ec2:TerminateInstances
-            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
-            Condition:
-              StringLike:
-                aws:ResourceTag/aws:autoscaling:groupName: !If [HasScope, !Ref AutoScalingGroupScope, "*"]
-          - Effect: Allow
             Action: [elasticloadbalancing:DeregisterTargets, elasticloadbalancing:RegisterTargets]
             Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
           # A delimiter must be literal, so it cannot name the account. No role can be passed from another.
@@ -1095,9 +1283,55 @@ Resources:
               Condition: {StringEquals: {iam:PassedToService: !Sub "ec2.${AWS::URLSuffix}"}}
             - !Ref AWS::NoValue
 
+  NamedGroupsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: GrantsByName
+    Properties:
+      Roles: [!Ref StatusRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - autoscaling:ResumeProcesses
+              - autoscaling:SetInstanceProtection
+              - autoscaling:SuspendProcesses
+              - autoscaling:TerminateInstanceInAutoScalingGroup
+              - autoscaling:UpdateAutoScalingGroup
+            Resource: !Split
+              - ","
+              - !Join ["", ["arn:*:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/", !Join [",arn:*:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/", !Split [",", !Ref AutoScalingGroupScope]]]]
+            Condition: {StringEquals: {aws:RequestedRegion: !Ref AWS::Region}}
+          - Effect: Allow
+            Action: ec2:TerminateInstances
+            Resource: !Sub arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*
+            Condition:
+              StringLike:
+                aws:ResourceTag/aws:autoscaling:groupName: !Split [",", !Ref AutoScalingGroupScope]
+
+  # The cluster's name is part of a condition's key, and only text can have a value put there.
+  TaggedGroupsPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: GrantsByTag
+    Properties:
+      Roles: [!Ref StatusRole]
+      PolicyDocument: !Sub
+        - |
+          {"Version": "2012-10-17", "Statement": [
+            {"Effect": "Allow",
+             "Action": ["autoscaling:ResumeProcesses", "autoscaling:SetInstanceProtection", "autoscaling:SuspendProcesses",
+                        "autoscaling:TerminateInstanceInAutoScalingGroup", "autoscaling:UpdateAutoScalingGroup"],
+             "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+             "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${Cluster}": "false"}}},
+            {"Effect": "Allow",
+             "Action": "ec2:TerminateInstances",
+             "Resource": "arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/*",
+             "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${Cluster}": "false", "aws:ResourceTag/aws:autoscaling:groupName": "false"}}}]}
+        - Cluster: !If [OnEks, !Ref EksClusterName, !Ref KubernetesClusterName]
+
   HookPolicy:
     Type: AWS::IAM::ManagedPolicy
-    Condition: MakesNodeEventsRole
+    Condition: GrantsHooksByName
     Properties:
       Roles: [!Ref NodeEventsRole, !Ref StatusRole]
       PolicyDocument:
@@ -1105,9 +1339,24 @@ Resources:
         Statement:
           - Effect: Allow
             Action: [autoscaling:CompleteLifecycleAction, autoscaling:RecordLifecycleActionHeartbeat]
-            Resource: !Sub
-              - arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/${Scope}
-              - Scope: !If [HasScope, !Ref AutoScalingGroupScope, "*"]
+            Resource: !Split
+              - ","
+              - !Join ["", ["arn:*:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/", !Join [",arn:*:autoscaling:*:*:autoScalingGroup:*:autoScalingGroupName/", !Split [",", !Ref AutoScalingGroupScope]]]]
+            Condition: {StringEquals: {aws:RequestedRegion: !Ref AWS::Region}}
+
+  TaggedHookPolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: GrantsHooksByTag
+    Properties:
+      Roles: [!Ref NodeEventsRole, !Ref StatusRole]
+      PolicyDocument: !Sub
+        - |
+          {"Version": "2012-10-17", "Statement": [
+            {"Effect": "Allow",
+             "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+             "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+             "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${Cluster}": "false"}}}]}
+        - Cluster: !If [OnEks, !Ref EksClusterName, !Ref KubernetesClusterName]
 
   NodeUpdateRole:
     Type: AWS::IAM::Role

@@ -5,6 +5,7 @@ mod connect;
 mod demo;
 mod drain;
 mod duration;
+mod init;
 mod markdown;
 mod meter;
 mod output;
@@ -46,6 +47,7 @@ struct Call {
 #[derive(Subcommand)]
 enum Command {
     Demo(demo::Args),
+    Init(init::Args),
     Plan(plan::Args),
     Rehearse(rehearse::Args),
     Run(run::Args),
@@ -66,6 +68,7 @@ async fn main() -> ExitCode {
     let Call { globals, command } = Call::try_parse().unwrap_or_else(|error| refuse(&error));
     let ended: Exit = match command {
         Command::Demo(args) => demo::run(args, &globals).await,
+        Command::Init(args) => init::run(args, &globals).await,
         Command::Plan(args) => plan::run(args, &globals).await,
         Command::Rehearse(args) => rehearse::run(args, &globals).await,
         Command::Snapshot(args) => snapshot::run(args, &globals).await,

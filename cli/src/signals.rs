@@ -1,10 +1,31 @@
 //! Ctrl-C, SIGTERM and a closed terminal.
 
 use crate::output::Problem;
+use std::io;
+#[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
+#[cfg(windows)]
+use tokio::signal::windows::{CtrlBreak, CtrlC, CtrlClose, ctrl_break, ctrl_c, ctrl_close};
+
+#[cfg(unix)]
+type Streams = (Signal, Signal, Signal);
+#[cfg(windows)]
+type Streams = (CtrlC, CtrlBreak, CtrlClose);
+
+#[cfg(unix)]
+fn streams() -> io::Result<Streams> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+    let [interrupt, terminate, hangup] = kinds.map(signal);
+    Ok((interrupt?, terminate?, hangup?))
+}
+
+#[cfg(windows)]
+fn streams() -> io::Result<Streams> {
+    Ok((ctrl_c()?, ctrl_break()?, ctrl_close()?))
+}
 
 pub struct Signals {
-    streams: [Signal; 3],
+    streams: Streams,
     any_received: bool,
 }
 
@@ -17,15 +38,8 @@ pub enum Received {
 impl Signals {
     /// From this call on, none of them ends the process.
     pub fn listen() -> Result<Self, Problem> {
-        let catch = |kind| {
-            signal(kind)
-                .map_err(|error| Problem::Failed(format!("Signals cannot be caught: {error}.")))
-        };
-        let streams = [
-            catch(SignalKind::interrupt())?,
-            catch(SignalKind::terminate())?,
-            catch(SignalKind::hangup())?,
-        ];
+        let streams = streams()
+            .map_err(|error| Problem::Failed(format!("Signals cannot be caught: {error}.")))?;
         Ok(Self { streams, any_received: false })
     }
 
@@ -46,7 +60,7 @@ impl Signals {
     }
 
     pub async fn next(&mut self) -> Received {
-        let [interrupt, terminate, hangup] = &mut self.streams;
+        let (interrupt, terminate, hangup) = &mut self.streams;
         let received = tokio::select! {
             _ = interrupt.recv() => Received::CtrlC,
             _ = terminate.recv() => Received::Other,

@@ -28,12 +28,18 @@ Parameters:
     Type: Number
     Default: 3
     MinValue: 1
+  RbacApplied:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: Set it once rbac.yaml is applied, and noderoll's functions stop being cluster admins.
   PermissionsBoundary:
     Type: String
     Default: ""
     Description: The ARN of a boundary for the roles that this stack makes.
 
 Conditions:
+  HasRbac: !Equals [!Ref RbacApplied, "true"]
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundary, ""]]
 
 Resources:
@@ -107,7 +113,7 @@ Resources:
 
   Admins:
     Type: Custom::EKSAuthMap
-    DependsOn: [AuthMapEntry, AuthMapGrant]
+    DependsOn: AuthMapEntry
     Properties:
       ServiceToken: {Fn::ImportValue: !Sub "${NoderollStack}-authmap-service-token"}
       ClusterName: !Ref Cluster
@@ -117,7 +123,7 @@ Resources:
           groups: [system:masters]
 
   # noderoll's stack came before the cluster, so its functions get their access here. They are
-  # admins because a new cluster has no rbac.yaml; once it has, AccessPolicies can go.
+  # admins only until the cluster has rbac.yaml, which a new one cannot.
 
   NodeUpdateEntry:
     Type: AWS::EKS::AccessEntry
@@ -125,9 +131,11 @@ Resources:
       ClusterName: !Ref Cluster
       PrincipalArn: {Fn::ImportValue: !Sub "${NoderollStack}-nodeupdate-role-arn"}
       KubernetesGroups: [noderoll]
-      AccessPolicies:
-        - PolicyArn: !Sub arn:${AWS::Partition}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy
-          AccessScope: {Type: cluster}
+      AccessPolicies: !If
+        - HasRbac
+        - []
+        - - PolicyArn: !Sub arn:${AWS::Partition}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy
+            AccessScope: {Type: cluster}
 
   StatusEntry:
     Type: AWS::EKS::AccessEntry
@@ -135,9 +143,11 @@ Resources:
       ClusterName: !Ref Cluster
       PrincipalArn: {Fn::ImportValue: !Sub "${NoderollStack}-status-role-arn"}
       KubernetesGroups: [noderoll]
-      AccessPolicies:
-        - PolicyArn: !Sub arn:${AWS::Partition}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy
-          AccessScope: {Type: cluster}
+      AccessPolicies: !If
+        - HasRbac
+        - []
+        - - PolicyArn: !Sub arn:${AWS::Partition}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy
+            AccessScope: {Type: cluster}
 
   AuthMapEntry:
     Type: AWS::EKS::AccessEntry
@@ -145,31 +155,11 @@ Resources:
       ClusterName: !Ref Cluster
       PrincipalArn: {Fn::ImportValue: !Sub "${NoderollStack}-authmap-role-arn"}
       KubernetesGroups: [noderoll-authmap]
-      AccessPolicies:
-        - PolicyArn: !Sub arn:${AWS::Partition}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy
-          AccessScope: {Type: cluster}
-
-  AuthMapGrant:
-    Type: AWS::IAM::Policy
-    Properties:
-      Roles:
-        - !Select [1, !Split [/, {Fn::ImportValue: !Sub "${NoderollStack}-authmap-role-arn"}]]
-      PolicyName: !Ref AWS::StackName
-      PolicyDocument:
-        Version: "2012-10-17"
-        Statement:
-          - Effect: Allow
-            Action:
-              - eks:AssociateAccessPolicy
-              - eks:CreateAccessEntry
-              - eks:DeleteAccessEntry
-              - eks:DisassociateAccessPolicy
-              - eks:TagResource
-              - eks:UntagResource
-              - eks:UpdateAccessEntry
-            Resource:
-              - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
-              - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:access-entry/${ClusterName}/*
+      AccessPolicies: !If
+        - HasRbac
+        - []
+        - - PolicyArn: !Sub arn:${AWS::Partition}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy
+            AccessScope: {Type: cluster}
 
 Outputs:
   UpdateID:

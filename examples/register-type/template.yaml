@@ -79,6 +79,19 @@ Resources:
           - Effect: Allow
             Action: s3:GetObject
             Resource: !Sub arn:${AWS::Partition}:s3:::${PackageBucket}/${PackageKey}
+          - Effect: Allow
+            Action: s3:ListBucket
+            Resource: !Sub arn:${AWS::Partition}:s3:::${PackageBucket}
+          # For a bucket with a KMS key, whichever that is: only through S3, and only for this package.
+          - Effect: Allow
+            Action: kms:Decrypt
+            Resource: !Sub arn:${AWS::Partition}:kms:${AWS::Region}:*:key/*
+            Condition:
+              StringLike:
+                kms:ViaService: s3.*.amazonaws.com
+                kms:EncryptionContext:aws:s3:arn:
+                  - !Sub arn:${AWS::Partition}:s3:::${PackageBucket}
+                  - !Sub arn:${AWS::Partition}:s3:::${PackageBucket}/${PackageKey}
 
   ExecutionRole:
     Type: AWS::IAM::Role

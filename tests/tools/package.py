@@ -1,4 +1,4 @@
-"""Prints a template as JSON. Given binaries, it swaps each function's image for a zip of one."""
+"""Prints a template as JSON. Given the functions' program, it swaps each image for a zip of it."""
 
 import argparse
 import io
@@ -23,28 +23,29 @@ def upload(binary: Path) -> str:
     return f"s3://{BUCKET}/{binary.name}.zip"
 
 
-def swap_packaging(template: dict[str, Any], binaries: Path) -> None:
+def swap_packaging(template: dict[str, Any], code: str) -> None:
     for resource in template["Resources"].values():
         if resource["Type"] == "AWS::Serverless::Function":
-            binary = binaries / resource.pop("Metadata")["DockerBuildTarget"]
             properties = resource["Properties"]
+            variables = properties.setdefault("Environment", {}).setdefault("Variables", {})
+            variables["NODEROLL_FUNCTION"] = resource.pop("Metadata")["DockerBuildTarget"]
             del properties["ImageUri"]
             properties.update(
                 PackageType="Zip",
                 Runtime="provided.al2023",
                 Handler="bootstrap",
-                CodeUri=upload(binary),
+                CodeUri=code,
             )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("template", type=Path)
-    parser.add_argument("--binaries", type=Path)
+    parser.add_argument("--program", type=Path)
     arguments = parser.parse_args()
     template = yaml_parse(arguments.template.read_text(encoding="utf-8"))
-    if arguments.binaries:
-        swap_packaging(template, arguments.binaries)
+    if arguments.program:
+        swap_packaging(template, upload(arguments.program))
     print(json.dumps(template))
 
 

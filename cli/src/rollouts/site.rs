@@ -143,7 +143,7 @@ impl InCluster {
             store: self.store.clone(),
             connector: Arc::new(Connected(self.cluster.clone())),
             may_roll_blind: false,
-            node_roles: None,
+            scopes: None,
             links: Default::default(),
         })
     }

@@ -76,7 +76,7 @@ fn notes(record: &Record, steer: Steer) -> Vec<String> {
         _ if record.waiter == Waiter::Nobody => None,
         Steer::Resume => None,
         Steer::Pause => Some(format!(
-            "The WaitCondition's clock keeps running: the rollout fails if it has not ended by {:.0}.",
+            "The stack's clock keeps running: the rollout fails if it has not ended by {:.0}.",
             record.stop_at
         )),
         Steer::Abort => Some("The stack that waits for it will fail and roll back.".to_owned()),

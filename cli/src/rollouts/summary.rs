@@ -137,7 +137,11 @@ impl Summary {
             self.stops_at.map(|at| format!("A stack waits for it until {at:.0}.")),
             self.reason.clone(),
         ];
-        details.into_iter().flatten().chain(finding_lines(&self.findings)).collect()
+        let changed = self.stages.iter().filter(|step| !step.owner_values.is_empty());
+        let to_hold = changed.map(|Step { group, owner_values, .. }| {
+            format!("Whatever created {group} must now hold or ignore: {owner_values}.")
+        });
+        details.into_iter().flatten().chain(to_hold).chain(finding_lines(&self.findings)).collect()
     }
 
     pub fn lines(&self) -> Vec<String> {

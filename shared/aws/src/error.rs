@@ -44,6 +44,11 @@ pub(crate) fn refusal(action: &str, status: u16, code: &str, message: &str) -> C
         "InvalidClientTokenId" | "UnrecognizedClientException" | "AuthFailure" => {
             advised("Check the profile and the region, or renew the credentials.")
         }
+        _ if denies_launch(message) => advised(
+            "AWS checks that noderoll could launch from the template. Look for a service control \
+             policy or a permissions boundary that denies ec2:RunInstances, ec2:CreateTags or \
+             iam:PassRole for it.",
+        ),
         _ if code.contains("AccessDenied") || code.contains("Unauthorized") => {
             advised("Grant it to the role or user that noderoll runs as.")
         }
@@ -76,6 +81,13 @@ pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
     chain(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
+/// EKS and Auto Scaling report their own check of `ec2:RunInstances` as a bad request.
+fn denies_launch(message: &str) -> bool {
+    ["not authorized to launch instances", "not authorized to use launch template"]
+        .iter()
+        .any(|words| message.contains(words))
+}
+
 /// The meaning of an error answer from any AWS service.
 pub fn fault_of(status: u16, code: &str, message: &str) -> Fault {
     let coded = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
@@ -96,9 +108,13 @@ pub fn fault_of(status: u16, code: &str, message: &str) -> Fault {
         Fault::Credentials
     } else if status >= 500 || status == 408 || coded(&["RequestExpired", "RequestTimeout"]) {
         Fault::Unavailable
-    } else if matches!(status, 401 | 403) || coded(&["AccessDenied", "Unauthorized"]) {
+    } else if matches!(status, 401 | 403)
+        || coded(&["AccessDenied", "Unauthorized"])
+        || denies_launch(&message)
+    {
         Fault::Denied
-    } else if status == 404 || coded(&["NotFound"]) {
+    // EKS says this of a role that IAM made seconds ago.
+    } else if status == 404 || coded(&["NotFound"]) || message.contains("invalid principal") {
         Fault::NotFound
     } else if status == 409 || coded(&["InUse", "InProgress", "Conflict", "ConditionalCheckFailed"])
     {
@@ -111,6 +127,14 @@ pub fn fault_of(status: u16, code: &str, message: &str) -> Fault {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_launch_that_eks_refuses_is_a_denial_that_points_to_the_policy() {
+        let message = "You are not authorized to launch instances with this launch template.";
+        let error = refusal("eks:UpdateNodegroupVersion", 400, "InvalidRequestException", message);
+        assert_eq!(error.fault, Fault::Denied);
+        assert!(error.message.contains("service control policy"), "{error}");
+    }
 
     #[test]
     fn errors_are_sorted_by_meaning_whatever_their_status() {
@@ -126,6 +150,18 @@ mod tests {
             (409, "ResourceInUseException", "", Fault::Conflict),
             (400, "ScalingActivityInProgress", "", Fault::Conflict),
             (400, "InvalidParameterException", "", Fault::Rejected),
+            (
+                400,
+                "InvalidParameterException",
+                "The specified principalArn is invalid: invalid principal.",
+                Fault::NotFound,
+            ),
+            (
+                400,
+                "ValidationError",
+                "You are not authorized to use launch template: lt-1",
+                Fault::Denied,
+            ),
         ] {
             assert_eq!(fault_of(status, code, message), fault, "{code}");
         }

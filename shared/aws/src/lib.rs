@@ -5,6 +5,7 @@ pub mod cloud;
 mod config;
 mod directory;
 mod error;
+mod network;
 pub mod nodeevents;
 pub mod registry;
 pub mod stack;

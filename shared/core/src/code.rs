@@ -32,6 +32,7 @@ codes! {
         NoCluster, NoClusterAccess, RolledBlind, NoSuchGroup, TooManyGroups, ManagedByEks,
         GroupNotUpdatable, NoLaunchTemplate, OtherLaunchTemplate, NoSuchTemplateVersion,
         AmiTypeChange, CustomAmiVersion, CustomAmiNotPatched, ReleaseMismatch, AheadOfControlPlane,
+        ReleaseWithdrawn, GroupNotInScope,
         Downgrade, MaxUnavailableRange, WaitTooShort, SettingNotApplied, VersionNotApplied,
         OverridePinned, NodeRoleNotNamed, ProcessSuspended, NoWindow, AlarmFiring, NoSuchAlarm,
         ControlPlaneDowntime, WindowsRoleMapping, StandbyLeft, InstanceRefresh,

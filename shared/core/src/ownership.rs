@@ -6,11 +6,18 @@ use std::{
     sync::Arc,
 };
 
+const CLUSTER_TAG: &str = "kubernetes.io/cluster/";
+
+/// The key that Kubernetes itself looks for on its instances.
+pub fn cluster_tag(cluster: &str) -> String {
+    format!("{CLUSTER_TAG}{cluster}")
+}
+
 /// The clusters that an instance's or a group's tags name.
 pub fn clusters_named(tags: &BTreeMap<String, String>) -> impl Iterator<Item = &str> {
     tags.iter().filter_map(|(key, value)| match key.as_str() {
         "KubernetesCluster" | "eks:cluster-name" | "aws:eks:cluster-name" => Some(&**value),
-        key => key.strip_prefix("kubernetes.io/cluster/"),
+        key => key.strip_prefix(CLUSTER_TAG),
     })
 }
 

@@ -7,7 +7,7 @@ use noderoll_aws::{
     stack::{DynamoTable, EventBridge, HttpCourier},
 };
 use noderoll_engine::{
-    rollout::{Engine, NodeRoles, store::Store},
+    rollout::{Engine, Scopes, store::Store},
     stack::StackHost,
 };
 use noderoll_ports::{
@@ -31,9 +31,12 @@ pub async fn host(invocation: Invocation) -> Result<StackHost, String> {
         ),
         connector: Arc::new(ClusterConnector(cloud.eks.clone())),
         may_roll_blind: setting("CLUSTER_ACCESS").is_ok_and(|value| value == "none"),
-        node_roles: std::env::var("NODE_ROLE_SCOPE")
-            .ok()
-            .map(|scope| NodeRoles { scope, roles: Arc::new(ProfileRoles::new(config)) }),
+        scopes: setting("NODE_ROLE_SCOPE").ok().map(|node_roles| Scopes {
+            node_roles,
+            groups: setting("GROUP_SCOPE").unwrap_or_default(),
+            cluster: setting("CLUSTER_NAME").unwrap_or_default(),
+            roles: Arc::new(ProfileRoles::new(config)),
+        }),
         links: Default::default(),
         cloud,
     };

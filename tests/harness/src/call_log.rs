@@ -2,7 +2,11 @@
 //!
 //! It is on when `NODEROLL_CALL_LOG` names a file, as it does under `scripts/test`.
 
-use crate::{lambda::SIGNATURE, process::serve};
+use crate::{
+    iam::{IamRequest, header, read_request},
+    lambda::{FUNCTION_VARIABLE, SIGNATURE},
+    process::serve,
+};
 use anyhow::{Context, Result};
 use axum::{
     Router,
@@ -12,17 +16,38 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeSet, env, fs::File, io::Write, sync::Mutex};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    ffi::OsStr,
+    fs::File,
+    io::Write,
+    process::Command,
+    sync::Mutex,
+};
 
+/// In place of a function's name: whoever runs the command.
+pub const CALLER: &str = "caller";
 const VARIABLE: &str = "NODEROLL_CALL_LOG";
 /// The parts of a signed URL or token that only a leak would put in a log or an answer.
 const SECRETS: [&str; 4] = [SIGNATURE, "X-Amz-Signature=", "k8s-aws-v1.aHR0", "PRIVATE KEY-----"];
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Entry {
-    Aws { function: String, action: String },
-    Kubernetes { group: String, verb: String, resource: String },
-    Inspected { leak: Option<String> },
+    /// The model's own calls were never requests, so they have no resource.
+    Aws {
+        function: String,
+        action: String,
+        request: Option<IamRequest>,
+    },
+    Kubernetes {
+        group: String,
+        verb: String,
+        resource: String,
+    },
+    Inspected {
+        leak: Option<String>,
+    },
 }
 
 pub fn is_on() -> bool {
@@ -69,13 +94,13 @@ pub async fn tap(function: Option<&str>, upstream: &str) -> Result<String> {
     let client = reqwest::Client::builder().no_proxy().build()?;
     let pass_on = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
         let token = || header(&headers, "x-amz-security-token").map(str::to_owned);
-        if let Some((function, action)) =
-            function.or_else(token).zip(action(&method, &uri, &headers, &body))
+        if let Some((function, (action, request))) =
+            function.or_else(token).zip(read_request(&method, &uri, &headers, &body))
         {
             if action == "events:PutEvents" {
                 inspect(&String::from_utf8_lossy(&body));
             }
-            record(Entry::Aws { function, action });
+            record(Entry::Aws { function, action, request: Some(request) });
         }
         let request =
             client.request(method, format!("{upstream}{uri}")).headers(headers).body(body);
@@ -91,42 +116,14 @@ async fn relay(request: reqwest::RequestBuilder) -> reqwest::Result<Response> {
     Ok((status, headers, answer.bytes().await?).into_response())
 }
 
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
-}
-
-/// The IAM action, read from the request itself and not from what the adapter calls it.
-fn action(method: &Method, uri: &Uri, headers: &HeaderMap, body: &[u8]) -> Option<String> {
-    let service = header(headers, "authorization")?.split('/').nth(3)?;
-    let by_target = header(headers, "x-amz-target").and_then(|target| target.rsplit('.').next());
-    let by_form = url::form_urlencoded::parse(body).find(|(name, _)| name == "Action");
-    let operation = by_target.or(by_form.as_ref().map(|(_, value)| &**value));
-    let prefix = if service == "monitoring" { "cloudwatch" } else { service };
-    Some(format!("{prefix}:{}", operation.unwrap_or_else(|| eks_operation(method, uri))))
-}
-
-fn eks_operation<'a>(method: &Method, uri: &'a Uri) -> &'a str {
-    let path: Vec<&str> = uri.path().split('/').skip(1).collect();
-    let under_cluster = path.get(2..).filter(|_| path[0] == "clusters");
-    match (method.as_str(), under_cluster) {
-        ("POST", None) if path[0] == "tags" => "TagResource",
-        ("DELETE", None) if path[0] == "tags" => "UntagResource",
-        ("GET", Some([])) => "DescribeCluster",
-        ("POST", Some(["insights"])) => "ListInsights",
-        ("GET", Some(["updates"])) => "ListUpdates",
-        ("GET", Some(["updates", _])) => "DescribeUpdate",
-        ("GET", Some(["node-groups", _])) => "DescribeNodegroup",
-        ("POST", Some(["node-groups", _, "update-version"])) => "UpdateNodegroupVersion",
-        ("POST", Some(["node-groups", _, "update-config"])) => "UpdateNodegroupConfig",
-        ("GET", Some(["access-entries"])) => "ListAccessEntries",
-        ("POST", Some(["access-entries"])) => "CreateAccessEntry",
-        ("GET", Some(["access-entries", _])) => "DescribeAccessEntry",
-        ("POST", Some(["access-entries", _])) => "UpdateAccessEntry",
-        ("DELETE", Some(["access-entries", _])) => "DeleteAccessEntry",
-        ("GET", Some(["access-entries", _, "access-policies"])) => "ListAssociatedAccessPolicies",
-        ("POST", Some(["access-entries", _, "access-policies"])) => "AssociateAccessPolicy",
-        ("DELETE", Some(["access-entries", _, "access-policies", _])) => "DisassociateAccessPolicy",
-        // No policy grants this, so an unknown route fails the comparison.
-        _ => uri.path(),
+/// Taps all of a function's or the command's calls to AWS.
+pub async fn tap_endpoints(command: &mut Command) -> Result<()> {
+    let text = |text: &OsStr| text.to_string_lossy().into_owned();
+    let variables = command.get_envs().filter_map(|(name, value)| Some((text(name), text(value?))));
+    let variables: BTreeMap<String, String> = variables.collect();
+    let function = variables.get(FUNCTION_VARIABLE).map_or(CALLER, String::as_str);
+    for (name, url) in variables.iter().filter(|(name, _)| name.starts_with("AWS_ENDPOINT_URL")) {
+        command.env(name, tap(Some(function), url).await?);
     }
+    Ok(())
 }

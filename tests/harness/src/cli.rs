@@ -3,7 +3,13 @@
 use crate::process::{binary, command};
 use anyhow::{Context, Result};
 use serde_json::Value;
-use std::process::Command;
+use std::{
+    process::{Command, Output},
+    time::Duration,
+};
+
+/// A rollout that is stuck would wait out its own limits, which are most of an hour.
+const HANGS_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub struct Ran {
@@ -19,6 +25,18 @@ impl Ran {
     }
 }
 
+impl TryFrom<Output> for Ran {
+    type Error = anyhow::Error;
+
+    fn try_from(output: Output) -> Result<Self> {
+        Ok(Self {
+            code: output.status.code().context("a signal ended it")?,
+            out: String::from_utf8(output.stdout)?,
+            err: String::from_utf8(output.stderr)?,
+        })
+    }
+}
+
 /// `words` are split at spaces.
 pub fn noderoll(words: &str) -> Result<Command> {
     let mut call = command(binary("noderoll")?);
@@ -26,13 +44,10 @@ pub fn noderoll(words: &str) -> Result<Command> {
     Ok(call)
 }
 
-pub async fn run(call: Command) -> Result<Ran> {
-    let output = tokio::process::Command::from(call).kill_on_drop(true).output().await?;
-    Ok(Ran {
-        code: output.status.code().context("a signal ended it")?,
-        out: String::from_utf8(output.stdout)?,
-        err: String::from_utf8(output.stderr)?,
-    })
+pub async fn run(mut call: Command) -> Result<Ran> {
+    crate::call_log::tap_endpoints(&mut call).await?;
+    let output = tokio::process::Command::from(call).kill_on_drop(true).output();
+    tokio::time::timeout(HANGS_AFTER, output).await??.try_into()
 }
 
 /// The findings in a JSON document that have this code.

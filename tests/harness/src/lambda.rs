@@ -16,7 +16,6 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use std::{
     collections::VecDeque,
-    ffi::OsStr,
     process::Command,
     sync::{Arc, Mutex},
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
@@ -25,6 +24,16 @@ use tokio::sync::{Mutex as AsyncMutex, mpsc, watch};
 
 /// Marks the secret part of the URLs that `Inbox` hands out, so that tests can search logs for it.
 pub const SIGNATURE: &str = "X-Amz-Signature=5ec2e7";
+
+/// Tells the one program which function it is.
+pub const FUNCTION_VARIABLE: &str = "NODEROLL_FUNCTION";
+
+/// The program of the function `name`, as its image starts it.
+pub fn program(name: &str) -> Result<Command> {
+    let mut program = command(binary("bootstrap")?);
+    program.env(FUNCTION_VARIABLE, name);
+    Ok(program)
+}
 
 struct RuntimeApi {
     events: AsyncMutex<mpsc::UnboundedReceiver<(Value, Duration)>>,
@@ -43,7 +52,7 @@ pub struct Function {
 
 impl Function {
     pub async fn start(name: &str, environment: &[(&str, &str)]) -> Result<Self> {
-        Self::start_command(command(binary(name)?).envs(environment.iter().copied())).await
+        Self::start_command(program(name)?.envs(environment.iter().copied())).await
     }
 
     pub async fn start_command(command: &mut Command) -> Result<Self> {
@@ -62,7 +71,7 @@ impl Function {
             ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "256"),
             ("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST"),
         ]);
-        tap_endpoints(command).await?;
+        call_log::tap_endpoints(command).await?;
         let started = Instant::now();
         let mut process = Process::start(command)?;
         let ready = eventually("the function to ask for an event", async || {
@@ -92,18 +101,6 @@ impl Drop for Function {
     fn drop(&mut self) {
         call_log::inspect(&self.process.log());
     }
-}
-
-async fn tap_endpoints(command: &mut Command) -> Result<()> {
-    let text = |text: &OsStr| text.to_string_lossy().into_owned();
-    let function = std::path::Path::new(command.get_program()).file_name().map(text);
-    let variables = command.get_envs().filter_map(|(name, value)| Some((text(name), text(value?))));
-    for (name, url) in
-        variables.filter(|(name, _)| name.starts_with("AWS_ENDPOINT_URL")).collect::<Vec<_>>()
-    {
-        command.env(name, call_log::tap(function.as_deref(), &url).await?);
-    }
-    Ok(())
 }
 
 async fn next_event(State(api): State<Arc<RuntimeApi>>) -> impl IntoResponse {

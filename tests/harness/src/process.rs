@@ -26,8 +26,9 @@ pub fn repository() -> PathBuf {
 pub fn tool(name: &str) -> Result<PathBuf> {
     let tools = repository().join(".tools");
     let assets = env::var_os("KUBEBUILDER_ASSETS").map(PathBuf::from);
-    let folders =
-        assets.into_iter().chain([tools.join("kubernetes/bin"), tools.join("python/bin")]);
+    let folders = assets
+        .into_iter()
+        .chain(["kubernetes", "python", "tofu", "node"].map(|name| tools.join(name).join("bin")));
     let found = folders.map(|folder| folder.join(name)).find(|path| path.exists());
     found.with_context(|| format!("{name} is not installed: run scripts/test"))
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use std::sync::Arc;
 
 pub const EC2: Service = Service { id: "EC2", host: "ec2", iam_prefix: "ec2" };
-const API: (Service, &str) = (EC2, "2016-11-15");
+pub(crate) const API: (Service, &str) = (EC2, "2016-11-15");
 /// The most values that EC2 takes in the filters of one call.
 const FILTER_VALUES: usize = 200;
 const SSM_ALIAS: &str = "resolve:ssm:";

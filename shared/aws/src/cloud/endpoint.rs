@@ -47,17 +47,25 @@ impl Service {
         if let Some(url) = self.configured_url(config) {
             return Ok(url.parse()?);
         }
-        if let Some((domain, _)) = config.region().and_then(|region| self.home(region.as_ref())) {
-            let fips = config.use_fips() == Some(true) && domain == "amazonaws.com";
+        let region = config.region().map(ToString::to_string).unwrap_or_default();
+        let dual_stack = config.use_dual_stack() == Some(true);
+        // In GovCloud, the usual hosts of these two are the FIPS ones in every form.
+        let has_one_host =
+            region.starts_with("us-gov-") && matches!(self.host, "monitoring" | "iam");
+        let fips = config.use_fips() == Some(true) && !has_one_host;
+        if let Some((domain, _)) = self.home(&region) {
+            let domain = match (domain, dual_stack) {
+                ("amazonaws.com", true) => "global.api.aws",
+                ("us-gov.amazonaws.com", true) => "us-gov.api.aws",
+                ("cn-north-1.amazonaws.com.cn", true) => "global.api.amazonwebservices.com.cn",
+                _ => domain,
+            };
             return Ok(format!("https://iam{}.{domain}", if fips { "-fips" } else { "" }).parse()?);
         }
-        // EC2, SSM and CloudWatch name their hosts as Auto Scaling does, so its rules supply
-        // the partition's domain and the FIPS and dual-stack forms.
-        let params = Params::builder()
-            .set_region(config.region().map(ToString::to_string))
-            .use_fips(config.use_fips().unwrap_or(false))
-            .use_dual_stack(config.use_dual_stack().unwrap_or(false))
-            .build()?;
+        // The others name their hosts as Auto Scaling does, so its rules supply the partition's
+        // domain and the FIPS and dual-stack forms.
+        let params =
+            Params::builder().region(region).use_fips(fips).use_dual_stack(dual_stack).build()?;
         let endpoint = DefaultResolver::new().resolve_endpoint(&params).await?;
         Ok(endpoint.url().replacen("autoscaling", self.host, 1).parse()?)
     }
@@ -99,6 +107,22 @@ mod tests {
         ] {
             let config = SdkConfig::builder().region(Region::new(region)).use_fips(fips).build();
             assert_eq!(service.url(&config).await.unwrap().as_str(), format!("https://{host}/"));
+        }
+    }
+
+    /// The hosts are those that botocore's rules give.
+    #[tokio::test]
+    async fn fips_and_dual_stack_together() {
+        for (service, region, host) in [
+            (CLOUDWATCH, "us-gov-west-1", "monitoring.us-gov-west-1.api.aws"),
+            (CLOUDWATCH, "us-east-1", "monitoring-fips.us-east-1.api.aws"),
+            (EC2, "us-gov-west-1", "ec2-fips.us-gov-west-1.api.aws"),
+            (IAM, "us-gov-west-1", "iam.us-gov.api.aws"),
+            (IAM, "us-east-1", "iam-fips.global.api.aws"),
+        ] {
+            let config = SdkConfig::builder().region(Region::new(region));
+            let config = config.use_fips(true).use_dual_stack(true).build();
+            assert_eq!(service.url(&config).await.unwrap().host_str(), Some(host));
         }
     }
 

@@ -131,7 +131,13 @@ pub(super) fn translate(
     if principal.kind == Kind::Account {
         return Err("an entry cannot map a whole account".to_owned());
     }
+    if principal.is_service_linked() {
+        return Err("EKS makes none for a service-linked role".to_owned());
+    }
     if let Some(node) = NodeType::of(grant) {
+        if principal.kind != Kind::Role {
+            return Err("only a role can be a node's".to_owned());
+        }
         return Ok((node.entry_type(), Grant::default()));
     }
     if let Some(name) = &grant.username {
@@ -143,6 +149,9 @@ pub(super) fn translate(
             return Err(
                 "its username can hold only {{SessionName}} and {{SessionNameRaw}}".to_owned()
             );
+        }
+        if name.split_once("{{").is_some_and(|(before, _)| !before.contains(':')) {
+            return Err("its username needs a colon before {{SessionName}}".to_owned());
         }
     }
     let mut translated = grant.clone();

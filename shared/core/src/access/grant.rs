@@ -106,16 +106,19 @@ impl fmt::Display for Grant {
 pub enum NodeType {
     Linux,
     Windows,
+    Hybrid,
     Fargate,
 }
 
 impl NodeType {
-    pub const ALL: [Self; 3] = [Self::Linux, Self::Windows, Self::Fargate];
+    /// A type comes before any that gives more.
+    pub const ALL: [Self; 4] = [Self::Linux, Self::Windows, Self::Hybrid, Self::Fargate];
 
     pub fn grant(self) -> Grant {
         let (name, more) = match self {
             Self::Linux => ("EC2PrivateDNSName", None),
             Self::Windows => ("EC2PrivateDNSName", Some(WINDOWS_PROXY)),
+            Self::Hybrid => ("SessionName", None),
             Self::Fargate => ("SessionName", Some("system:node-proxier")),
         };
         let groups = [BOOTSTRAPPERS, NODES].into_iter().chain(more);
@@ -126,6 +129,7 @@ impl NodeType {
         match self {
             Self::Linux => "EC2_LINUX",
             Self::Windows => "EC2_WINDOWS",
+            Self::Hybrid => "HYBRID_LINUX",
             Self::Fargate => "FARGATE_LINUX",
         }
     }

@@ -99,7 +99,7 @@ fn groups(fields: &Map<String, Value>) -> Result<Vec<String>, String> {
 /// The error names the line.
 pub fn parse(kind: Kind, text: &str) -> Result<Vec<Item>, String> {
     // The authenticator takes these for an empty list.
-    if matches!(text.trim(), "" | "``" | "\"\"") {
+    if matches!(text.trim(), "" | "``" | "\"\"" | "''") {
         return Ok(Vec::new());
     }
     let items: Option<Vec<Spanned<Value>>> = yaml::parse(text).map_err(|cause| cause.0)?;

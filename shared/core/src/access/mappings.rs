@@ -8,8 +8,12 @@ use std::collections::{BTreeMap, btree_map::Entry};
 pub const MOST_MAPPINGS: usize = 2000;
 const LISTS: [&str; 4] = ["RoleMappings", "UserMappings", "NodeRoles", "Accounts"];
 const MAPPING_FIELDS: [&str; 4] = ["arn", "username", "groups", "policies"];
-const NODE_TYPES: [(&str, NodeType); 3] =
-    [("linux", NodeType::Linux), ("windows", NodeType::Windows), ("fargate", NodeType::Fargate)];
+const NODE_TYPES: [(&str, NodeType); 4] = [
+    ("linux", NodeType::Linux),
+    ("windows", NodeType::Windows),
+    ("hybrid", NodeType::Hybrid),
+    ("fargate", NodeType::Fargate),
+];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mapping {

@@ -39,6 +39,12 @@ impl Principal {
         arn.parse::<Self>().map_or_else(|_| arn.to_lowercase(), |principal| principal.key())
     }
 
+    /// aws-auth spells such a role without its path, so its reserved name counts too.
+    pub fn is_service_linked(&self) -> bool {
+        self.given.contains(":role/aws-service-role/")
+            || self.key().contains(":role/awsservicerolefor")
+    }
+
     pub fn partition(&self) -> &str {
         self.given.split(':').nth(1).unwrap_or("aws")
     }

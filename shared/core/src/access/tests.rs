@@ -471,3 +471,41 @@ proptest! {
         prop_assert_eq!((cluster.0.map.owners, cluster.0.entries.len()), (None, 0));
     }
 }
+
+#[test]
+fn a_mapping_that_eks_would_refuse_as_an_entry_is_found_before_any_write() {
+    for (name, username) in [
+        ("dev", "{{SessionName}}"),
+        ("dev", "dev-{{SessionNameRaw}}:x"),
+        ("AWSServiceRoleForAmazonEMRContainers", "emr"),
+        ("aws-service-role/batch.amazonaws.com/Batch", "batch"),
+    ] {
+        let plan =
+            Cluster::new(Mode::Api, "").run("a", roles(&[(name, username, &["dev"])]), false);
+        assert!(
+            plan.findings.iter().any(|it| it.code == Code::NoEntryForm && it.blocks()),
+            "{name}"
+        );
+        assert!(plan.writes_nothing());
+    }
+    let mut cluster = Cluster::new(Mode::Api, "");
+    assert_eq!(cluster.apply("a", roles(&[("dev", "dev:{{SessionName}}", &["dev"])])), NONE);
+}
+
+#[test]
+fn a_hybrid_nodes_mapping_is_not_taken_for_fargates() {
+    let (mut cluster, name) = (Cluster::new(Mode::Api, ""), "system:node:{{SessionName}}");
+    let groups = ["system:bootstrappers", "system:nodes", "system:node-proxier"];
+    cluster.apply("a", roles(&[("hybrid", name, &groups[..2]), ("fargate", name, &groups)]));
+    assert!(cluster.entry("hybrid").unwrap().starts_with("HYBRID_LINUX"));
+    assert!(cluster.entry("fargate").unwrap().starts_with("FARGATE_LINUX"));
+}
+
+#[test]
+fn a_list_of_two_quotes_is_empty() {
+    for empty in ["''", "\"\"", "``"] {
+        let mut cluster = Cluster::new(Mode::ConfigMap, FOREIGN);
+        cluster.0.map.data.insert("mapUsers".to_owned(), empty.to_owned());
+        assert_eq!(cluster.apply("a", roles(&[("dev", "dev", &["dev"])])), NONE, "{empty}");
+    }
+}

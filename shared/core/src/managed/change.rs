@@ -4,12 +4,9 @@ use crate::{
     Amount, Code, Finding, GroupName, Minor, Release, Target, TemplateVersion,
     fleet::{EksCluster, LaunchTemplateVersion, NodeGroup, VersionChange},
 };
+use jiff::{Timestamp, ToSpan, civil::Date, tz::TimeZone};
 
 const MOST_UNAVAILABLE: u32 = 100;
-/// EKS's scale-up before the first drain, and its scale-down after the last.
-const FIXED_SECONDS: u64 = 300;
-/// A drain, EKS's own wait of 60 s, and the replacement's boot.
-const BATCH_SECONDS: u64 = 180;
 
 /// The Kubernetes version that the group ends at.
 pub fn target_minor(group: &NodeGroup, target: &Target) -> Minor {
@@ -165,6 +162,28 @@ fn numbers(release: &str) -> Vec<u64> {
     release.split(['.', '-']).map_while(|part| part.parse().ok()).collect()
 }
 
+/// SSM can name a release some days after EKS has given it to a group.
+pub fn newest_release(group: &NodeGroup, minor: Minor, published: String) -> String {
+    let trails = minor == group.version && numbers(&published) < numbers(&group.release);
+    if trails { group.release.clone() } else { published }
+}
+
+/// AWS makes a Windows AMI private after four months, and then no node can be launched from it.
+pub fn withdrawn_release(group: &NodeGroup, target: &Target, now: Timestamp) -> Option<Finding> {
+    let release = change_for(group, target, false).release?;
+    let day = Date::strptime("%Y.%m.%d", release.split_once('-')?.1).ok()?;
+    let is_private = day.checked_add(4.months()).ok()? < now.to_zoned(TimeZone::UTC).date();
+    (group.ami_type.starts_with("WINDOWS") && is_private).then(|| {
+        let message = format!(
+            "Node group {} would get new nodes of release {release}, but AWS withdraws a Windows AMI after four months.",
+            group.name
+        );
+        let fix = "Ask for the release latest, with ReleaseVersion or --release-version.";
+        Finding::blocker(Code::ReleaseWithdrawn, message, fix)
+            .about([GroupName::Managed(group.name.clone()).to_string()])
+    })
+}
+
 fn status_refusal(group: &NodeGroup) -> Option<Finding> {
     matches!(group.status.as_str(), "DELETING" | "DELETE_FAILED" | "CREATE_FAILED").then(|| {
         Finding::blocker(
@@ -190,8 +209,4 @@ pub fn unavailable_refusal(asked: Amount) -> Option<Finding> {
 pub fn batch_size(group: &NodeGroup, asked: Option<Amount>) -> u32 {
     let amount = asked.unwrap_or(group.update_config.max_unavailable);
     amount.of(group.sizes.desired).clamp(1, MOST_UNAVAILABLE)
-}
-
-pub fn estimate_seconds(nodes: u32, batch: u32) -> u64 {
-    FIXED_SECONDS + u64::from(nodes.div_ceil(batch)) * BATCH_SECONDS
 }

@@ -14,6 +14,7 @@ use crate::{
     counted, digest,
     fleet::{NodeGroup, Update, UpdateConfig, UpdateStatus, VersionChange},
     lock::LockStatus,
+    rollout::OwnerValues,
     some_of,
     step::{Context, Decision, StepAction},
 };
@@ -190,7 +191,11 @@ fn advance(
         }
         (UpdateStage::Verifying { update, until }, Some(Observation::Group(seen))) => {
             tracker.count(&seen, now);
-            verify(state, &update, until, &seen, now)
+            let next = verify(state, &update, until, &seen, now);
+            if matches!(next, Next::Enter(_)) {
+                state.owner_values = OwnerValues::of_node_group(&seen.group, &state.target);
+            }
+            next
         }
         (UpdateStage::Checking { update, mut recovery }, seen) => {
             tracker.count_all_as_replaced();

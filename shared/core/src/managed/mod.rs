@@ -2,6 +2,7 @@
 
 mod change;
 mod decide;
+mod estimate;
 mod explain;
 mod health;
 mod progress;
@@ -12,6 +13,7 @@ pub(crate) mod tests;
 
 pub use change::*;
 pub use decide::*;
+pub use estimate::estimate_seconds;
 pub use explain::*;
 pub use health::{HealthCheck, Recovery};
 pub use progress::Tracker;

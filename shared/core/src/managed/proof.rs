@@ -7,9 +7,13 @@ use super::change::change_for;
 use crate::{
     Release, Target, TemplateVersion,
     fleet::{LaunchSource, Member, NodeGroup, ScalingGroup, Update, UpdateStatus, VersionChange},
+    kube::Labels,
 };
 use jiff::Timestamp;
 use std::collections::BTreeMap;
+
+const IMAGE_LABEL: &str = "eks.amazonaws.com/nodegroup-image";
+const TEMPLATE_VERSION_LABEL: &str = "eks.amazonaws.com/sourceLaunchTemplateVersion";
 
 /// One reading of a group.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,16 +24,57 @@ pub struct GroupReading {
     pub updates: Vec<Update>,
     /// By instance id. Read only where they can matter: see `needs_launch_times`.
     pub launched: BTreeMap<String, Timestamp>,
+    /// The nodes' labels by instance id. Read only where AWS alone leaves a doubt.
+    pub labels: BTreeMap<String, Labels>,
+    /// The AMI that the Auto Scaling groups launch now. Read with the labels.
+    pub image: Option<String>,
 }
 
 impl GroupReading {
+    pub fn new(group: NodeGroup, scaling: Vec<ScalingGroup>) -> Self {
+        let (updates, launched, labels, image) = Default::default();
+        Self { group, scaling, updates, launched, labels, image }
+    }
+
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.scaling.iter().flat_map(|group| &group.members).filter(|member| !member.is_leaving())
     }
 
     /// Instances that run something other than what their Auto Scaling group now launches.
     pub fn stragglers(&self) -> impl Iterator<Item = &Member> {
-        self.scaling.iter().flat_map(on_other_templates).filter(|member| !self.was_kept(member))
+        let image = self.configured_image();
+        let differing = self.scaling.iter().flat_map(on_other_templates);
+        differing.filter(move |member| !self.was_kept(member) && !self.is_labelled(member, image))
+    }
+
+    /// Whether its node says that it runs the group's configuration. EKS's copy of the template
+    /// also gets new versions for changes that need no new node, such as a label.
+    fn is_labelled(&self, member: &Member, image: Option<&str>) -> bool {
+        self.labels.get(&member.id).is_some_and(|labels| {
+            let version = self.group.template.as_ref().map(|it| it.version.to_string());
+            image.is_some()
+                && labels.get(IMAGE_LABEL) == image
+                && labels.get(TEMPLATE_VERSION_LABEL) == version.as_deref()
+        })
+    }
+
+    /// The AMI of the group's release, if that is known.
+    fn configured_image(&self) -> Option<&str> {
+        if self.group.has_custom_ami() {
+            return Some(&self.group.release);
+        }
+        let Some(failure) = self.last_failure() else { return self.image.as_deref() };
+        let mut failed = self.replacements().filter(|update| update.created >= failure);
+        if failed.all(|update| update.release.as_ref() == Some(&self.group.release)) {
+            return self.image.as_deref();
+        }
+        // The Auto Scaling group may still launch the AMI of an update that failed.
+        let earlier = self.members().find(|member| self.is_from_before(member, failure))?;
+        self.labels.get(&earlier.id)?.get(IMAGE_LABEL)
+    }
+
+    fn is_from_before(&self, member: &Member, moment: Timestamp) -> bool {
+        self.launched.get(&member.id).is_some_and(|at| *at < moment)
     }
 
     /// EKS may keep the nodes that a failed attempt at the same target had already made.
@@ -43,13 +88,17 @@ impl GroupReading {
             })
     }
 
-    fn replacements(&self) -> impl Iterator<Item = &Update> {
+    pub(super) fn replacements(&self) -> impl Iterator<Item = &Update> {
         self.updates.iter().filter(|update| update.replaces_nodes)
     }
 
     pub fn needs_launch_times(&self) -> bool {
         self.last_failure().is_some()
             || (self.replacements().any(has_failed) && self.stragglers().next().is_some())
+    }
+
+    pub fn needs_labels(&self, target: &Target) -> bool {
+        is_configured_for(&self.group, target) && !self.is_busy() && !self.is_at(target)
     }
 
     pub fn running_update(&self) -> Option<&Update> {
@@ -73,8 +122,8 @@ impl GroupReading {
     pub fn is_at(&self, target: &Target) -> bool {
         // Instances from a failed update can all match their group, and still not its configuration.
         let none_from_a_failure = self.last_failure().is_none_or(|failure| {
-            self.members()
-                .all(|member| self.launched.get(&member.id).is_some_and(|at| *at < failure))
+            let image = self.configured_image();
+            self.members().all(|it| self.is_from_before(it, failure) || self.is_labelled(it, image))
         });
         is_configured_for(&self.group, target)
             && !self.is_busy()

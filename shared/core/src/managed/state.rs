@@ -5,6 +5,7 @@ use crate::{
     Amount, Cause, Code, GroupName, Outcome, Status, Target, digest,
     fleet::{NodeGroup, UpdateConfig, VersionChange},
     lock::{LockStatus, Predecessor},
+    rollout::OwnerValues,
     step::DeniedSince,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -38,6 +39,8 @@ pub struct State {
     pub blocked_since: Option<Timestamp>,
     #[serde(default)]
     pub predecessor: Predecessor,
+    #[serde(default)]
+    pub owner_values: OwnerValues,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -65,6 +65,8 @@ pub fn reading(
         }],
         updates: updates.iter().map(update).collect(),
         launched: members.iter().map(|&(_, launched)| (id(launched), at(launched))).collect(),
+        labels: Default::default(),
+        image: None,
     }
 }
 
@@ -86,6 +88,7 @@ pub fn state(stage: UpdateStage) -> State {
         alarm: None,
         blocked_since: None,
         predecessor: Default::default(),
+        owner_values: Default::default(),
     }
 }
 
@@ -146,4 +149,47 @@ fn instances_from_a_failed_update_are_not_the_old_version_even_when_all_match_th
     let failed = [(100, 2, Failed)];
     assert!(!reading(1, &[(9, 110), (9, 120)], &failed).is_at(&target(1)));
     assert!(reading(1, &[(9, 10), (9, 20)], &failed).is_at(&target(1)));
+}
+
+/// Gives each node a template version and an AMI. The Auto Scaling group launches `ami-new`.
+fn labelled(mut seen: GroupReading, nodes: &[(&str, &str)]) -> GroupReading {
+    let labels = |(version, image): &(&str, &str)| {
+        [
+            ("eks.amazonaws.com/sourceLaunchTemplateVersion", *version),
+            ("eks.amazonaws.com/nodegroup-image", *image),
+        ]
+        .into()
+    };
+    seen.labels = seen.members().map(|it| it.id.clone()).zip(nodes.iter().map(labels)).collect();
+    GroupReading { image: Some("ami-new".to_owned()), ..seen }
+}
+
+/// https://github.com/terraform-aws-modules/terraform-aws-eks/issues/1473
+#[test]
+fn nodes_of_an_earlier_copy_are_current_if_both_their_labels_say_so() {
+    let is_at = |node| labelled(reading(2, &[(8, 10)], &[]), &[node]).is_at(&target(2));
+    assert!(is_at(("2", "ami-new")));
+    assert!(!is_at(("1", "ami-new")) && !is_at(("2", "ami-old")));
+}
+
+#[test]
+fn after_a_failed_release_its_ami_is_not_taken_for_the_groups() {
+    let is_at = |later| {
+        let mut seen = reading(2, &[(9, 10), (9, 900)], &[(100, 2, Failed)]);
+        seen.updates[0].release = Some("1.34.2-20261120".to_owned());
+        labelled(seen, &[("2", "ami-old"), ("2", later)]).is_at(&target(2))
+    };
+    assert!(is_at("ami-old") && !is_at("ami-new"));
+}
+
+#[test]
+fn a_windows_release_is_refused_from_its_fifth_month() {
+    let mut group = reading(1, &[], &[]).group;
+    (group.ami_type, group.release) = ("WINDOWS_CORE_2022_x86_64".into(), "1.34-2026.06.15".into());
+    let is_refused = |target: &Target, day: &str| {
+        withdrawn_release(&group, target, format!("{day}T12:00:00Z").parse().unwrap()).is_some()
+    };
+    assert!(!is_refused(&target(2), "2026-10-15") && is_refused(&target(2), "2026-10-16"));
+    let newer = Target { release: "1.34-2026.10.14".parse().ok(), ..target(2) };
+    assert!(!is_refused(&newer, "2026-10-16"));
 }

@@ -95,9 +95,9 @@ pub fn directive(record: &Record, control: &Control, now: Timestamp) -> (Directi
     let overdue = (now >= record.stop_at).then(|| {
         let message = match record.waiter {
             Waiter::Nobody => "The rollout's time limit has passed.",
-            Waiter::Condition(_) => "The WaitCondition is about to time out.",
+            Waiter::Condition(_) | Waiter::Chain(_) => "The stack's wait is about to time out.",
             Waiter::Resource(_) => {
-                "The custom resource is about to time out; flip WaitSlot for a longer wait."
+                "The custom resource is about to time out. Give it a WaitHandle or a WaitChain for a longer wait."
             }
         };
         Stop { by: record.deadline, cause: Cause::new(Code::TimedOut, message) }

@@ -6,6 +6,8 @@ use serde::Serialize;
 
 /// Keeps the record small. A drain that is held by one more prints its waiver.
 const MOST_CARRIED: usize = 200;
+/// The most that a custom resource can wait by itself.
+const HOUR: u32 = 3600;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -94,8 +96,10 @@ impl Plan {
                     span(self.estimate_seconds),
                     span(usable)
                 ),
-                "Flip WaitSlot for a fresh wait of up to 11 hours, raise MaxUnavailable or \
-                 MaxSurge, or set Wait=false.",
+                match seconds < HOUR {
+                    true => "Raise MaxUnavailable or MaxSurge, set Wait=false, or give the resource a WaitHandle or a WaitChain.",
+                    false => "Raise MaxUnavailable or MaxSurge, roll fewer groups at once, or set Wait=false.",
+                },
             )
         })
     }

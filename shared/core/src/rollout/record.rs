@@ -1,6 +1,6 @@
 //! The stored state of one rollout. Everything else is read again from AWS and Kubernetes.
 
-use super::{ClusterRef, Lease, Plan, RolloutSpec, Steering, Waiter, cleanup_seconds};
+use super::{ClusterRef, Lease, OwnerValues, Plan, RolloutSpec, Steering, Waiter, cleanup_seconds};
 use crate::{
     Cause, Code, Finding, GroupName, LeftBehind, Outcome, Progress, Severity, Status, Target, clip,
     counted, managed, nodeevents::Interruption, roll,
@@ -83,6 +83,8 @@ pub struct Step {
     pub nodes: u32,
     pub estimate_seconds: u64,
     pub done: bool,
+    #[serde(default)]
+    pub owner_values: OwnerValues,
 }
 
 impl Step {
@@ -251,7 +253,15 @@ impl Record {
 
     /// Takes in how the current step ended. `stop` is the cause of the directive in force.
     pub fn end_step(&mut self, mut outcome: Outcome, stop: Option<Cause>) {
-        self.step_state = None;
+        let state = self.step_state.take();
+        if let Some(step) = self.steps.iter_mut().find(|step| !step.done) {
+            step.owner_values = match state {
+                // EKS does not go back, even if the health check fails.
+                Some(StepState::Managed(state)) => state.owner_values,
+                _ if outcome.is_success() => OwnerValues::of_scaling_group(&step.target),
+                _ => OwnerValues::default(),
+            };
+        }
         if let (Status::Stopped, Some(stop)) = (outcome.status, stop) {
             // Nobody asked for this stop.
             if stop.code == Code::RecordUnreadable {

@@ -12,6 +12,19 @@ pub enum Waiter {
     Condition(Secret),
     /// The custom resource itself, answered late.
     Resource(ReturnAddress),
+    /// The `Custom::RolloutWait` resources that follow the custom resource. Before them may come a
+    /// WaitCondition with this handle.
+    Chain(Option<Secret>),
+}
+
+impl Waiter {
+    /// The WaitConditionHandle to signal.
+    pub fn handle(&self) -> Option<&Secret> {
+        match self {
+            Self::Condition(url) | Self::Chain(Some(url)) => Some(url),
+            Self::Nobody | Self::Resource(_) | Self::Chain(None) => None,
+        }
+    }
 }
 
 /// All that is needed to answer a custom resource request, now or later.

@@ -1,5 +1,6 @@
 //! What a `Custom::EKSNodeUpdate` request asks for.
 
+use super::Attempt;
 use crate::{
     Cause, Code, Outcome, Parsed, Properties, Secret, Status,
     rollout::{Plan, ReturnAddress, RolloutSpec, Verdict, Waiter, unapplied_settings},
@@ -19,7 +20,9 @@ pub struct NodeUpdate {
     pub spec: RolloutSpec,
     trigger: Option<String>,
     slot: Option<String>,
-    wait: bool,
+    pub(super) wait: bool,
+    /// `Custom::RolloutWait` resources follow this one.
+    chain: bool,
     handle: Option<Secret>,
     wait_seconds: u32,
     service_timeout: u32,
@@ -28,7 +31,7 @@ pub struct NodeUpdate {
 impl NodeUpdate {
     pub fn read(value: &Value) -> Parsed<Self> {
         let mut known = RolloutSpec::properties();
-        known.extend(["Trigger", "Wait", "WaitSlot", "WaitHandle", "WaitSeconds"]);
+        known.extend(["Trigger", "Wait", "WaitSlot", "WaitHandle", "WaitChain", "WaitSeconds"]);
         let properties = Properties::read(value, &known)?;
         let seconds = |name, most| {
             properties.seconds(name, SHORTEST_WAIT_SECONDS..=most).map(|it| it.unwrap_or(most))
@@ -38,6 +41,7 @@ impl NodeUpdate {
             trigger: properties.text("Trigger")?,
             slot: properties.optional("WaitSlot")?,
             wait: properties.flag("Wait")?.unwrap_or(true),
+            chain: properties.flag("WaitChain")?.unwrap_or(false),
             handle: properties.text("WaitHandle")?.map(Secret::new),
             wait_seconds: seconds("WaitSeconds", LONGEST_WAIT_SECONDS)?,
             service_timeout: seconds("ServiceTimeout", CUSTOM_RESOURCE_SECONDS)?,
@@ -58,11 +62,12 @@ impl NodeUpdate {
         Ok(request)
     }
 
-    pub fn starts_work(&self, earlier: Option<&Self>) -> bool {
-        earlier.is_none_or(|earlier| {
-            !self.spec.has_same_goal(&earlier.spec)
-                || (&self.slot, &self.trigger) != (&earlier.slot, &earlier.trigger)
-        })
+    pub fn starts_work(&self, earlier: Option<&Self>, attempt: &Attempt) -> bool {
+        attempt.is_retry
+            || earlier.is_none_or(|earlier| {
+                !self.spec.has_same_goal(&earlier.spec)
+                    || (&self.slot, &self.trigger) != (&earlier.slot, &earlier.trigger)
+            })
     }
 
     /// For a request that starts no work: why it is refused all the same.
@@ -86,15 +91,15 @@ impl NodeUpdate {
     }
 
     /// Who gets the verdict, and within how many seconds.
-    ///
-    /// A WaitCondition waits only once, so a handle that `old_properties` had is spent.
-    pub fn waiter(&self, old_properties: &Value, address: &ReturnAddress) -> (Waiter, Option<u32>) {
-        let fresh = self.handle.as_ref().filter(|url| old_properties["WaitHandle"] != url.expose());
+    pub fn waiter(&self, attempt: &Attempt, address: &ReturnAddress) -> (Waiter, Option<u32>) {
+        let long = Some(self.wait_seconds - SIGNAL_MARGIN_SECONDS);
+        let fresh = self.handle.clone().filter(|url| !attempt.has_spent(url.expose()));
         match fresh {
             _ if !self.wait => (Waiter::Nobody, None),
-            Some(url) => {
-                (Waiter::Condition(url.clone()), Some(self.wait_seconds - SIGNAL_MARGIN_SECONDS))
-            }
+            // After a failure, the stack may make a spent handle's WaitCondition again.
+            _ if self.chain && attempt.is_retry => (Waiter::Chain(self.handle.clone()), long),
+            fresh if self.chain => (Waiter::Chain(fresh), long),
+            Some(url) => (Waiter::Condition(url), long),
             None => (
                 Waiter::Resource(address.clone()),
                 Some(self.service_timeout - ANSWER_MARGIN_SECONDS),

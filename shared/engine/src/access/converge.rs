@@ -15,6 +15,8 @@ use tokio::time::{Instant, sleep};
 
 /// Long enough for a new access entry to take effect, and short enough to report a dead route soon.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// An entry or a role that was just made may not be found yet.
+const IAM_SPREADS: Duration = Duration::from_secs(60);
 
 /// Filled in along the way, so that it also describes work that was cut short.
 #[derive(Default)]
@@ -41,8 +43,10 @@ pub async fn converge(
             Err(error) => {
                 let give_up = match error.fault {
                     Fault::Conflict | Fault::Throttled => false,
-                    // An entry that was just made may not be found yet.
-                    Fault::Unavailable | Fault::Credentials | Fault::Denied | Fault::NotFound => {
+                    Fault::NotFound => {
+                        failing_since.get_or_insert(started).elapsed() >= IAM_SPREADS
+                    }
+                    Fault::Unavailable | Fault::Credentials | Fault::Denied => {
                         failing_since.get_or_insert(started).elapsed() >= PATIENCE
                     }
                     Fault::Rejected | Fault::Unreadable | Fault::NotInSnapshot => true,

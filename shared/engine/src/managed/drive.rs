@@ -11,16 +11,16 @@ use crate::{
 use async_trait::async_trait;
 use futures::FutureExt;
 use noderoll_core::{
-    Code, Outcome,
+    Code, Outcome, Target,
     health::Monitor,
     lock::LockStatus,
-    managed::{Action, Observation, Reply, State, Tracker, UpdateStage, acknowledge, decide},
+    managed::{
+        Action, GroupReading, Observation, Reply, State, Tracker, UpdateStage, acknowledge, decide,
+    },
     rollout::Record,
     step::{Context, Decision},
 };
-use noderoll_ports::{
-    Call, CallError, Fault, Journal, LeaseLost, OrAbsent, StepError, cloud::Cloud, retry_for,
-};
+use noderoll_ports::{Call, CallError, Fault, Journal, LeaseLost, OrAbsent, StepError, retry_for};
 use std::time::Duration;
 
 pub async fn drive(
@@ -38,14 +38,8 @@ pub async fn drive(
     let reader = &ProgressReader::new(observer(), tracker);
     let health = HealthReader::new(engine, record, Monitor::resume(journal.baseline().await?));
     let group_lock = UpdateLock::new(engine, record, journal);
-    let mut driver = UpdateDriver {
-        cloud,
-        rollout: &record.id,
-        reader,
-        observer: observer(),
-        health,
-        group_lock,
-    };
+    let mut driver =
+        UpdateDriver { engine, record, reader, observer: observer(), health, group_lock };
     let moving = async {
         match link.clone().await.map(|link| reader.link.get_or_init(|| link)) {
             Ok(link) if options.move_single_replicas => {
@@ -73,12 +67,19 @@ pub async fn drive(
 }
 
 struct UpdateDriver<'a> {
-    cloud: &'a Cloud,
-    rollout: &'a str,
+    engine: &'a Engine,
+    record: &'a Record,
     reader: &'a ProgressReader<'a>,
     observer: Observer<'a>,
     health: HealthReader<'a>,
     group_lock: UpdateLock<'a>,
+}
+
+impl UpdateDriver<'_> {
+    async fn survey(&mut self, target: &Target) -> Call<GroupReading> {
+        let link = self.engine.link(&self.record.spec).await.ok();
+        self.observer.survey(target, link.as_ref().map(|link| &link.drainer.cluster)).await
+    }
 }
 
 #[async_trait]
@@ -95,11 +96,9 @@ impl Driver for UpdateDriver<'_> {
     ) -> Result<Observation, StepError> {
         self.group_lock.hold(state, errors).await?;
         self.health.read(state, errors).await?;
-        let (eks, State { cluster, group, target, .. }) = (&self.cloud.eks, state);
+        let (eks, State { cluster, group, target, .. }) = (&self.engine.cloud.eks, state);
         Ok(match &state.stage {
-            UpdateStage::Starting { .. } => {
-                Observation::Group(self.observer.survey(target).await?.into())
-            }
+            UpdateStage::Starting { .. } => Observation::Group(self.survey(target).await?.into()),
             UpdateStage::Following { update } => {
                 let update = eks.update(cluster, group, update).await?;
                 let blocker = self.reader.blocker_of(&update).await;
@@ -108,7 +107,7 @@ impl Driver for UpdateDriver<'_> {
             UpdateStage::Verifying { .. } => {
                 let mut seen = self.observer.glance().await?;
                 if seen.stragglers().next().is_some() {
-                    seen = self.observer.survey(target).await?;
+                    seen = self.survey(target).await?;
                 }
                 Observation::Group(seen.into())
             }
@@ -135,7 +134,8 @@ impl Driver for UpdateDriver<'_> {
     ) -> Decision<Action> {
         self.group_lock.inform(state);
         let (tracker, status) = (&mut lock(&self.reader.tracker), &self.group_lock.status);
-        self.health.with(status, |check| decide(self.rollout, state, tracker, seen, check, context))
+        self.health
+            .with(status, |check| decide(&self.record.id, state, tracker, seen, check, context))
     }
 
     async fn saved(&mut self, state: &State) -> Result<(), LeaseLost> {
@@ -144,7 +144,7 @@ impl Driver for UpdateDriver<'_> {
 
     async fn perform(&self, state: &State, action: &Action) -> Result<Reply, StepError> {
         self.group_lock.check_carried(state)?;
-        let (eks, State { cluster, group, .. }) = (&self.cloud.eks, state);
+        let (eks, State { cluster, group, .. }) = (&self.engine.cloud.eks, state);
         let started = match action {
             Action::UpdateConfig(config, token) => eks.update_config(cluster, group, config, token),
             Action::UpdateVersion(change, token) => {
@@ -167,6 +167,6 @@ impl Driver for UpdateDriver<'_> {
     ) {
         reply
             .into_iter()
-            .for_each(|reply| acknowledge(state, reply, self.cloud.clock.now(), decision));
+            .for_each(|reply| acknowledge(state, reply, self.engine.cloud.clock.now(), decision));
     }
 }

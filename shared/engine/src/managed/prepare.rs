@@ -6,14 +6,17 @@ use noderoll_core::{
     Code, Finding, GroupName, Release, Target, TemplateVersion,
     fleet::{LaunchTemplateVersion, NodeGroup},
     managed::{
-        GroupReading, at_target, batch_size, configuration, estimate_seconds, leads_to, refusals,
-        target_minor, unavailable_refusal,
+        GroupReading, at_target, batch_size, configuration, estimate_seconds, leads_to,
+        newest_release, refusals, target_minor, unavailable_refusal, withdrawn_release,
     },
     preflight,
     rollout::{RolloutSpec, Step},
 };
 use noderoll_ports::{Call, Fault, OrAbsent, cloud::Cloud, cluster::Cluster};
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+use tokio::time::timeout;
+
+const PAST_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn prepare(
     cloud: &Cloud,
@@ -52,7 +55,8 @@ pub async fn prepare(
     if findings.iter().any(Finding::blocks) {
         return Ok(GroupPlan { findings, ..GroupPlan::default() });
     }
-    let seen = Observer::new(cloud, cluster, name).survey(&target).await?;
+    let mut observer = Observer::new(cloud, cluster, name);
+    let seen = observer.survey(&target, kubernetes).await?;
     if seen.scaling.len() < seen.group.scaling_groups.len() {
         findings.push(not_run(
             &format!("The instances of node group {name}"),
@@ -69,12 +73,16 @@ pub async fn prepare(
         return Ok(GroupPlan { findings, lowered, ..GroupPlan::default() });
     }
     findings.extend(check_alarms(cloud, &spec.roll.alarms).await?);
+    findings.extend(withdrawn_release(&group, &target, cloud.clock.now()));
+    // An estimate is not worth a failure, or a long wait.
+    let mut past = seen.clone();
+    timeout(PAST_PATIENCE, observer.read_past(&mut past)).await.ok();
     let mut after = at_target(&group, &target);
     if group.has_custom_ami() {
         after.release =
             template.and_then(|it| it.image).unwrap_or_else(|| "of that version".into());
     }
-    let work = Some(work(spec, object, target, seen, configuration(&after)));
+    let work = Some(work(spec, object, target, (seen, &past), configuration(&after)));
     Ok(GroupPlan { findings, work, lowered, control_plane: false })
 }
 
@@ -82,7 +90,7 @@ fn work(
     spec: &RolloutSpec,
     name: GroupName,
     target: Target,
-    seen: GroupReading,
+    (seen, past): (GroupReading, &GroupReading),
     to: String,
 ) -> (Step, preflight::Group) {
     let is_outdated = !seen.is_at(&target);
@@ -110,8 +118,20 @@ fn work(
         node_group: Some(seen.group),
         scaling_groups: seen.scaling,
     };
-    let estimate_seconds = estimate_seconds(nodes, batch) + u64::from(spec.roll.bake_seconds);
-    (Step { group: name, target, from, to, nodes, estimate_seconds, done: false }, subject)
+    let estimate_seconds = estimate_seconds(past, nodes, batch) + u64::from(spec.roll.bake_seconds);
+    (
+        Step {
+            group: name,
+            target,
+            from,
+            to,
+            nodes,
+            estimate_seconds,
+            done: false,
+            owner_values: Default::default(),
+        },
+        subject,
+    )
 }
 
 /// Replaces aliases by what they stand for now, and gives the template version that is meant.
@@ -144,9 +164,10 @@ async fn resolve(
         }
     }
     if asked.release == Some(Release::Latest) && !group.has_custom_ami() {
-        let latest = cloud.eks.latest_release(&group.ami_type, target_minor(group, asked)).await;
+        let minor = target_minor(group, asked);
+        let latest = cloud.eks.latest_release(&group.ami_type, minor).await;
         if let Some(release) = latest.or_uncaptured()?.flatten() {
-            target.release = Some(Release::Exact(release));
+            target.release = Some(Release::Exact(newest_release(group, minor, release)));
         }
     }
     Ok((target, template))

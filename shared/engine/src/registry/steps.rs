@@ -9,6 +9,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// How often to look again when a listing lags a write, or another stack gets in between.
 const SECOND_LOOKS: u32 = 10;
+/// The stack that asks has often just let our role pass its roles and read its package.
+const GRANT_SPREADS: Duration = Duration::from_secs(20);
 const LIST: &str = "cloudformation:ListTypeVersions";
 
 pub struct Steps<'a> {
@@ -19,7 +21,16 @@ pub struct Steps<'a> {
 impl Steps<'_> {
     pub async fn register(&self, submission: &Submission, client_token: &str) -> Call<String> {
         let call = || self.registry.register(submission, client_token);
-        self.patiently("cloudformation:RegisterType", call).await
+        let (started, mut looks) = (Instant::now(), 0);
+        loop {
+            match self.patiently("cloudformation:RegisterType", call).await {
+                Err(error)
+                    if error.fault == Fault::Denied
+                        && started.elapsed() < GRANT_SPREADS
+                        && self.pause(&mut looks).await => {}
+                ended => return ended,
+            }
+        }
     }
 
     pub async fn versions(&self, of: &TypeId) -> Call<Vec<Version>> {

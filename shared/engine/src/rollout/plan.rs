@@ -23,10 +23,8 @@ pub async fn plan_for(engine: &Engine, spec: &RolloutSpec, patience: Duration) -
         let in_turn = || async {
             let _turn = engine.links.planning.lock().await;
             let mut plan = prepare(&engine.cloud, connection.as_ref().ok(), spec).await?;
-            if let Some(node_roles) =
-                engine.node_roles.as_ref().filter(|_| plan.refusal().is_none())
-            {
-                node_roles
+            if let Some(scopes) = engine.scopes.as_ref().filter(|_| plan.refusal().is_none()) {
+                scopes
                     .check(&engine.cloud, &plan)
                     .await?
                     .into_iter()

@@ -156,6 +156,7 @@ async fn self_managed(
         nodes: prepared.replace.len() as u32,
         estimate_seconds: prepared.estimate_seconds,
         done: false,
+        owner_values: Default::default(),
     };
     let subject = Group {
         name: name.to_owned(),

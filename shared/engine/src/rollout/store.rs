@@ -45,7 +45,9 @@ pub const CLAIMS: &str = "claims";
 pub const LEFTOVERS: &str = "leftovers";
 /// Drains for scheduled changes that did not get their turn, and wait for the next daily check.
 pub(crate) const PUT_OFF: &str = "put-off";
-/// Each custom resource's latest Update.
+/// The links that wait for a rollout, each under its request's id.
+pub(crate) const LINKS: &str = "links";
+/// Each custom resource's latest Create or Update.
 pub const ATTEMPTS: &str = "attempts";
 /// The ids of each custom resource's latest requests, whose records may be yet to come.
 pub const REQUESTS: &str = "requests";

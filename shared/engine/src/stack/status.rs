@@ -1,11 +1,11 @@
 //! The `status` function: works on every open record, and switches the schedule off after the last.
 
-use super::{host::StackHost, patching::open_window, salvage};
+use super::{chain, host::StackHost, patching::open_window, salvage};
 use crate::rollout::{
     attend, leftovers, put_off,
     store::{OPEN, Unreadable},
 };
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use noderoll_core::rollout::{Approach, PatchWindow, Record};
 use noderoll_ports::{Call, CallError, Fault, retry_for};
 use serde::Deserialize;
@@ -57,16 +57,16 @@ pub async fn tick(host: &StackHost, event: &Value) -> Call<()> {
         .iter()
         .filter(is_ours)
         .map(|record| attend(host, host, &record.id, stops_at, |_| false));
-    let troubles = tokio::select! {
+    let (troubles, handed_on) = tokio::select! {
         biased;
-        troubles = join_all(attended) => troubles,
+        ended = join(join_all(attended), chain::hand_on(host, &open)) => ended,
         never = keep_schedule_on(host) => match never {},
     };
     settle_schedule(host).await?;
     if occasion == Occasion::Daily && !open.iter().any(Record::is_rollout) {
         leftovers::sweep(host).await?;
     }
-    troubles.into_iter().collect()
+    troubles.into_iter().chain([handed_on]).collect()
 }
 
 /// An idle tick or a stack update can switch the schedule off under us.

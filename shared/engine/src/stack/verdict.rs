@@ -4,6 +4,7 @@ use noderoll_cfn::{Reply, signal_body};
 use noderoll_core::{
     Secret, clip, printable,
     rollout::{Record, Waiter},
+    stack::{NONE_PENDING, PENDING},
 };
 
 /// JSON can double it, and the whole answer must fit 4,096 bytes.
@@ -19,15 +20,15 @@ pub fn reply(record: &Record) -> Option<Reply> {
 /// Every successful answer needs them, because the stack's outputs read them.
 pub fn with_attributes(reply: Reply, update_id: &str, warnings: Option<String>) -> Reply {
     let warnings = clip(&printable(warnings.as_deref().unwrap_or("None.")), WARNINGS_BYTES);
-    reply.with("UpdateID", update_id).with("Warnings", warnings)
+    reply.with("UpdateID", update_id).with("Warnings", warnings).with(PENDING, NONE_PENDING)
 }
 
-/// The URL and body that carry the outcome, once there is one and someone waits for it.
+/// The URL and body that carry the outcome, once there is one, to a handle or to the resource.
 pub fn message(record: &Record) -> Option<(Secret, String)> {
     let reply = reply(record)?;
     match &record.waiter {
-        Waiter::Nobody => None,
-        Waiter::Condition(url) => {
+        Waiter::Nobody | Waiter::Chain(None) => None,
+        Waiter::Condition(url) | Waiter::Chain(Some(url)) => {
             Some((url.clone(), signal_body(reply.success, &reply.reason, &record.id)))
         }
         Waiter::Resource(address) => Some((address.url.clone(), reply.body(address))),

@@ -1,14 +1,19 @@
-//! CloudFormation deploying the template: the custom resource, its WaitCondition, and rollback.
+//! CloudFormation deploying the template: the custom resource, its waits, and rollback.
 
-use super::{Function, Received, Stack, lock};
+use super::{
+    Function, Received, Stack,
+    chain::{Chain, Links},
+    lock,
+};
 use jiff::Timestamp;
 use noderoll_ports::Clock;
 use serde_json::{Value, json};
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::{sync::Notify, time::timeout};
 
 const STACK_ID: &str = "arn:aws:cloudformation:us-east-1:111122223333:stack/noderoll/1";
 const RESOURCE: &str = "Custom::EKSNodeUpdate";
+const LOGICAL_ID: &str = "EKSNodeUpdateFunction";
 const ANSWER_LIMIT: Duration = Duration::from_secs(3600);
 const WAIT_LIMIT: Duration = Duration::from_secs(39_600);
 
@@ -20,6 +25,10 @@ pub(super) struct FakeCloudFormation {
     physical_id: Option<Value>,
     requests: Vec<Value>,
     cancelled: Arc<Notify>,
+    pub chain: Chain,
+    disable_rollback: bool,
+    /// By slot, the handles whose WaitConditions are complete and await their clean-up.
+    kept_handles: BTreeMap<u32, Value>,
 }
 
 #[derive(Debug, Clone)]
@@ -60,18 +69,22 @@ impl Stack {
                 cloudformation.requests.len(),
             )
         };
-        let mut new =
-            old.clone().unwrap_or_else(|| json!({ "ClusterName": self.world.cluster_name() }));
+        let mut new = old.clone().unwrap_or_else(
+            || json!({ "ClusterName": self.world.cluster_name(), "WaitChain": "true" }),
+        );
         for (name, value) in changes.as_object().into_iter().flatten() {
             new[name] = value.clone();
         }
         let slot = slot_of(&new);
+        let kept =
+            slot.and_then(|slot| lock(&self.cloudformation).kept_handles.get(&slot).cloned());
         let fresh_handle = slot
-            .filter(|_| slot != old_slot)
+            .filter(|_| slot != old_slot && kept.is_none())
             .map(|slot| signed_url(&format!("handle{slot}"), serial));
         if slot != old_slot {
-            new["WaitHandle"] = json!(fresh_handle.clone().unwrap_or_default());
+            new["WaitHandle"] = kept.unwrap_or(json!(fresh_handle.clone().unwrap_or_default()));
         }
+        let old_links = lock(&self.cloudformation).chain.rollouts.clone();
         let (verb, kind) = if old.is_some() { ("UPDATE", "Update") } else { ("CREATE", "Create") };
         self.set_status(&format!("{verb}_IN_PROGRESS"));
         let mut deployment = self.undecided("The deployment was cancelled.");
@@ -81,17 +94,30 @@ impl Stack {
             succeeded = self.apply(kind, &new, old.as_ref(), fresh_handle, &mut deployment) => succeeded,
         };
         deployment.decided = self.world.now();
-        deployment.status = if succeeded {
+        let is_kept = succeeded || lock(&self.cloudformation).disable_rollback;
+        deployment.status = if is_kept {
             let mut cloudformation = lock(&self.cloudformation);
+            match (succeeded, old_slot.zip(old)) {
+                (false, Some((slot, old))) if cloudformation.kept_handles.is_empty() => {
+                    cloudformation.kept_handles.insert(slot, old["WaitHandle"].clone());
+                }
+                (false, _) => {}
+                (true, _) => cloudformation.kept_handles.clear(),
+            }
             (cloudformation.properties, cloudformation.slot) = (Some(new), slot);
-            format!("{verb}_COMPLETE")
+            format!("{verb}_{}", if succeeded { "COMPLETE" } else { "FAILED" })
         } else {
-            let (status, reason) = self.roll_back(&new, old.as_ref()).await;
+            let (status, reason) = self.roll_back(&new, old.as_ref(), old_links).await;
             deployment.rollback_reason = Some(reason);
             status
         };
         self.set_status(&deployment.status);
         deployment
+    }
+
+    /// As `sam deploy --disable-rollback` does.
+    pub fn disable_rollback(&self) {
+        lock(&self.cloudformation).disable_rollback = true;
     }
 
     /// Makes the deployment in progress roll back, as CancelUpdateStack does.
@@ -138,12 +164,16 @@ impl Stack {
         fresh_handle: Option<String>,
         deployment: &mut Deployment,
     ) -> bool {
-        let answer = self.ask(RESOURCE, kind, new, old).await;
+        let answer = self.ask((RESOURCE, LOGICAL_ID), kind, new, old).await;
         deployment.reason = text(&answer["Reason"]);
         deployment.update_id = answer["Data"]["UpdateID"].as_str().map(str::to_owned);
-        let (true, Some(handle)) = (answer["Status"] == "SUCCESS", fresh_handle) else {
-            return answer["Status"] == "SUCCESS";
-        };
+        answer["Status"] == "SUCCESS"
+            && self.await_signal(fresh_handle, deployment).await
+            && (new["WaitChain"] != "true" || self.follow_chain(&answer, deployment).await)
+    }
+
+    async fn await_signal(&self, handle: Option<String>, deployment: &mut Deployment) -> bool {
+        let Some(handle) = handle else { return true };
         let Some(Received { at, body, .. }) = self.first_put(&handle, WAIT_LIMIT).await else {
             deployment.reason = "WaitCondition timed out.".to_owned();
             return false;
@@ -154,16 +184,23 @@ impl Stack {
         body["Status"] == "SUCCESS"
     }
 
-    async fn roll_back(&self, new: &Value, old: Option<&Value>) -> (String, String) {
+    async fn roll_back(
+        &self,
+        new: &Value,
+        old: Option<&Value>,
+        old_links: Links,
+    ) -> (String, String) {
         let prefix = if old.is_some() { "UPDATE_ROLLBACK" } else { "ROLLBACK" };
         self.set_status(&format!("{prefix}_IN_PROGRESS"));
         let (done, reason) = match old {
             None => self.remove(new).await,
             Some(old) => {
-                let answer = self.ask(RESOURCE, "Update", old, Some(new)).await;
+                let answer = self.ask((RESOURCE, LOGICAL_ID), "Update", old, Some(new)).await;
                 // The stack's output reads this attribute.
                 (
-                    answer["Status"] == "SUCCESS" && answer["Data"]["UpdateID"].is_string(),
+                    answer["Status"] == "SUCCESS"
+                        && answer["Data"]["UpdateID"].is_string()
+                        && self.restore_chain(old_links).await,
                     text(&answer["Reason"]),
                 )
             }
@@ -172,16 +209,17 @@ impl Stack {
     }
 
     async fn remove(&self, properties: &Value) -> (bool, String) {
-        let answer = self.ask(RESOURCE, "Delete", properties, None).await;
-        let guard = self.ask("Custom::StackGuard", "Delete", &json!({}), None).await;
+        let answer = self.ask((RESOURCE, LOGICAL_ID), "Delete", properties, None).await;
+        let guard = self.ask(("Custom::StackGuard", LOGICAL_ID), "Delete", &json!({}), None).await;
         let mut cloudformation = lock(&self.cloudformation);
         (cloudformation.slot, cloudformation.physical_id) = (None, None);
+        cloudformation.chain.rollouts = Links::default();
         (answer["Status"] == "SUCCESS" && guard["Status"] == "SUCCESS", text(&answer["Reason"]))
     }
 
-    async fn ask(
+    pub(super) async fn ask(
         &self,
-        resource_type: &str,
+        (resource_type, logical_id): (&str, &str),
         kind: &str,
         properties: &Value,
         old: Option<&Value>,
@@ -196,8 +234,8 @@ impl Stack {
                 "ResponseURL": url,
                 "StackId": STACK_ID,
                 "RequestId": format!("request-{serial}"),
-                "LogicalResourceId": "EKSNodeUpdateFunction",
-                "PhysicalResourceId": cloudformation.physical_id,
+                "LogicalResourceId": logical_id,
+                "PhysicalResourceId": cloudformation.physical_id.as_ref().filter(|_| logical_id == LOGICAL_ID),
                 "ResourceProperties": properties,
                 "OldResourceProperties": old,
             });
@@ -208,7 +246,10 @@ impl Stack {
         let Some(answer) = self.first_put(&url, ANSWER_LIMIT).await else {
             return json!({ "Status": "FAILED", "Reason": "The custom resource did not answer in time." });
         };
-        lock(&self.cloudformation).physical_id = Some(answer.body["PhysicalResourceId"].clone());
+        if logical_id == LOGICAL_ID {
+            lock(&self.cloudformation).physical_id =
+                Some(answer.body["PhysicalResourceId"].clone());
+        }
         answer.body
     }
 
@@ -242,6 +283,6 @@ fn signed_url(name: &str, serial: usize) -> String {
     format!("https://cloudformation.invalid/{name}/{serial}?X-Amz-Signature=5ec2e7")
 }
 
-fn text(value: &Value) -> String {
+pub(super) fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }

@@ -1,6 +1,7 @@
 //! noderoll's own stack around a world: the real handlers, and models of what runs them.
 
 mod account;
+mod chain;
 mod cloudformation;
 mod lambda;
 mod process;
@@ -89,7 +90,7 @@ impl Stack {
             store: Store::new(table, cloud.clock.clone(), name.to_owned()),
             connector: caller.clone(),
             may_roll_blind: lock(&self.account).no_cluster_access,
-            node_roles: None,
+            scopes: None,
             links: Default::default(),
             cloud,
         }

@@ -95,7 +95,11 @@ async fn measure(groups: u32, nodes: u32) -> Result<()> {
     }
 
     let mut limited = command("prlimit");
-    limited.arg(LAMBDAS_OPEN_FILES).arg(binary("status")?).envs(environment);
+    limited
+        .arg(LAMBDAS_OPEN_FILES)
+        .arg(binary("bootstrap")?)
+        .envs(environment)
+        .env(noderoll_harness::lambda::FUNCTION_VARIABLE, "status");
     let (mut status, started, mut record_bytes) =
         (Function::start_command(&mut limited).await?, Instant::now(), 0);
     let roll = async {

@@ -20,13 +20,15 @@ pub enum User {
     AuthMap,
     /// Has also what `rbac-run.yaml` gives, once a test has applied that.
     Runner,
+    /// Has only what `rbac-plan.yaml` gives, once a test has applied that.
+    Planner,
     /// Is known, and may do nothing.
     Nobody,
 }
 
 impl User {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Admin, Self::Runner, Self::Noderoll, Self::AuthMap, Self::Nobody];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Admin, Self::Runner, Self::Noderoll, Self::AuthMap, Self::Planner, Self::Nobody];
 
     pub fn identity(self) -> Identity {
         let (username, groups): (_, &[&str]) = match self {
@@ -34,6 +36,7 @@ impl User {
             Self::Noderoll => ("noderoll", &[ROLLOUT_GROUP]),
             Self::AuthMap => ("authmap", &[AUTHMAP_GROUP]),
             Self::Runner => ("runner", &[ROLLOUT_GROUP, RUN_GROUP]),
+            Self::Planner => ("planner", &["noderoll-plan"]),
             Self::Nobody => ("nobody", &["nobody"]),
         };
         Identity {

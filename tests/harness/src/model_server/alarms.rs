@@ -1,4 +1,4 @@
-//! CloudWatch. An alarm with `composite` in its name is served as a composite alarm.
+//! CloudWatch. An alarm with `composite` or `logged` in its name is served as that type.
 
 use super::{
     Server, invalid,
@@ -20,9 +20,9 @@ async fn describe(server: &Server, form: &Form) -> Call<Value> {
     if form.action() != "DescribeAlarms" || !(1..=100).contains(&names.len()) {
         return Err(invalid("The model describes from 1 to 100 alarms by name"));
     }
-    let is_asked_for = |name: &&String| match name.contains("composite") {
-        true => types.iter().any(|kind| kind == "CompositeAlarm"),
-        false => types.is_empty() || types.iter().any(|kind| kind == "MetricAlarm"),
+    let is_asked_for = |name: &&String| {
+        types.iter().any(|kind| kind == type_of(name))
+            || (types.is_empty() && type_of(name) == "MetricAlarm")
     };
     let names: Vec<String> = names.iter().filter(is_asked_for).cloned().collect();
     let listing = async {
@@ -36,7 +36,18 @@ async fn describe(server: &Server, form: &Form) -> Call<Value> {
         Ok(alarms)
     };
     let page = server.pages.page(form.get("NextToken"), listing).await?;
-    let (composite, metric): (Vec<_>, Vec<_>) =
-        page.items.into_iter().partition(|one| one["AlarmName"].to_string().contains("composite"));
-    Ok(json!({ "MetricAlarms": metric, "CompositeAlarms": composite, "NextToken": page.next }))
+    let of = |kind: &str| -> Vec<&Value> {
+        page.items.iter().filter(|one| type_of(&one["AlarmName"].to_string()) == kind).collect()
+    };
+    Ok(json!({
+        "MetricAlarms": of("MetricAlarm"),
+        "CompositeAlarms": of("CompositeAlarm"),
+        "LogAlarms": of("LogAlarm"),
+        "NextToken": page.next,
+    }))
+}
+
+fn type_of(name: &str) -> &'static str {
+    let marked = [("composite", "CompositeAlarm"), ("logged", "LogAlarm")];
+    marked.into_iter().find(|(word, _)| name.contains(word)).map_or("MetricAlarm", |it| it.1)
 }

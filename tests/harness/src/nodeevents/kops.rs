@@ -4,7 +4,7 @@ use crate::{
     kubernetes::{Kubernetes, NodeSpec, Options, User},
     lambda::Function,
     model_server,
-    process::{binary, command, eventually},
+    process::eventually,
     stack::Ministack,
 };
 use anyhow::{Context, Result};
@@ -76,7 +76,7 @@ impl Kops {
 }
 
 fn program(name: &str, environment: &[(&str, String)]) -> Result<Command> {
-    let mut program = command(binary(name)?);
+    let mut program = crate::lambda::program(name)?;
     program.envs(environment.iter().cloned());
     Ok(program)
 }

@@ -40,13 +40,12 @@ pub struct Deployed {
 }
 
 impl DeployedStack {
-    /// Needs the `nodeupdate`, `status` and other function binaries built. Nothing is deployed yet.
+    /// Nothing is deployed yet.
     pub async fn start(cloud: Cloud) -> Result<Self> {
         let model_url = model_server::start(cloud).await?;
         let ministack = Ministack::start(&model_server::environment(&model_url)).await?;
-        let binaries = binary("nodeupdate")?.parent().context("no folder")?.to_owned();
         let mut packager = packager("template.yaml")?;
-        packager.arg("--binaries").arg(binaries).env("AWS_ENDPOINT_URL", &ministack.url);
+        packager.arg("--program").arg(binary("bootstrap")?).env("AWS_ENDPOINT_URL", &ministack.url);
         let template = tokio::task::spawn_blocking(move || run_packager(&mut packager)).await??;
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("template.json"), template.to_string())?;
@@ -56,6 +55,45 @@ impl DeployedStack {
 
     /// Runs `sam deploy` to its end. A parameter left out keeps its value.
     pub async fn deploy(&self, parameters: &[(&str, &str)]) -> Result<Deployed> {
+        self.deploy_with(&[], parameters).await
+    }
+
+    pub async fn deploy_with(
+        &self,
+        flags: &[&str],
+        parameters: &[(&str, &str)],
+    ) -> Result<Deployed> {
+        self.sam_deploy(parameters.iter().map(|(name, value)| format!("{name}=\"{value}\"")), flags)
+            .await
+    }
+
+    pub async fn deploy_file(&self, yaml: &str) -> Result<Deployed> {
+        std::fs::write(self.folder.path().join("parameters.yaml"), yaml)?;
+        self.sam_deploy(["file://parameters.yaml".to_owned()], &[]).await
+    }
+
+    /// From the next deploy on, each link hands on at the first tick after its request.
+    pub fn shorten_links(&self) -> Result<()> {
+        let path = self.folder.path().join("template.json");
+        let template = std::fs::read_to_string(&path)?;
+        Ok(std::fs::write(path, template.replace("\"HandOnSeconds\":3000", "\"HandOnSeconds\":1"))?)
+    }
+
+    /// When CloudFormation last finished an update of this resource.
+    pub async fn updated(&self, logical_id: &str) -> Result<Timestamp> {
+        let is_update = |event: &&StackEvent| {
+            event.logical_resource_id() == Some(logical_id)
+                && event.resource_status().is_some_and(|it| it.as_str() == "UPDATE_COMPLETE")
+        };
+        let last = self.events().await?.iter().rfind(is_update).and_then(|event| event.timestamp);
+        Ok(Timestamp::from_nanosecond(last.context("it was never updated")?.as_nanos())?)
+    }
+
+    async fn sam_deploy(
+        &self,
+        overrides: impl IntoIterator<Item = String>,
+        flags: &[&str],
+    ) -> Result<Deployed> {
         let known = self.events().await.unwrap_or_default();
         let mut sam = command(tool("sam")?);
         sam.current_dir(self.folder.path()).env("HOME", self.folder.path());
@@ -69,7 +107,7 @@ impl DeployedStack {
             "--no-confirm-changeset",
             "--parameter-overrides",
         ]);
-        sam.args(parameters.iter().map(|(name, value)| format!("{name}=\"{value}\"")));
+        sam.args(overrides).args(flags);
         let mut sam = Process::start(&mut sam)?;
         eventually("sam deploy to end", async || Ok(sam.check_running().err())).await?;
         self.settled(&known, sam.log()).await.with_context(|| sam.log())
@@ -79,6 +117,7 @@ impl DeployedStack {
     pub async fn noderoll(&self, words: &str) -> Result<Ran> {
         let mut call = cli::noderoll(words)?;
         call.env("AWS_ENDPOINT_URL", &self.ministack.url).env("NODEROLL_STACK", NAME);
+        call.envs(model_server::environment(&self.model_url));
         let ran = cli::run(call).await?;
         let leaks = |text: &String| text.contains('\x1b') || text.contains(&self.ministack.url);
         ensure!(!leaks(&ran.out) && !leaks(&ran.err), "{ran:?}");
@@ -120,7 +159,9 @@ impl DeployedStack {
             failed.filter_map(StackEvent::resource_status_reason).collect::<Vec<_>>().join("\n");
         let decisive = |event: &&StackEvent| {
             event.logical_resource_id() == Some(NAME)
-                && (word(event).contains("COMPLETE") || word(event).contains("ROLLBACK"))
+                && (word(event).contains("COMPLETE")
+                    || word(event).contains("ROLLBACK")
+                    || word(event).ends_with("FAILED"))
         };
         let decided = events
             .iter()

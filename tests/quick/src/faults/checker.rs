@@ -84,6 +84,10 @@ impl InvariantChecker {
     fn is_verdict(&self, put: &Received) -> bool {
         match self.scenario {
             Scenario::LateAnswer => put.url.contains("/answer/1?"),
+            Scenario::ChainedWait => {
+                put.body["LogicalResourceId"] != "EKSNodeUpdateFunction"
+                    && put.body["Data"]["UpdateID"].is_string()
+            }
             _ => put.url.contains("/handle2/"),
         }
     }

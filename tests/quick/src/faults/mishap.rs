@@ -98,11 +98,16 @@ impl Hosts {
         use Scenario::*;
         match self {
             Self::Stack => true,
-            Self::Terminal => !matches!(scenario, LateAnswer | NodeEvent),
+            Self::Terminal => !matches!(scenario, ChainedWait | LateAnswer | NodeEvent),
             // After a managed failure the second finds the target reached, or rightly asks EKS again.
             Self::Both => !matches!(
                 scenario,
-                LateAnswer | NodeEvent | ManagedFailure | ManagedBreaksPods | SeveralGroups
+                ChainedWait
+                    | LateAnswer
+                    | NodeEvent
+                    | ManagedFailure
+                    | ManagedBreaksPods
+                    | SeveralGroups
             ),
         }
     }
@@ -138,9 +143,12 @@ impl Case {
     pub fn seeded(seed: u64, usual: impl Fn(Scenario) -> Duration) -> Self {
         let hosts =
             Hosts::ALL.into_iter().rfind(|it| seed >= it.first_seed()).unwrap_or(Hosts::Stack);
-        let fixed = Vec::from_iter(Scenario::ALL.into_iter().filter(|it| hosts.can_play(*it)));
-        let scenario = match seed % 2 {
-            0 => fixed[(seed / 2 % fixed.len() as u64) as usize],
+        let has_turn = |it: &Scenario| hosts.can_play(*it) && *it != Scenario::ChainedWait;
+        let fixed = Vec::from_iter(Scenario::ALL.into_iter().filter(has_turn));
+        let scenario = match fixed[(seed / 2 % fixed.len() as u64) as usize] {
+            // The two ways to wait without a WaitCondition share a turn.
+            Scenario::LateAnswer if seed.is_multiple_of(4) => Scenario::ChainedWait,
+            scenario if seed.is_multiple_of(2) => scenario,
             _ => Scenario::Drawn(seed),
         };
         let rng = &mut Rng::with_seed(seed);

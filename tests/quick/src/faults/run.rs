@@ -76,6 +76,9 @@ async fn play(case: &Case) -> Run {
     let scenario = case.scenario;
     let world = scenario.world(case.seed, if case.seed == 0 { 0.0 } else { 0.3 });
     let stack = Stack::new(&world);
+    if scenario == Scenario::ChainedWait {
+        stack.shorten_links(1);
+    }
     // A failed Create would delete the functions, and on the model every process with them.
     let is_created_first = match case.hosts {
         Hosts::Stack => !scenario.creates_the_stack() && scenario != Scenario::NodeEvent,

@@ -24,7 +24,9 @@ pub enum Scenario {
     ManagedMove,
     /// EKS reports success, and no pod gets ready on the new nodes.
     ManagedBreaksPods,
-    /// The WaitCondition is spent, so the custom resource itself waits.
+    /// The WaitCondition is spent, so a chain of links waits. They hand on at every tick.
+    ChainedWait,
+    /// The same with no chain, so the custom resource itself waits.
     LateAnswer,
     /// The minimum and the maximum leave no room. It is a Create, so a failure deletes the stack.
     Surge,
@@ -47,12 +49,13 @@ pub enum Scenario {
 
 impl Scenario {
     /// Those that are written by hand.
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::Managed,
         Self::ManagedFailure,
         Self::MaxUnavailable,
         Self::ManagedMove,
         Self::ManagedBreaksPods,
+        Self::ChainedWait,
         Self::LateAnswer,
         Self::Surge,
         Self::SlowSurge,
@@ -171,12 +174,13 @@ impl Scenario {
 
     /// The template version to roll to. The last digit chooses the WaitCondition.
     pub(super) fn version(self) -> u64 {
-        if self == Self::LateAnswer { 11 } else { 2 }
+        if matches!(self, Self::ChainedWait | Self::LateAnswer) { 11 } else { 2 }
     }
 
     pub(super) fn properties(self, version: u64) -> Value {
         let mut properties = match self {
             Self::MaxUnavailable => json!({"MaxUnavailable": "2"}),
+            Self::LateAnswer => json!({"WaitChain": "false"}),
             Self::Surge => json!({"MaxSurge": "2"}),
             Self::SlowSurge => json!({"MaxSurge": "3"}),
             Self::LoadBalancer => json!({"MaxSurge": "1"}),

@@ -244,3 +244,13 @@ async fn an_id_from_a_newer_noderoll_is_refused_and_left_alone() {
     assert!(!reply.success && reply.reason.contains("newer noderoll"));
     assert_eq!(packages(&model), "a*");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_denial_just_after_the_grant_is_waited_out_and_a_lasting_one_is_not() {
+    for (denials, succeeds) in [(4, true), (1000, false)] {
+        let (model, started) = (ModelRegistry::default(), Instant::now());
+        model.inject("RegisterType", Trouble::Deny, denials);
+        assert_eq!(Stack::new(&model, "first").create(properties("a")).await.success, succeeds);
+        assert!(started.elapsed() < Duration::from_secs(120));
+    }
+}

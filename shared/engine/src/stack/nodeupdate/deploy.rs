@@ -1,6 +1,9 @@
 //! A Create, or an Update that is no rollback.
 
-use super::pending::register;
+use super::{
+    pending::register,
+    rollback::{attempt_of, note_attempt},
+};
 use crate::{
     rollout::{attend, plan_for},
     stack::{host::StackHost, salvage, stop::stop, verdict},
@@ -11,7 +14,7 @@ use noderoll_core::{
     Cause, Code, GroupName, Outcome, Phase,
     rollout::{Plan, Record, Verdict, Waiter, nothing_to_do},
     sentences,
-    stack::{NodeUpdate, StackPhase},
+    stack::{Attempt, NodeUpdate, PENDING, StackPhase, pending},
 };
 use noderoll_ports::{Call, retry_for, stack::Stacks};
 use std::time::Duration;
@@ -28,10 +31,14 @@ pub async fn deploy(
     phase: StackPhase,
     limit: Instant,
 ) -> Result<Answer, Failure> {
+    let arrived = host.now();
+    let attempt = match phase {
+        StackPhase::Deploying => note_attempt(host, request).await,
+        _ => attempt_of(request),
+    };
     let asked = NodeUpdate::read(&request.properties)?;
-    let (waiter, seconds) = asked.waiter(&request.old_properties, &request.address);
-    let deployment =
-        Deployment { host, request, asked, waiter, seconds, limit, arrived: host.now() };
+    let (waiter, seconds) = asked.waiter(&attempt, &request.address);
+    let deployment = Deployment { host, request, asked, attempt, waiter, seconds, limit, arrived };
     let id = request.address.rollout_id();
     let mut record = match retry_for(PATIENCE, || host.store.find(&id)).await? {
         Some(repeated) => repeated,
@@ -61,14 +68,12 @@ fn answer(record: &Record, waiter: &Waiter) -> Answer {
         (None, Waiter::Nobody) => {
             "Wait=false: the stack is not following it, so use noderoll watch."
         }
-        (None, _) => "The WaitCondition reports its result.",
+        (None, _) => "The resources after this one wait for its result.",
     };
     let reason = sentences([&format!("Rollout {} has begun.", record.update_id()), reason]);
-    Answer::Now(verdict::with_attributes(
-        Reply::success(reason),
-        record.update_id(),
-        record.warnings(),
-    ))
+    let reply =
+        verdict::with_attributes(Reply::success(reason), record.update_id(), record.warnings());
+    Answer::Now(reply.with(PENDING, pending(record)))
 }
 
 /// Takes the first steps here, so that the answer can carry EKS's id or its refusal.
@@ -90,6 +95,7 @@ struct Deployment<'a> {
     host: &'a StackHost,
     request: &'a Request,
     asked: NodeUpdate,
+    attempt: Attempt,
     waiter: Waiter,
     /// How long the waiter waits.
     seconds: Option<u32>,
@@ -100,7 +106,7 @@ struct Deployment<'a> {
 impl Deployment<'_> {
     async fn open(&self) -> Result<Record, Failure> {
         let earlier = NodeUpdate::read(&self.request.old_properties).ok();
-        if !self.asked.starts_work(earlier.as_ref()) {
+        if !self.asked.starts_work(earlier.as_ref(), &self.attempt) {
             return self.without_new_work().await;
         }
         // A request that will be refused must not cost the running rollout its work.
@@ -148,11 +154,11 @@ impl Deployment<'_> {
             self.admit(&record).await?;
             return Ok(record);
         }
-        let plan = match self.waiter {
-            Waiter::Condition(_) => {
+        let plan = match self.waiter.handle() {
+            Some(_) => {
                 Some(self.plan().await.map_err(|it| it.between("Nothing was changed.", ""))?)
             }
-            _ => None,
+            None => None,
         };
         self.succeed(record, NodeUpdate::unchanged(plan.as_ref())?).await
     }
@@ -160,9 +166,7 @@ impl Deployment<'_> {
     /// Ends without the schedule or `status`.
     async fn succeed(&self, mut record: Record, outcome: Outcome) -> Result<Record, Failure> {
         record.conclude(outcome);
-        if let (Waiter::Condition(_), Some((url, body))) =
-            (&record.waiter, verdict::message(&record))
-        {
+        if let Some((url, body)) = record.waiter.handle().and(verdict::message(&record)) {
             deliver(&*self.host.courier, &url, &body, PATIENCE).await?;
         }
         retry_for(PATIENCE, || self.host.store.archive(record.clone())).await?;

@@ -4,7 +4,9 @@ mod deploy;
 mod pending;
 mod rollback;
 
-use super::{host::StackHost, patching::remember_spec, stop::stop, verdict::with_attributes};
+use super::{
+    chain, host::StackHost, patching::remember_spec, stop::stop, verdict::with_attributes,
+};
 use noderoll_cfn::{Answer, Failure, Kind, Reply, Request};
 use noderoll_core::{
     Cause, Code,
@@ -45,6 +47,7 @@ pub async fn handle(
         Route::Deploy => {
             return deploy::deploy(stacks, host.as_ref()?, &request, phase, limit).await;
         }
+        Route::AwaitRollout => return chain::join(stacks, &host, &request).await,
         Route::Succeed => Reply::success(""),
         Route::AwaitAccess => Reply::success(await_access(known, &request).await),
         Route::Stop { all, why } => {

@@ -6,6 +6,8 @@ use noderoll_core::stack::{Attempt, NodeUpdate, StackPhase, outlives_rollback};
 use noderoll_ports::{Call, retry_for, stack::Stacks};
 use std::time::Duration;
 
+const PATIENCE: Duration = Duration::from_secs(200);
+
 pub async fn stack_phase(
     stacks: &dyn Stacks,
     host: Option<&StackHost>,
@@ -14,23 +16,39 @@ pub async fn stack_phase(
 ) -> Call<StackPhase> {
     let status = retry_for(patience, || stacks.status(&request.address.stack_id)).await;
     let phase = status.map(|status| StackPhase::of(&status));
-    let Some(host) = host.filter(|_| request.kind == Kind::Update) else { return phase };
-    let attempt =
-        Attempt::new(request.address.rollout_id(), &request.old_properties, &request.properties);
-    if phase.is_err()
-        && let Ok(Some(last)) = last_attempt(host, request).await
+    let Some(host) = host.filter(|_| phase.is_err() && request.kind == Kind::Update) else {
+        return phase;
+    };
+    if let Ok(Some(last)) = last_attempt(host, request).await
         && let Ok(record) = host.store.find(&last.rollout).await
-        && attempt.rolls_back(&last, record)
+        && attempt_of(request).rolls_back(&last, record.as_ref())
     {
         return Ok(StackPhase::RollingBack);
     }
-    if matches!(phase, Ok(StackPhase::Deploying) | Err(_))
-        && let Err(error) =
-            host.store.modify((ATTEMPTS, &request.address.physical_id), |_| attempt.clone()).await
-    {
-        tracing::warn!(%error, "the attempt was not recorded");
-    }
+    note_attempt(host, request).await;
     phase
+}
+
+/// Stores the request as the resource's latest, with what it inherits from the one before.
+pub async fn note_attempt(host: &StackHost, request: &Request) -> Attempt {
+    let note = || async {
+        let mut attempt = attempt_of(request);
+        if let Some(last) = last_attempt(host, request).await? {
+            let record = host.store.find(&last.rollout).await?;
+            attempt = attempt.after(last, record.as_ref());
+        }
+        host.store.modify((ATTEMPTS, &request.address.physical_id), |_| attempt.clone()).await?;
+        Ok(attempt)
+    };
+    // A damaged item must not keep a stack from ever deploying again.
+    retry_for(PATIENCE, note).await.unwrap_or_else(|error| {
+        tracing::warn!(%error, "the attempt was not recorded");
+        attempt_of(request)
+    })
+}
+
+pub fn attempt_of(request: &Request) -> Attempt {
+    Attempt::new(request.address.rollout_id(), &request.old_properties, &request.properties)
 }
 
 /// The ids of the resource's rollouts that a rollback leaves running.

@@ -1,7 +1,12 @@
-//! What the template, the imported role's policy and `rbac.yaml` allow.
+//! What the template, the policy files and `rbac.yaml` allow.
 
-use noderoll_harness::{process::repository, stack::template_as_json};
-use serde_json::Value;
+use noderoll_harness::{
+    call_log::CALLER,
+    iam::ACCOUNT,
+    process::{REGION, repository},
+    stack::{TEMPLATE, policies_of},
+};
+use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub type Actions = BTreeSet<String>;
@@ -25,32 +30,45 @@ fn texts(value: &Value) -> impl Iterator<Item = String> {
     items.iter().filter_map(Value::as_str).map(str::to_owned)
 }
 
-/// By the function's binary, and also by the end of its deployed name.
-pub fn by_function() -> BTreeMap<String, Actions> {
-    let template = template_as_json("template.yaml").unwrap();
-    let resources = template["Resources"].as_object().unwrap();
-    let names = |list: &Value, name: &str| {
-        list.as_array().is_some_and(|list| list.iter().any(|item| item["Ref"] == name))
-    };
-    let mut granted = BTreeMap::new();
-    for function in
-        resources.values().filter(|resource| resource["Type"] == "AWS::Serverless::Function")
-    {
+/// With each placeholder replaced.
+pub fn policy_file(name: &str, values: &[(&str, &str)]) -> Value {
+    let text = std::fs::read_to_string(repository().join(name)).unwrap();
+    let text =
+        values.iter().fold(text, |text, (placeholder, value)| text.replace(placeholder, value));
+    serde_json::from_str(&text).unwrap()
+}
+
+/// The logical id of each function's role, by its image's name and also by its deployed name.
+pub fn roles() -> BTreeMap<String, &'static str> {
+    let resources = TEMPLATE["Resources"].as_object().unwrap().values();
+    let mut roles = BTreeMap::new();
+    for function in resources.filter(|resource| resource["Type"] == "AWS::Serverless::Function") {
         let role = function["Properties"]["Role"]["Fn::If"][1]["Fn::GetAtt"][0].as_str().unwrap();
-        let attached = resources.iter().filter(|(name, policy)| {
-            *name == role
-                || names(&resources[role]["Properties"]["ManagedPolicyArns"], name)
-                || names(&policy["Properties"]["Roles"], role)
-        });
-        let allowed: Actions = attached.flat_map(|(_, policy)| actions(policy)).collect();
         let deployed = function["Properties"]["FunctionName"]["Fn::Sub"].as_str().unwrap();
-        granted.insert(deployed.replace("${AWS::StackName}", "noderoll"), allowed.clone());
-        granted.insert(
-            function["Metadata"]["DockerBuildTarget"].as_str().unwrap().to_owned(),
-            allowed,
-        );
+        roles.insert(deployed.replace("${AWS::StackName}", "noderoll"), role);
+        roles.insert(function["Metadata"]["DockerBuildTarget"].as_str().unwrap().to_owned(), role);
     }
-    granted
+    roles
+}
+
+/// The parameters that switch on every permission.
+pub fn everything() -> Value {
+    json!({
+        "EksClusterName": "shop", "GroupTag": "roll", "NodeRoleScope": "shop-nodes", "AuthMap": "true",
+        "NodeEvents": "true", "TypeRegistrar": "true", "SubnetIds": "subnet-1",
+        "KubeconfigSecret": format!("arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:kubeconfig-id"),
+        "AWS::Partition": "aws", "AWS::Region": REGION, "AWS::AccountId": ACCOUNT,
+        "AWS::StackName": "noderoll", "AWS::URLSuffix": "amazonaws.com",
+        "Logs.Arn": format!("arn:aws:logs:{REGION}:{ACCOUNT}:log-group:noderoll-Logs-id:*"),
+        "Rollouts.Arn": format!("arn:aws:dynamodb:{REGION}:{ACCOUNT}:table/noderoll-Rollouts-id"),
+        "EventQueue.Arn": format!("arn:aws:sqs:{REGION}:{ACCOUNT}:noderoll-EventQueue-id"),
+    })
+}
+
+pub fn by_function() -> BTreeMap<String, Actions> {
+    let of_role = |(function, role)| (function, actions(&policies_of(role, &everything()).into()));
+    let caller = (CALLER.to_owned(), actions(&policy_file("caller-policy.json", &[])));
+    roles().into_iter().map(of_role).chain([caller]).collect()
 }
 
 /// Each group, verb and resource.

@@ -3,15 +3,14 @@
 //! Those that read the call log are marked `ignore` only to order them: `scripts/test` runs them last.
 
 use super::grants::{self, Actions};
-use noderoll_harness::{
-    call_log::{self, Entry},
-    process::repository,
-};
-use serde_json::Value;
+use noderoll_harness::call_log::{self, CALLER, Entry};
 use std::collections::BTreeSet;
 
+/// It needs no permission.
+pub const FREE: &str = "sts:GetCallerIdentity";
 /// AWS uses or checks these on a function's behalf, so no test can see them called.
-const USED_BY_AWS: [&str; 14] = [
+const USED_BY_AWS: [&str; 15] = [
+    "iam:GetRole",
     "kms:Decrypt",
     "ec2:AssignPrivateIpAddresses",
     "ec2:CreateNetworkInterface",
@@ -30,7 +29,9 @@ const USED_BY_AWS: [&str; 14] = [
 
 fn aws_calls() -> BTreeSet<(String, String)> {
     let call = |entry| match entry {
-        Entry::Aws { function, action } if !USED_BY_AWS.contains(&action.as_str()) => {
+        Entry::Aws { function, action, .. }
+            if !USED_BY_AWS.contains(&action.as_str()) && action != FREE =>
+        {
             Some((function, action))
         }
         _ => None,
@@ -84,9 +85,9 @@ fn no_log_answer_output_or_event_held_a_signed_url_or_a_token() {
 
 #[test]
 fn the_imported_roles_policy_has_what_the_stacks_own_roles_have() {
-    let text = std::fs::read_to_string(repository().join("imported-role-policy.json")).unwrap();
-    let shipped = grants::actions(&serde_json::from_str::<Value>(&text).unwrap());
-    let own: Actions = grants::by_function().into_values().flatten().collect();
+    let shipped = grants::actions(&grants::policy_file("imported-role-policy.json", &[]));
+    let roles = grants::by_function().into_iter().filter(|(function, _)| function != CALLER);
+    let own: Actions = roles.flat_map(|(_, actions)| actions).collect();
     assert_eq!(shipped.symmetric_difference(&own).collect::<Vec<_>>(), [] as [&String; 0]);
     assert!(own.iter().all(|action| !action.contains('*')));
 }

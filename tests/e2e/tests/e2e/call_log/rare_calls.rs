@@ -19,7 +19,11 @@ fn enter_in_call_log(stack: &Stack) {
         let function =
             if by.function == Function::Status { "status" } else { "nodeupdate" }.to_owned();
         if call.action.contains(':') && !call.action.starts_with("signed-url") {
-            call_log::record(Entry::Aws { function, action: call.action.to_string() });
+            call_log::record(Entry::Aws {
+                function,
+                action: call.action.to_string(),
+                request: None,
+            });
         }
     }
     let sent = stack.received().into_iter().map(|put| put.body);

@@ -8,6 +8,7 @@ use noderoll_harness::{
     cli::{self, with_code},
     kubernetes::{Kubernetes, NodeSpec, Options, User, objects},
     model_server,
+    process::repository,
 };
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_sim::world::{Inventory, Settings, World};
@@ -53,7 +54,8 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
     };
     let world = World::from_inventory(Settings::default(), inventory);
     let aws = model_server::start(world.cloud()).await?;
-    let kubeconfig = harness.kubeconfig(User::Noderoll);
+    harness.apply_yaml(&fs::read_to_string(repository().join("rbac-plan.yaml"))?).await?;
+    let kubeconfig = harness.kubeconfig(User::Planner);
     let words = format!("{MANAGED} --cluster store --kubeconfig");
     let folder = tempfile::tempdir()?;
     let (ours, theirs) = (folder.path().join("ours"), folder.path().join("theirs"));

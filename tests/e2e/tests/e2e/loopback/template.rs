@@ -1,61 +1,15 @@
 //! What `template.yaml` promises, read from the file itself.
 
-use noderoll_core::{rollout::RolloutSpec, stack::LONGEST_WAIT_SECONDS};
-use noderoll_harness::{process::repository, stack::template_as_json};
+use noderoll_core::{
+    rollout::RolloutSpec,
+    stack::{LINK_SECONDS, LONGEST_WAIT_SECONDS, NodeUpdate},
+};
+use noderoll_harness::{
+    process::repository,
+    stack::{TEMPLATE, evaluate, policies_of},
+};
 use serde_json::{Value, json};
-use std::{collections::BTreeSet, sync::LazyLock};
-
-static TEMPLATE: LazyLock<Value> = LazyLock::new(|| template_as_json("template.yaml").unwrap());
-
-/// Evaluates a condition or a value, with the parameters' defaults under `given`.
-fn evaluate(node: &Value, given: &Value) -> Value {
-    let Some((function, argument)) = node.as_object().and_then(|map| map.iter().next()) else {
-        return node.clone();
-    };
-    let at = |index: usize| evaluate(&argument[index], given);
-    let text = |value: Value| value.as_str().unwrap().to_owned();
-    let mut each =
-        argument.as_array().into_iter().flatten().map(|item| evaluate(item, given) == true);
-    match function.as_str() {
-        "Ref" => {
-            let name = argument.as_str().unwrap();
-            [&given[name], &TEMPLATE["Parameters"][name]["Default"], argument]
-                .into_iter()
-                .find(|v| !v.is_null())
-                .unwrap()
-                .clone()
-        }
-        "Condition" => evaluate(&TEMPLATE["Conditions"][argument.as_str().unwrap()], given),
-        "Fn::If" => {
-            at(if evaluate(&json!({"Condition": argument[0]}), given) == true { 1 } else { 2 })
-        }
-        "Fn::Equals" => json!(at(0) == at(1)),
-        "Fn::Not" => json!(at(0) == false),
-        "Fn::And" => json!(each.all(|holds| holds)),
-        "Fn::Or" => json!(each.any(|holds| holds)),
-        "Fn::Select" => at(1)[argument[0].as_u64().unwrap() as usize].clone(),
-        "Fn::Split" => json!(text(at(1)).split(&text(at(0))).collect::<Vec<_>>()),
-        "Fn::Join" => {
-            let parts = at(1)
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|part| text(evaluate(part, given)))
-                .collect::<Vec<_>>();
-            json!(parts.join(&text(at(0))))
-        }
-        "Fn::Contains" => json!(at(0).as_array().unwrap().contains(&at(1))),
-        "Fn::Sub" => {
-            let pieces = argument.as_str().unwrap().split(['{', '}']).enumerate();
-            let piece = |(index, piece): (usize, &str)| match index % 2 {
-                0 => piece.trim_end_matches('$').to_owned(),
-                _ => text(evaluate(&json!({ "Ref": piece }), given)),
-            };
-            json!(pieces.map(piece).collect::<String>())
-        }
-        other => panic!("{other} is not evaluated here"),
-    }
-}
+use std::collections::BTreeSet;
 
 fn resources_of_type(kind: &str) -> impl Iterator<Item = (&'static String, &'static Value)> {
     TEMPLATE["Resources"]
@@ -126,6 +80,8 @@ fn a_rollout_starts_after_everything_that_status_needs_and_stops_before_it_goes(
         "RecordPolicy",
         "RolloutPolicy",
         "SelfManagedPolicy",
+        "NamedGroupsPolicy",
+        "TaggedGroupsPolicy",
         "Rollouts",
         "Logs",
         "Tick",
@@ -168,7 +124,11 @@ fn every_function_has_an_image_a_daily_call_and_the_imported_role() {
     let given = json!({"IAMStackName": "iam", "ImageRepository": "ecr/dataplane"});
     for (name, function) in resources_of_type("AWS::Serverless::Function") {
         let target = function["Metadata"]["DockerBuildTarget"].as_str().unwrap();
-        assert!(dockerfile.contains(&format!("FROM runtime AS {target}\n")), "{name}");
+        assert!(
+            dockerfile
+                .contains(&format!("FROM runtime AS {target}\nENV NODEROLL_FUNCTION={target}\n")),
+            "{name}"
+        );
         let image = if target == "nodeupdate" { "nodegroup" } else { target };
         assert_eq!(
             evaluate(&function["Properties"]["ImageUri"], &given),
@@ -215,8 +175,9 @@ fn access_entries_are_made_by_default_but_never_for_an_imported_role() {
 }
 
 #[test]
-fn in_a_vpc_the_first_request_has_two_minutes_and_no_delete_to_hang_on() {
+fn the_first_request_has_two_minutes_and_no_delete_to_hang_on() {
     let check = &TEMPLATE["Resources"]["RouteCheck"];
+    assert!(check["Condition"].is_null(), "an image can fail to start outside a VPC too");
     assert_eq!(
         (&check["Properties"]["ServiceTimeout"], &check["DeletionPolicy"]),
         (&json!(120), &json!("Retain"))
@@ -230,15 +191,9 @@ fn in_a_vpc_the_first_request_has_two_minutes_and_no_delete_to_hang_on() {
     }
 }
 
-/// The statements of a policy document that are in force.
-fn statements(document: &Value, given: &Value) -> Vec<Value> {
-    let in_force = |statement: &Value| match statement.get("Fn::If") {
-        Some(choice) => choice
-            [if evaluate(&json!({"Condition": choice[0]}), given) == true { 1 } else { 2 }]
-        .clone(),
-        None => statement.clone(),
-    };
-    document["Statement"].as_array().unwrap().iter().map(in_force).collect()
+fn statements(role: &str, given: &Value) -> Vec<Value> {
+    let documents = policies_of(role, given).into_iter();
+    documents.flat_map(|document| document["Statement"].as_array().unwrap().clone()).collect()
 }
 
 /// What the template's rules say against these parameters.
@@ -252,12 +207,9 @@ fn objections(given: &Value) -> String {
 
 #[test]
 fn only_the_node_roles_that_are_named_can_be_passed() {
-    let policy = &TEMPLATE["Resources"]["SelfManagedPolicy"]["Properties"]["PolicyDocument"];
     let passable = |scope: Option<&str>| {
-        let given = json!({"NodeRoleScope": scope});
-        let passing =
-            statements(policy, &given).into_iter().find(|it| it["Action"] == "iam:PassRole");
-        passing.map(|statement| evaluate(&statement["Resource"], &given))
+        let all = statements("StatusRole", &json!({"NodeRoleScope": scope, "GroupTag": "roll"}));
+        all.into_iter().find(|it| it["Action"] == "iam:PassRole").map(|it| it["Resource"].clone())
     };
     assert_eq!([passable(None), passable(Some("*"))], [None, None]);
     assert_eq!(
@@ -273,12 +225,10 @@ fn only_the_node_roles_that_are_named_can_be_passed() {
 
 #[test]
 fn authmap_can_grant_access_only_in_a_stack_that_asks_for_it() {
-    let policy =
-        &TEMPLATE["Resources"]["AuthMapRole"]["Properties"]["Policies"][0]["PolicyDocument"];
     for (asked, expected) in [(None, false), (Some("true"), true)] {
         let given = json!({"EksClusterName": "shop", "ClusterAccess": "rbac", "AuthMap": asked});
         let writes =
-            json!(statements(policy, &given)).to_string().contains("eks:CreateAccessEntry");
+            json!(statements("AuthMapRole", &given)).to_string().contains("eks:CreateAccessEntry");
         let entry = json!({"Condition": TEMPLATE["Resources"]["AuthMapAccess"]["Condition"]});
         assert_eq!((writes, evaluate(&entry, &given)), (expected, json!(expected)));
     }
@@ -300,14 +250,77 @@ fn the_proxys_url_is_hidden() {
 #[test]
 fn the_defaults_are_the_codes_own_and_node_events_get_the_same_drain_settings() {
     use noderoll_core::{drain::Options, nodeevents::Settings};
-    let variables =
+    let own =
         &TEMPLATE["Resources"]["NodeEventsFunction"]["Properties"]["Environment"]["Variables"];
+    let global = &TEMPLATE["Globals"]["Function"]["Environment"]["Variables"];
     let drain = |given: Value| {
-        let variable = |name: &str| evaluate(&variables[name], &given).as_str().map(str::to_owned);
+        let variable = |name: &str| {
+            evaluate(own.get(name).unwrap_or(&global[name]), &given).as_str().map(str::to_owned)
+        };
         Settings::from_environment(variable).unwrap().drain
     };
     assert_eq!(drain(json!({"EksClusterName": "shop"})), Options::default());
     let changed =
         drain(json!({"EksClusterName": "shop", "BarePods": "evict", "EmptyDirPods": "wait"}));
     assert_eq!((changed.keep_bare_pods, changed.keep_empty_dir_pods), (false, true));
+}
+
+#[test]
+fn the_chain_follows_every_wait_condition_outlasts_the_rollout_and_ends() {
+    let (mut before, mut seconds) = ("EKSNodeUpdateFunction".to_owned(), 0);
+    let count = resources_of_type("Custom::RolloutWait").count();
+    for number in 1..=count {
+        let name = format!("RolloutWait{number}");
+        let link = &TEMPLATE["Resources"][&name]["Properties"];
+        assert_eq!(link["Rollout"], json!({"Fn::GetAtt": [before, "Pending"]}));
+        assert_eq!(link["HandOnSeconds"], json!((number < count).then_some(LINK_SECONDS)));
+        (before, seconds) = (name, seconds + LINK_SECONDS);
+    }
+    assert!(seconds > LONGEST_WAIT_SECONDS);
+    let first = created_before("RolloutWait1");
+    assert!(resources_of_type("AWS::CloudFormation::WaitCondition").all(|it| first.contains(it.0)));
+}
+
+#[test]
+fn self_managed_groups_need_a_scope_or_a_clusters_name() {
+    assert!(objections(&json!({"GroupTag": "roll"})).contains("KubernetesClusterName"));
+    for limit in ["EksClusterName", "KubernetesClusterName", "AutoScalingGroupScope"] {
+        assert_eq!(objections(&json!({"GroupTag": "roll", limit: "shop"})), "");
+    }
+}
+
+#[test]
+fn the_consoles_form_places_and_labels_every_parameter_once() {
+    let form = &TEMPLATE["Metadata"]["AWS::CloudFormation::Interface"];
+    let groups = form["ParameterGroups"].as_array().unwrap();
+    let placed = groups.iter().flat_map(|group| group["Parameters"].as_array().unwrap());
+    let mut placed: Vec<&str> = placed.map(|name| name.as_str().unwrap()).collect();
+    assert_eq!(placed[..2], ["EksClusterName", "EksNodeGroup"]);
+    placed.sort_unstable();
+    let names = |map: &'static Value| {
+        Vec::from_iter(map.as_object().unwrap().keys().collect::<BTreeSet<_>>())
+    };
+    assert_eq!(placed, names(&TEMPLATE["Parameters"]));
+    assert_eq!(placed, names(&form["ParameterLabels"]));
+}
+
+#[test]
+fn the_form_takes_the_numbers_that_the_function_takes() {
+    let numeric = RolloutSpec::properties().into_iter();
+    for name in numeric.filter(|it| it.ends_with("Seconds") || it.starts_with("Max")) {
+        let pattern = TEMPLATE["Parameters"][name]["AllowedPattern"].as_str().expect(name);
+        let pattern = regex_lite::Regex::new(&format!("^(?:{pattern})$")).unwrap();
+        let numbers =
+            (0..=44_000).step_by(100).chain([1, 9999, 43_199, 43_201]).map(|it| it.to_string());
+        for value in
+            numbers.chain(["", "-1", "1.5", "5m", "25%", "100%", "101%"].map(str::to_owned))
+        {
+            let properties = json!({"ClusterName": "shop", "NodeGroups": "a", name: value});
+            assert_eq!(
+                pattern.is_match(&value),
+                NodeUpdate::read(&properties).is_ok(),
+                "{name}={value}"
+            );
+        }
+    }
 }

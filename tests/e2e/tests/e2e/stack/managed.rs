@@ -5,9 +5,10 @@ use super::{
     add_workers,
     site::{Site, VERSION, world},
 };
-use noderoll_core::Minor;
+use expect_test::expect;
+use noderoll_core::{Minor, TemplateVersion, fleet::AuthenticationMode};
 use noderoll_harness::{process::repository, stack::Deployed};
-use noderoll_sim::world::{Flaw, Managed, Script, TemplateSpec, World};
+use noderoll_sim::world::{Flaw, Group, Managed, Script, TemplateSpec, World};
 use std::time::Duration;
 
 /// The version updates that EKS has been asked for.
@@ -97,25 +98,53 @@ async fn every_deploy_waits_for_its_nodes() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_readmes_deploys_roll_once_its_rbac_is_applied_and_not_before() {
+async fn the_readmes_first_deploy_moves_no_node_and_its_second_rolls_once_the_rbac_is_applied() {
     let readme = std::fs::read_to_string(repository().join("README.md")).unwrap();
-    let commands =
-        readme.lines().filter_map(|line| line.strip_prefix("sam deploy --parameter-overrides "));
-    let deploys: Vec<Vec<(&str, &str)>> = commands
-        .map(|words| words.split(' ').map_while(|word| word.split_once('=')).collect())
-        .collect();
+    let line = |start: &str| readme.lines().find_map(|line| line.strip_prefix(start)).expect(start);
+    let init = line("noderoll init ").split(" > parameters.yaml").next().unwrap();
+    line("sam deploy --parameter-overrides file://parameters.yaml");
+    let upgrade = [(
+        "EksNodeGroup",
+        line("sam deploy --parameter-overrides EksNodeGroup=").split(' ').next().unwrap(),
+    )];
     let world = world();
     world.edit_cluster(|cluster| cluster.name = "shop".into());
     add_workers(&world);
+    world.edit_cluster(|cluster| cluster.authentication_mode = AuthenticationMode::Api);
+    world.add_template("pool", &["ami-1", "ami-2"]);
+    world.add_group(Group::new("settled", 1).template("pool", 2));
+    world.add_group(Group::new("behind", 1).template("pool", 1));
+    world.set_group_version("behind", TemplateVersion::Number(2));
     let site = Site::start(&world).await;
+    let printed = site.stack.noderoll(&format!("init {init}")).await.unwrap();
+    assert!(printed.err.contains("AutoScalingGroup/behind is left out"), "{printed:?}");
+    expect![[r#"
+        AutoScalingGroupScope: "behind,settled"
+        AutoScalingGroups: "settled:2"
+        ClusterAccess: "rbac"
+        EksClusterName: "shop"
+        EksNodeGroup: "workers:1"
+        NodeRoleScope: "behind,settled"
+    "#]]
+    .assert_eq(&printed.out);
+    let first = site.stack.deploy_file(&printed.out).await.unwrap();
+    assert_eq!(
+        (&*first.status, world.groups()),
+        ("CREATE_COMPLETE", site.before.clone()),
+        "{first:#?}"
+    );
+
     site.harness
         .delete("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", "noderoll")
         .await
         .unwrap();
-    let refused = site.sam_deploy(&deploys[0]).await;
-    assert_eq!((&*refused.status, requests(&world)), ("ROLLBACK_COMPLETE", 0), "{refused:#?}");
+    let refused = site.sam_deploy(&upgrade).await;
+    assert_eq!(
+        (&*refused.status, requests(&world)),
+        ("UPDATE_ROLLBACK_COMPLETE", 0),
+        "{refused:#?}"
+    );
     assert!(refused.failures.contains("kubectl apply -f rbac.yaml"), "{refused:#?}");
-    site.stack.delete().await.unwrap();
 
     assert!(
         readme.find("kubectl apply -f rbac.yaml").unwrap() < readme.find("sam deploy --").unwrap()
@@ -123,13 +152,12 @@ async fn the_readmes_deploys_roll_once_its_rbac_is_applied_and_not_before() {
     let mut kubectl = tokio::process::Command::from(site.harness.kubectl().unwrap());
     let applied = kubectl.args(["apply", "-f", "rbac.yaml"]).current_dir(repository()).output();
     assert!(applied.await.unwrap().status.success());
-    site.succeeds(&deploys[0], 1, 6).await;
     site.harness
         .apply(noderoll_harness::kubernetes::objects::stateful_set("default", "db", 1))
         .await
         .unwrap();
     site.harness.wait_for_pod("default", "db-0", "Running").await.unwrap();
-    site.succeeds(&deploys[1], 1, 7).await;
+    site.succeeds(&upgrade, 1, 7).await;
     let warnings = &site.stack.outputs().await.unwrap()["Warnings"];
     assert!(warnings.contains("StatefulSet/default/db"), "{warnings}");
 }
@@ -149,10 +177,49 @@ async fn pods_that_stay_down_after_ekss_success_turn_the_stack_red() {
     ];
     site.succeeds(&good, 1, 2).await;
 
-    let failed = site.sam_deploy(&[("EksNodeGroup", "workers:3"), ("WaitSlot", "b")]).await;
+    let failed = site.sam_deploy(&[("EksNodeGroup", "workers:3")]).await;
     assert_eq!(world.versions("workers"), [3, 3]);
     assert_eq!(failed.status, "UPDATE_ROLLBACK_COMPLETE", "{failed:#?}");
     for words in ["[pod-not-ready]", "Deployment/default/web", "cannot undo"] {
         assert!(failed.failures.contains(words), "{failed:#?}");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_groups_own_version_is_waited_for_from_link_to_link_also_without_rollbacks() {
+    let world = world();
+    add_workers(&world);
+    let (site, cluster) = (Site::start(&world).await, world.cluster_name());
+    site.stack.shorten_links().unwrap();
+    let first = [
+        ("EksClusterName", &*cluster),
+        ("EksNodeGroup", "workers"),
+        (VERSION, "1"),
+        ("BakeSeconds", "0"),
+    ];
+    site.succeeds(&first, 0, 1).await;
+
+    // Longer than a minute, so that a tick comes while the first link waits.
+    world.script_update("workers", Script::stall_after(1, Duration::from_secs(75)));
+    site.succeeds(&[("EksNodeGroup", "workers:2")], 1, 2).await;
+    let handed_on = site.stack.updated("RolloutWait1").await.unwrap();
+    assert!(handed_on < world.updates()[0].finished.unwrap());
+
+    site.succeeds(&[("EksNodeGroup", "workers"), (VERSION, "7")], 1, 7).await;
+    world.script_update("workers", Script::fail_after(1, "NodeCreationFailure", "No"));
+    let failed = site.stack.deploy_with(&["--disable-rollback"], &[(VERSION, "8")]).await.unwrap();
+    assert_eq!(failed.status, "UPDATE_FAILED", "{failed:#?}");
+    world.script_update("workers", Script::stall_after(1, Duration::from_secs(10)));
+    // ministack forgets the parameters of a failed update, and so would see no change in 7 alone.
+    let back = site
+        .stack
+        .deploy_with(&["--disable-rollback"], &[(VERSION, "7"), ("BakeSeconds", "1")])
+        .await
+        .unwrap();
+    assert_eq!(
+        (&*back.status, world.versions("workers")),
+        ("UPDATE_COMPLETE", vec![7; 3]),
+        "{back:#?}"
+    );
+    assert!(world.updates().iter().all(|it| it.finished.is_some_and(|at| at <= back.decided)));
 }

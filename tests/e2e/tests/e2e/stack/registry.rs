@@ -39,7 +39,7 @@ fn registrar_stack(ministack: &Ministack) -> Result<String> {
     write!(file, "{template}")?;
     let mut packager = command(tool("python")?);
     packager.arg(repository().join("tests/tools/package.py")).arg(file.path());
-    packager.arg("--binaries").arg(binary("registrar")?.parent().context("no folder")?);
+    packager.arg("--program").arg(binary("bootstrap")?);
     let packaged = packager.env("AWS_ENDPOINT_URL", &ministack.url).output()?;
     ensure!(packaged.status.success(), "{}", String::from_utf8_lossy(&packaged.stderr));
     Ok(String::from_utf8(packaged.stdout)?)

@@ -260,3 +260,57 @@ async fn several_groups_are_updated_one_after_another() {
     let [first, second] = &world.updates()[..] else { panic!("{:?}", world.updates()) };
     assert!(first.finished.unwrap() <= second.update.created);
 }
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_joined_after_a_failed_update_are_not_rolled_for_it() {
+    let (world, stack) = created().await;
+    world.script_update("workers", Script::fail_after(0, "Unknown", "no"));
+    assert_red(&stack.deploy(version("2")).await, &[]);
+    let group = world.node_group("workers").scaling_groups.remove(0);
+    sleep(30 * MINUTE).await;
+    world.set_desired(&group, 1);
+    sleep(30 * MINUTE).await;
+    world.set_desired(&group, 3);
+    sleep(30 * MINUTE).await;
+    assert_eq!(world.versions("workers"), [1, 1, 1]);
+    assert_green(&stack.deploy(json!({"WaitSlot": "b"})).await);
+    assert_eq!(requests(&world).len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_read_does_not_start_the_history_again() {
+    let (world, stack) = created().await;
+    for number in 2..=9 {
+        assert_green(&stack.deploy(version(&number.to_string())).await);
+    }
+    let earlier = world.count("eks:DescribeUpdate");
+    world.inject(noderoll_sim::world::Trouble::throttle("eks:DescribeUpdate").skip(7).times(1));
+    assert_green(&stack.deploy(json!({"WaitSlot": "b"})).await);
+    assert_eq!(world.count("eks:DescribeUpdate") - earlier, 9);
+}
+
+/// https://github.com/eksctl-io/eksctl/issues/2852
+#[tokio::test(start_paused = true)]
+async fn a_latest_release_that_trails_the_group_is_nothing_to_do() {
+    let (world, stack) = created().await;
+    world.edit_node_group("workers", |group| group.release = "1.34.9-20270101".to_owned());
+    let deployed = stack.deploy(json!({"ReleaseVersion": "latest"})).await;
+    assert_green(&deployed);
+    assert!(requests(&world).is_empty() && !deployed.reason.contains("downgrade"), "{deployed:#?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_record_says_what_the_groups_owner_must_hold_even_if_the_health_check_fails() {
+    let (world, stack) = created().await;
+    world.add_app(noderoll_sim::world::App::deployment("web", 3));
+    world.edit_cluster(|cluster| cluster.version = Minor(35));
+    let image = world.publish_release("1.35.0-20261210");
+    world.set_flaw(&image, Some(noderoll_sim::world::Flaw::BreaksPods));
+    let asked = json!({"KubernetesVersion": "1.35", "LaunchTemplateVersion": 2});
+    assert_red(&stack.deploy(asked).await, &["pod-not-ready"]);
+    let steps: Vec<_> = stack.closed_records().into_iter().flat_map(|it| it.steps).collect();
+    assert_eq!(
+        steps[0].owner_values.to_string(),
+        "launch template version 2, Kubernetes version 1.35, release version 1.35.0-20261210"
+    );
+}

@@ -1,6 +1,7 @@
 //! The custom resource, the worker and the signal.
 
 mod blockers;
+mod chain;
 mod managed;
 mod patching;
 mod refusals;

@@ -9,7 +9,7 @@ use noderoll_sim::world::Script;
 #[tokio::test(start_paused = true)]
 async fn an_unchanged_handle_is_not_signalled_again_and_the_answer_waits_instead() {
     let (world, stack) = created().await;
-    let deployed = stack.deploy(version("11")).await;
+    let deployed = stack.deploy(json!({"LaunchTemplateVersion": "11", "WaitChain": "false"})).await;
     assert_green(&deployed);
     assert!(deployed.decided >= world.updates()[0].finished.unwrap());
     assert_eq!(deployed.update_id.as_ref(), Some(&world.updates()[0].update.id));
@@ -29,11 +29,14 @@ async fn an_update_of_hours_is_waited_for() {
 
 #[tokio::test(start_paused = true)]
 async fn each_kind_of_wait_is_failed_by_us_shortly_before_it_would_time_out() {
-    for (target, limit) in [("2", 39_600), ("11", 3600)] {
+    for (target, chain, limit) in
+        [("2", "true", 39_600), ("11", "true", 39_600), ("11", "false", 3600)]
+    {
         let (world, stack) = created().await;
         world.script_update("workers", Script::stall_after(1, 2000 * MINUTE));
         let timeout = world.now() + SignedDuration::from_secs(limit);
-        let deployed = stack.deploy(version(target)).await;
+        let deployed =
+            stack.deploy(json!({"LaunchTemplateVersion": target, "WaitChain": chain})).await;
         assert_red(&deployed, &["about to time out", "EKS was still working"]);
         assert!((timeout - 5 * MINUTE..timeout - MINUTE).contains(&deployed.decided));
         assert_comes_to_rest(&stack).await;
@@ -43,14 +46,15 @@ async fn each_kind_of_wait_is_failed_by_us_shortly_before_it_would_time_out() {
 #[tokio::test(start_paused = true)]
 async fn work_that_cannot_fit_the_wait_is_refused_and_each_way_out_works() {
     for way_out in
-        [json!({"WaitSlot": "b"}), json!({"MaxUnavailable": "10"}), json!({"Wait": "false"})]
+        [json!({"WaitChain": "true"}), json!({"MaxUnavailable": "10"}), json!({"Wait": "false"})]
     {
         let (world, stack) = created().await;
         world.add_managed(Managed::new("large", 30).template("workers", 1));
-        let mut changes = json!({"NodeGroups": "large", "LaunchTemplateVersion": "11"});
+        let mut changes =
+            json!({"NodeGroups": "large", "LaunchTemplateVersion": "11", "WaitChain": "false"});
         assert_red(
             &stack.deploy(changes.clone()).await,
-            &["WaitSlot", "MaxUnavailable", "Wait=false"],
+            &["WaitChain", "MaxUnavailable", "Wait=false"],
         );
         assert_eq!(world.updates(), []);
         changes.as_object_mut().unwrap().extend(way_out.as_object().unwrap().clone());

@@ -26,8 +26,8 @@ pub struct Moto {
 }
 
 impl Moto {
-    /// With one group at version 1 of a template that has two.
-    pub async fn start() -> Result<Self> {
+    /// With only a subnet.
+    pub async fn empty() -> Result<Self> {
         let (port, mut server) = (free_port()?, command(tool("python")?));
         server.arg(repository().join("tests/tools/moto_for_rollouts.py"));
         let mut process =
@@ -42,6 +42,13 @@ impl Moto {
         let subnet =
             json!({"VpcId": vpc, "CidrBlock": "10.0.0.0/24", "AvailabilityZone": "us-east-1a"});
         let subnet = text(&aws.call("ec2 create_subnet", subnet).await?, "/Subnet/SubnetId");
+        Ok(Self { url, aws, subnet, _process: process })
+    }
+
+    /// With one group at version 1 of a template that has two.
+    pub async fn start() -> Result<Self> {
+        let mut moto = Self::empty().await?;
+        let Self { aws, subnet, .. } = &mut moto;
         for call in ["ec2 create_launch_template", "ec2 create_launch_template_version"] {
             let data = json!({"ImageId": "ami-12c6146b", "InstanceType": "m5.large"});
             aws.call(call, json!({"LaunchTemplateName": GROUP, "LaunchTemplateData": data}))
@@ -52,7 +59,7 @@ impl Moto {
             "LaunchTemplate": {"LaunchTemplateName": GROUP, "Version": "1"}, "VPCZoneIdentifier": subnet,
         });
         aws.call("autoscaling create_auto_scaling_group", group).await?;
-        Ok(Self { url, aws, subnet, _process: process })
+        Ok(moto)
     }
 }
 
@@ -68,6 +75,10 @@ pub struct Site {
 
 impl Site {
     pub async fn start() -> Result<Self> {
+        Self::on(Moto::start().await?).await
+    }
+
+    pub async fn on(moto: Moto) -> Result<Self> {
         let delay = Duration::from_millis(300);
         let harness = Kubernetes::start(Options {
             start_delay: delay,
@@ -75,7 +86,6 @@ impl Site {
             ..Options::default()
         })
         .await?;
-        let moto = Moto::start().await?;
         let cloud = noderoll_aws::cloud::cloud(&sdk_config(&moto.url));
         let before = cloud.scaling.group(GROUP).await?;
         let mut nodes = BTreeSet::new();

@@ -83,7 +83,7 @@ impl Scene {
                 reason: AWKWARD.to_owned(),
             });
         }
-        let alarms = [("calm", false), (AWKWARD, true), ("a composite", true)];
+        let alarms = [("calm", false), (AWKWARD, true), ("a composite", true), ("logged", true)];
         for (name, firing) in alarms {
             world.set_alarm(name, firing);
         }

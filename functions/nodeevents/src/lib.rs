@@ -18,8 +18,7 @@ use std::{error::Error, process::ExitCode, time::Duration};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+pub async fn main() -> ExitCode {
     run(async |event, invocation| {
         if event.get("Records").is_some() {
             return messages(serde_json::from_value(event)?, invocation).await;

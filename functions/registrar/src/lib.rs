@@ -6,8 +6,7 @@ use noderoll_engine::registry::handle;
 use noderoll_lambda::{aws_config, run_custom_resource};
 use std::process::ExitCode;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+pub async fn main() -> ExitCode {
     run_custom_resource(async |request, allowed, _| {
         let registry = CloudFormationRegistry::new(aws_config().await);
         handle(&registry, &request, allowed).await.map(Answer::Now)

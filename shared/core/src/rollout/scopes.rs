@@ -1,8 +1,28 @@
-//! Whether the stack lets us pass a group's node role to EC2, as changing its template needs.
+//! Whether the stack's policies let us change a self-managed group, and pass its node role to EC2.
 
-use crate::{Code, Finding, GroupName, some_of};
+use crate::{Code, Finding, GroupName, fleet::ScalingGroup, ownership::cluster_tag, some_of};
 use std::collections::BTreeSet;
 use wildmatch::WildMatch;
+
+/// `scope` is the `AutoScalingGroupScope` parameter. Without one, the tag of `cluster` decides.
+pub fn group_out_of_scope(scope: &str, cluster: &str, group: &ScalingGroup) -> Option<Finding> {
+    let (name, tag) = (&group.name, cluster_tag(cluster));
+    let (allowed, fix) = match scope {
+        "" if group.tags.contains_key(&tag) => return None,
+        "" => (
+            format!("have the tag {tag}"),
+            format!("Tag the group, or deploy with AutoScalingGroupScope={name}"),
+        ),
+        _ if scope.split(',').any(|pattern| WildMatch::new(pattern).matches(name)) => return None,
+        _ => {
+            (format!("match {scope}"), format!("Deploy with AutoScalingGroupScope={scope},{name}"))
+        }
+    };
+    let subject = GroupName::SelfManaged(name.clone()).to_string();
+    let message =
+        format!("The stack may change only groups that {allowed}, and {subject} does not.");
+    Some(Finding::blocker(Code::GroupNotInScope, message, fix).about([subject]))
+}
 
 /// `scope` is the `NodeRoleScope` parameter. `roles` are the ARNs that the group's instances have.
 pub fn unnamed_node_roles(
@@ -49,6 +69,16 @@ mod tests {
             fix("gpu", &["eks/nodes", "gpu"]).unwrap(),
             "Deploy with NodeRoleScope=gpu,eks/nodes"
         );
+    }
+
+    #[test]
+    fn a_group_needs_its_name_in_the_scope_or_else_the_clusters_tag() {
+        let tags = [(cluster_tag("shop"), "owned".to_owned())].into();
+        let group = ScalingGroup { name: "gpu-a".into(), tags, ..ScalingGroup::default() };
+        let fix = |scope, cluster| group_out_of_scope(scope, cluster, &group).map(|it| it.fix);
+        assert_eq!((fix("", "shop"), fix("web,gpu-*", "other")), (None, None));
+        assert!(fix("", "other").unwrap().starts_with("Tag the group"));
+        assert_eq!(fix("web", "shop").unwrap(), "Deploy with AutoScalingGroupScope=web,gpu-a");
     }
 
     #[test]

@@ -6,8 +6,7 @@ use noderoll_engine::access::answer;
 use noderoll_lambda::{aws_config, cluster::access_site, run_custom_resource, setting};
 use std::process::ExitCode;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+pub async fn main() -> ExitCode {
     run_custom_resource(async |request, allowed, _| {
         let stacks = CloudFormation::new(aws_config().await);
         let own_role = setting("ROLE_ARN");

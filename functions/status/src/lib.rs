@@ -5,8 +5,7 @@ use noderoll_lambda::{run, wiring::host};
 use serde_json::Value;
 use std::process::ExitCode;
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
+pub async fn main() -> ExitCode {
     run(async |event, invocation| {
         tick(&host(invocation).await?, &event).await?;
         Ok(Value::Null)

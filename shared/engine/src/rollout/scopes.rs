@@ -1,0 +1,43 @@
+//! Refuses, before anything changes, the self-managed groups that our own role could not roll.
+
+use noderoll_core::{
+    Finding, GroupName,
+    fleet::ScalingGroup,
+    rollout::{Plan, group_out_of_scope, unnamed_node_roles},
+};
+use noderoll_ports::{Call, access::InstanceRoles, cloud::Cloud};
+use std::{collections::BTreeSet, sync::Arc};
+
+const SAMPLED_INSTANCES: usize = 20;
+
+/// The stack's parameters that limit its roles.
+#[derive(Clone)]
+pub struct Scopes {
+    pub node_roles: String,
+    pub groups: String,
+    pub cluster: String,
+    pub roles: Arc<dyn InstanceRoles>,
+}
+
+impl Scopes {
+    pub(super) async fn check(&self, cloud: &Cloud, plan: &Plan) -> Call<Vec<Finding>> {
+        let mut findings = Vec::new();
+        for step in &plan.steps {
+            let GroupName::SelfManaged(name) = &step.group else { continue };
+            let group = cloud.scaling.group(name).await?;
+            findings.extend(group_out_of_scope(&self.groups, &self.cluster, &group));
+            if step.target.template_version.is_some() {
+                let roles = node_roles(&*self.roles, &group).await?;
+                findings.extend(unnamed_node_roles(&self.node_roles, &step.group, &roles));
+            }
+        }
+        Ok(findings)
+    }
+}
+
+/// The ARNs that a sample of the group's instances have.
+pub async fn node_roles(roles: &dyn InstanceRoles, group: &ScalingGroup) -> Call<BTreeSet<String>> {
+    let sample = group.members.iter().take(SAMPLED_INSTANCES);
+    let ids: Vec<String> = sample.map(|member| member.id.clone()).collect();
+    Ok(roles.of(&ids).await?.into_values().collect())
+}
