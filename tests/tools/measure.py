@@ -1,4 +1,4 @@
-"""Runs a command, and prints its time and the peak memory of all its processes: measure.py CMD..."""
+"""Runs a command, and prints its time and the peak memory of all its processes together."""
 
 import resource
 import subprocess
