@@ -1172,7 +1172,8 @@ Resources:
           - Effect: Allow
             Action: events:PutEvents
             Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
-            Condition: {StringEquals: {events:source: noderoll}}
+            # The key is a list, which a plain StringEquals need not match.
+            Condition: {ForAllValues:StringEquals: {events:source: noderoll}, "Null": {events:source: "false"}}
           - !If
             - OnEks
             - Effect: Allow

@@ -50,12 +50,11 @@ pub(crate) fn read_request(
             let group = field("AutoScalingGroupName").unwrap_or(SOME_GROUP);
             own(format!("autoScalingGroup:id:autoScalingGroupName/{group}"))
         }
-        ("cloudformation", "DescribeStacks") => {
-            field("StackName").and_then(|name| match name.starts_with("arn:") {
+        ("cloudformation", "DescribeStacks" | "DescribeStackResources") => field("StackName")
+            .and_then(|name| match name.starts_with("arn:") {
                 true => named(name),
                 false => own(format!("stack/{name}/id")),
-            })
-        }
+            }),
         ("dynamodb", _) => own(format!("table/{}", field("TableName")?)),
         ("ec2", _) => own(format!("instance/{}", field("InstanceId.1")?)),
         ("eks", _) => eks_resource(uri).and_then(own),

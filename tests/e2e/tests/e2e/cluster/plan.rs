@@ -23,6 +23,18 @@ async fn noderoll(words: &str, paths: &[&PathBuf], aws: &str) -> Result<(i32, Va
     Ok((ran.code, ran.json()))
 }
 
+const UNSERVED_WEBHOOK: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: guard}
+webhooks:
+  - name: guard.example.com
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    clientConfig: {service: {namespace: default, name: guard}}
+    rules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]
+";
+
 /// https://github.com/kubernetes-sigs/aws-ebs-csi-driver/issues/758
 /// https://github.com/DataDog/datadog-agent/issues/13207
 #[tokio::test]
@@ -42,6 +54,7 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
         .await?;
     harness.wait_for_deployment("default", "csi").await?;
     harness.wait_for_budget("default", "agent", 1).await?;
+    harness.apply_yaml(UNSERVED_WEBHOOK).await?;
 
     let account = Snapshot::load(&example("managed"))?;
     let inventory = Inventory {
@@ -76,7 +89,12 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
     }
 
     let live = noderoll(&words, &[&kubeconfig], &aws).await?;
-    for (status, plan) in [live, offline(MANAGED, &ours).await?, offline(MANAGED, &theirs).await?] {
+    let as_a_function = noderoll(&words, &[&harness.kubeconfig(User::Noderoll)], &aws).await?;
+    for (_, plan) in [&live, &as_a_function] {
+        assert_eq!(with_code(plan, "webhook-at-risk").len(), 1, "{plan:#}");
+    }
+    let saved = [offline(MANAGED, &ours).await?, offline(MANAGED, &theirs).await?];
+    for (status, plan) in [live, as_a_function].into_iter().chain(saved) {
         assert_eq!((status, &plan["verdict"]), (1, &json!("refused")), "{plan:#}");
         let named = &with_code(&plan, "budget-never-allows")[0]["objects"];
         assert_eq!(named[0], "PodDisruptionBudget/default/agent");

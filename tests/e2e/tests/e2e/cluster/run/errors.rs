@@ -77,6 +77,7 @@ async fn bad_credentials_and_wrong_names_are_explained_in_a_few_lines() -> Resul
             "with expired credentials" => call.env("AWS_ENDPOINT_URL", &expired),
             _ => &mut call,
         };
+        noderoll_harness::call_log::tap_endpoints(&mut call).await?;
         let mut terminal = Terminal::start(call)?;
         let (status, screen) = terminal.end().await?;
         assert!(terminal.is_coloured("error:") || terminal.is_coloured("BLOCKER"), "{screen}");
