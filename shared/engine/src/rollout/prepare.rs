@@ -145,8 +145,13 @@ async fn self_managed(
         );
     }
     let target = spec.target_for(&object);
-    let prepared = prepare_self_managed(cloud, cluster, spec, &group, &target).await?;
-    let has_work = prepared.has_work || is_in_work(cluster, &object).await?;
+    let mut prepared = prepare_self_managed(cloud, cluster, spec, &group, &target).await?;
+    let suspension = |finding: &Finding| finding.code == Code::ProcessSuspended;
+    let is_taken = (!prepared.has_work || prepared.findings.iter().any(suspension))
+        && is_in_work(cluster, &object).await?;
+    // The other rollout suspends Launch now and then. The step looks again when its turn comes.
+    prepared.findings.retain(|finding| !(is_taken && suspension(finding)));
+    let has_work = prepared.has_work || is_taken;
     let resolved = prepared.spec.version.map(TemplateVersion::Number);
     let step = Step {
         group: object,
