@@ -35,7 +35,12 @@ pub async fn join(
     let host = host.as_ref()?;
     let link = Link::read(&request.properties, &request.address, host.now())?;
     let (store, key) = (&host.store, request.address.rollout_id());
-    let find = || retry_for(PATIENCE, || store.find(&link.rollout));
+    // A write that was retried late can open a finished rollout again, and nobody concludes that copy.
+    let latest = || async {
+        let found = store.find(&link.rollout).await?;
+        Ok(store.closed(&link.rollout).await?.or(found))
+    };
+    let find = || retry_for(PATIENCE, latest);
     let unknown =
         || format!("Rollout {} is not on record. Flip WaitSlot to start one.", link.rollout);
     let mut record = find().await?.ok_or_else(unknown)?;

@@ -26,7 +26,9 @@ pub(super) struct Ending {
 
 impl Ending {
     pub fn of_deployment(deployed: Deployment) -> Self {
-        let (is_green, was_signalled) = (deployed.succeeded(), deployed.signal.is_some());
+        let is_green = deployed.succeeded();
+        // After a good signal the stack can still be cancelled, until its first link has answered.
+        let was_signalled = deployed.signal.is_some_and(|it| is_green || it.status != "SUCCESS");
         Self { status: deployed.status, is_green, reason: deployed.reason, was_signalled }
     }
 
