@@ -10,7 +10,7 @@ use crate::{
 use noderoll_core::{
     Code, Finding, Severity, counted,
     rollout::{Plan, Verdict},
-    some_of, span,
+    sentences, some_of, span,
     stack::LONGEST_WAIT_SECONDS,
 };
 use noderoll_engine::{preflight::no_cluster_access, rollout::prove_access};
@@ -103,10 +103,16 @@ fn verdict(plan: &Plan) -> String {
         counted(plan.findings.iter().filter(|finding| finding.severity == severity).count(), noun)
     };
     let unchecked = plan.findings.iter().any(|it| it.code == Code::NotRun);
-    let caveat = if unchecked { " Some checks did not run." } else { "" };
-    match plan.verdict {
+    let unchecked = if unchecked { "Some checks did not run." } else { "" };
+    let verdict = match plan.verdict {
         Verdict::Refused => format!("Refused: {}.", count(Severity::Blocker, "blocker")),
-        Verdict::Ready => format!("Ready, with {}.{caveat}", count(Severity::Warning, "warning")),
-        Verdict::NothingToDo => format!("Nothing to do: already at the target.{caveat}"),
-    }
+        Verdict::Ready => {
+            format!("Ready, with {}. {unchecked}", count(Severity::Warning, "warning"))
+        }
+        Verdict::NothingToDo if plan.caveats.is_empty() => {
+            format!("Nothing to do: already at the target. {unchecked}")
+        }
+        Verdict::NothingToDo => "Nothing to do, as far as can be seen.".to_owned(),
+    };
+    sentences([verdict.trim_end(), &plan.caveats.join(" ")])
 }

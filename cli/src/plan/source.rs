@@ -74,7 +74,8 @@ impl SourceArgs {
             (None, Some(held)) => spec.cluster = Some(held.to_owned()),
             (None, None) if snapshot.node_groups.is_empty() && names_node_group(spec) => {
                 let problem = "The snapshot holds no output of aws eks describe-nodegroup.";
-                return Err(Problem::BadInput(problem.to_owned()));
+                let ignored = snapshot.ignored_files().unwrap_or_default();
+                return Err(Problem::BadInput(sentences([problem, &ignored])));
             }
             _ => require_cluster(spec)?,
         }
@@ -117,6 +118,7 @@ impl Source {
                 return Err(Problem::BadInput(sentences([
                     &format!("{message}."),
                     &others.unwrap_or_default(),
+                    &self.snapshot().and_then(Snapshot::ignored_files).unwrap_or_default(),
                     &fix,
                 ])));
             }
@@ -130,7 +132,18 @@ impl Source {
                 finding.message = sentences([&finding.message, &others]);
             }
         }
+        plan.caveats = self.snapshot().map(Snapshot::caveats).unwrap_or_default();
+        let is_uncompared = |it: &&Finding| it.code == Code::NotRun && !it.objects.is_empty();
+        let uncompared = plan.findings.iter().filter(is_uncompared).map(|it| it.message.clone());
+        plan.caveats.splice(..0, uncompared.collect::<Vec<_>>());
         Ok(plan)
+    }
+
+    fn snapshot(&self) -> Option<&Snapshot> {
+        match &self.scaling_groups {
+            ScalingGroups::Live(_) => None,
+            ScalingGroups::Saved(snapshot) => Some(snapshot),
+        }
     }
 
     /// Absent if `group` exists, or the others cannot be listed.

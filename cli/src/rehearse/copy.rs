@@ -4,14 +4,36 @@ use super::scenario::Scenario;
 use noderoll_core::{
     GroupName, TemplateVersion,
     fleet::{LaunchTemplateVersion, ScalingGroup},
+    health::is_cluster_autoscaler,
+    kube::{Kind, Pod, Typed},
+    ownership::managing_node_group,
     rollout::{Plan, RolloutSpec},
 };
 use noderoll_files::Snapshot;
 use noderoll_sim::world::{Inventory, Settings, World};
 
-pub fn copy(snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario) -> World {
+pub fn copy(mut snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario) -> World {
     let usual = Settings::seeded(scenario.seed);
     let name = spec.cluster.clone().unwrap_or(usual.cluster.clone());
+    plan.outlook.assume_the_best(&mut snapshot.objects);
+    let mut pods = snapshot.objects.get(&Kind::Pod).into_iter().flatten().filter_map(Pod::of);
+    let has_cluster_autoscaler =
+        pods.any(|pod| pod.workload().is_some_and(|(_, name)| is_cluster_autoscaler(name)));
+    // EKS tags every managed group for Cluster Autoscaler, whether or not the cluster runs it.
+    let autoscaled = snapshot.scaling_groups.values().filter(|group| {
+        group.is_autoscaled()
+            && (has_cluster_autoscaler || managing_node_group(&group.tags).is_none())
+    });
+    let autoscaled: Vec<String> = autoscaled.map(|group| group.name.clone()).collect();
+    // The plan has said if it could not check the skew, so an unknown control plane is new enough.
+    let newest = plan.groups.iter().filter_map(|group| group.version).max();
+    let groups = snapshot.node_groups.values().map(|group| group.version);
+    let assumed = newest
+        .into_iter()
+        .chain(groups)
+        .max()
+        .filter(|_| newest.is_some())
+        .map(|it| it.to_string());
     let Snapshot { mut clusters, mut templates, mut node_groups, .. } = snapshot;
     node_groups.retain(|(cluster, _), _| *cluster == name);
 
@@ -36,7 +58,7 @@ pub fn copy(snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &Scen
     let inventory = Inventory {
         objects: snapshot.objects.into_values().flatten().collect(),
         aws_auth: snapshot.aws_auth,
-        kubernetes_version: snapshot.kubernetes_version,
+        kubernetes_version: snapshot.kubernetes_version.or(assumed),
         cluster: clusters.remove(&name),
         node_groups: node_groups.into_values().collect(),
         insights: snapshot.insights.unwrap_or_default(),
@@ -46,11 +68,17 @@ pub fn copy(snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &Scen
         subnets: snapshot.subnets.into_values().collect(),
         targets: snapshot.targets,
         deregistration_delay: Some(scenario.deregistration_delay),
+        learns_pod_starts: scenario.pod_start_time.is_none(),
     };
     let settings =
         Settings { epoch: snapshot.taken, cluster: name, timings: scenario.timings(), ..usual };
     let world = World::from_inventory(settings, inventory);
     spec.roll.alarms.iter().for_each(|alarm| world.set_alarm(alarm, false));
+    for (step, schedule) in plan.steps.iter().zip(&plan.outlook.schedules) {
+        world.set_boot_time(&scaling_group(&world, &step.group).name, schedule.boot);
+    }
+    autoscaled.iter().for_each(|group| world.add_autoscaler_that_only_adds(group));
+    world.add_provisioner();
     world
 }
 

@@ -5,6 +5,7 @@ use noderoll_core::{
     Amount, GroupName,
     fleet::ScalingGroup,
     kube::{Kind, Pdb, Pod},
+    preflight::Coverage,
     rollout::{Plan, RolloutSpec},
 };
 use noderoll_ports::cluster::Query;
@@ -26,8 +27,9 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
     let shortest = |time: Duration| time.mul_f64(1.0 - timings.jitter);
     let replace: BTreeSet<&String> = plan.replace.iter().collect();
     let budgets = world.objects::<Pdb>(&Query::all(Kind::Pdb));
+    let coverage = Coverage::new(budgets.iter().map(Arc::as_ref));
     let bake = Duration::from_secs(spec.roll.bake_seconds.into());
-    let of_group = |name: &GroupName| {
+    let of_group = |name: &GroupName, boot: Duration| {
         let group = scaling_group(world, name);
         let mut old = world.running(&group.name);
         old.retain(|machine| {
@@ -38,11 +40,13 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
         let least_grace = pods.iter().map(grace).min().flatten().unwrap_or(0);
         let floor = Floor {
             nodes: old.len() as u32,
-            boot: shortest(timings.boot),
+            boot: shortest(boot),
             drain: shortest(timings.pod_stop).min(Duration::from_secs(least_grace.into())),
             budget: match spec.drain.force {
                 true => Duration::ZERO,
-                false => tightest(&budgets, &pods.concat(), shortest(timings.pod_start)),
+                false => {
+                    tightest(&coverage, &pods.concat(), shortest(scenario.used.shortest_pod_start))
+                }
             },
             ..Floor::default()
         };
@@ -66,7 +70,11 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
             }
         }
     };
-    plan.steps.iter().map(|step| of_group(&step.group)).sum()
+    plan.steps
+        .iter()
+        .zip(&plan.outlook.schedules)
+        .map(|(step, it)| of_group(&step.group, it.boot))
+        .sum()
 }
 
 /// The surge and the unavailable nodes, by the documented defaults.
@@ -88,22 +96,19 @@ fn movable_pods(world: &World, machine: &Machine) -> Vec<Arc<Pod>> {
     pods
 }
 
-/// The longest that any one budget holds `pods` back. One pod stands for its controller's others.
-fn tightest(budgets: &[Arc<Pdb>], pods: &[Arc<Pod>], pod_start: Duration) -> Duration {
-    let mut families = BTreeMap::<&str, BTreeMap<&str, (&Pod, u32)>>::new();
-    for pod in pods.iter().filter(|pod| pod.ready) {
-        let Some(owner) = &pod.meta.owner else { continue };
-        let namespace = families.entry(&pod.meta.namespace).or_default();
-        namespace.entry(&owner.name).or_insert((pod, 0)).1 += 1;
+/// The longest that any one budget holds `pods` back.
+fn tightest(coverage: &Coverage, pods: &[Arc<Pod>], pod_start: Duration) -> Duration {
+    let mut covered = BTreeMap::<usize, u32>::new();
+    for at in pods.iter().filter(|pod| pod.ready && !pod.is_bare()).flat_map(|pod| coverage.of(pod))
+    {
+        *covered.entry(at).or_default() += 1;
     }
-    let held = |budget: &Arc<Pdb>| {
-        let status = &budget.status;
-        let covered = (families.get(budget.meta.namespace.as_str())?.values())
-            .filter_map(|(pod, count)| budget.covers(pod).then_some(count));
-        let pods = covered.sum::<u32>().min(status.current_healthy.try_into().ok()?);
+    let held = |(at, covered): (usize, u32)| {
+        let status = &coverage.budgets[at].status;
+        let pods = covered.min(status.current_healthy.try_into().ok()?);
         let healthiest = status.expected_pods.max(status.current_healthy);
         let allowed = u32::try_from(healthiest - status.desired_healthy).ok()?;
         (allowed > 0).then(|| pace(pods, allowed, pod_start))
     };
-    budgets.iter().filter_map(held).max().unwrap_or_default()
+    covered.into_iter().filter_map(held).max().unwrap_or_default()
 }

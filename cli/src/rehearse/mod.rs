@@ -1,5 +1,6 @@
 //! `noderoll rehearse`: the real engine on a copy of a cluster, in virtual time.
 
+mod caveats;
 mod copy;
 mod floor;
 mod play;
@@ -17,7 +18,11 @@ use crate::{
     snapshot::capture::capture,
     virtual_time,
 };
-use noderoll_core::{GroupName, rollout::RolloutSpec};
+use noderoll_core::{
+    GroupName,
+    preflight::{Mode, Outlook, Policy},
+    rollout::RolloutSpec,
+};
 use noderoll_files::Snapshot;
 use scenario::Scenario;
 use std::{path::PathBuf, sync::Arc};
@@ -47,11 +52,18 @@ pub struct Args {
 pub async fn run(args: Args, globals: &Globals) -> Exit {
     let Args { report, target, source, scenario } = args;
     scenario.check().map_err(Problem::BadInput)?;
-    let mut spec = target.spec()?;
+    let mut spec = RolloutSpec { times: scenario.given_times(), ..target.spec()? };
     let snapshot = snapshot(&source, &mut spec, globals).await?;
     // The model answers every call, so only the snapshot can say which checks had no input.
     let mut plan = Source::of(&snapshot).plan(&spec).await?;
     plan.findings.extend(snapshot.remarks.iter().cloned());
+    if !spec.preflight.runs_checks() {
+        // The model needs what the checks learn, even where their findings are not wanted.
+        let preflight = Policy { mode: Mode::Warn, ..spec.preflight.clone() };
+        let checked =
+            Source::of(&snapshot).plan(&RolloutSpec { preflight, ..spec.clone() }).await?;
+        plan.outlook = Outlook { annotated: plan.outlook.annotated, ..checked.outlook };
+    }
     let played = virtual_time::run(move || play::play(snapshot, spec, plan, scenario));
     let rehearsal = played.await??;
     if let Some(path) = &report {

@@ -1,10 +1,11 @@
 //! Runs one rollout through the engine, and watches the model meanwhile.
 
 use super::{
+    caveats::Played,
     copy::{self, copy, scaling_group},
     floor::floor,
-    rehearsal::{Ending, GroupAfter, Rehearsal, availability, harms},
-    scenario::{Mishap, Scenario},
+    rehearsal::{Ending, GroupAfter, Rehearsal, availability, harms, stranded},
+    scenario::Scenario,
 };
 use crate::{
     output::Problem,
@@ -13,7 +14,6 @@ use crate::{
 use noderoll_core::{
     Cause, Code, Finding, NodeEvent, NodeStep, Outcome, Severity, Status,
     rollout::{HistoryEvent, Plan, Record, RolloutSpec, Waiter},
-    span,
     stack::LONGEST_WAIT_SECONDS,
 };
 use noderoll_engine::rollout::{Unwatched, attend, store::OPEN};
@@ -21,7 +21,7 @@ use noderoll_files::Snapshot;
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::Stack,
-    world::{self, Flaw, IGNORED, World},
+    world::{self, Flaw, World},
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::sleep;
@@ -37,13 +37,19 @@ pub async fn play(
     snapshot: Arc<Snapshot>,
     spec: RolloutSpec,
     mut plan: Plan,
-    scenario: Scenario,
+    mut scenario: Scenario,
 ) -> Result<Rehearsal, Problem> {
     let groups = copy::groups(&snapshot, &spec, &plan);
     let world = copy(Arc::unwrap_or_clone(snapshot), &spec, &plan, &scenario);
+    scenario.note_times(&plan, &world);
+    let rolled: BTreeMap<String, String> = (plan.steps.iter())
+        .map(|step| (scaling_group(&world, &step.group).name, step.group.to_string()))
+        .collect();
+    let names: Vec<&str> = rolled.keys().map(String::as_str).collect();
+    let ignored = world.ignored(&names);
     let before = world.account();
     let floor_seconds = floor(&world, &spec, &plan, &scenario).as_secs();
-    let (ending, outcome, replaced, course) = match plan.refusal() {
+    let (mut ending, mut outcome, replaced, course) = match plan.refusal() {
         Some(refusal) => (Ending::Refused, refusal.ends(Status::Failed), 0, Course::default()),
         None if plan.steps.is_empty() => {
             let cause = Cause::new(
@@ -53,10 +59,6 @@ pub async fn play(
             (Ending::Succeeded, cause.ends(Status::Succeeded), 0, Course::default())
         }
         None => {
-            let rolled: BTreeMap<String, String> = (plan.steps.iter())
-                .map(|step| (scaling_group(&world, &step.group).name, step.group.to_string()))
-                .collect();
-            let names: Vec<&str> = rolled.keys().map(String::as_str).collect();
             scenario.what_ifs().for_each(|what_if| world.what_if(what_if, &names));
             let (record, outcome, mut history) = roll(&world, &spec, &plan).await?;
             settle(&world, &scenario).await;
@@ -72,10 +74,26 @@ pub async fn play(
     let after = world.account();
     let workloads = availability(&before, &after);
     let seconds = course.seconds.round() as u64;
+    if let Some(cause) = stranded(&before, &after).filter(|_| ending == Ending::Succeeded) {
+        (ending, outcome.status, outcome.cause) = (Ending::Failed, Status::Failed, cause);
+    }
+    let played = Played {
+        world: &world,
+        account: &after,
+        spec: &spec,
+        plan: &plan,
+        scenario: &scenario,
+        outcome: &outcome,
+        seconds: course.seconds,
+    };
+    let unapplied = played.unapplied_what_ifs();
+    let mut caveats: Vec<String> = unapplied.iter().map(|it| it.message.clone()).collect();
+    caveats.extend(if course.seconds > 0.0 { played.caveats() } else { Vec::new() });
+    caveats.append(&mut plan.caveats);
     let mut findings = std::mem::take(&mut plan.findings);
     findings.extend(overrun(&plan, seconds));
     findings.extend(harms(&after, &workloads));
-    findings.extend(missed_spot_loss(&scenario, &course));
+    findings.extend(unapplied);
     findings.sort_by_key(|finding| finding.severity);
     Ok(Rehearsal {
         outcome: ending,
@@ -99,7 +117,8 @@ pub async fn play(
         workloads,
         findings,
         scenario,
-        ignored: IGNORED,
+        caveats,
+        ignored,
         subject: describe_spec(&spec, &plan.steps),
         started: world.started(),
         stages: plan.steps,
@@ -140,7 +159,7 @@ async fn settle(world: &World, scenario: &Scenario) {
         }
     }
     let timings = scenario.timings();
-    let last_move = timings.pod_stop + timings.volume_detach + timings.pod_start;
+    let last_move = timings.pod_stop + timings.volume_detach + scenario.used.longest_pod_start;
     sleep(last_move.mul_f64(1.0 + timings.jitter)).await;
 }
 
@@ -172,16 +191,4 @@ fn overrun(plan: &Plan, seconds: u64) -> Option<Finding> {
     let longest = Plan { estimate_seconds: plan.estimate_seconds.max(seconds), ..plan.clone() };
     let finding = longest.overrun(LONGEST_WAIT_SECONDS)?;
     Some(Finding { severity: Severity::Warning, ..finding })
-}
-
-fn missed_spot_loss(scenario: &Scenario, course: &Course) -> Option<Finding> {
-    let lost_at = scenario.spot_loss_after + scenario.timings().spot_notice;
-    let missed = course.seconds > 0.0 && lost_at.as_secs_f64() > course.seconds;
-    (missed && scenario.what_if.contains(&Mishap::SpotLoss)).then(|| {
-        Finding::note(
-            Code::WhatIfTooLate,
-            format!("The rollout ended before the Spot loss, due at {}.", span(lost_at.as_secs())),
-            "Lower --spot-loss-after. The notice takes two minutes more.",
-        )
-    })
 }

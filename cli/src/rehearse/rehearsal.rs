@@ -43,7 +43,9 @@ pub struct Rehearsal {
     pub order: Vec<Replacement>,
     pub workloads: Vec<Workload>,
     pub scenario: Scenario,
-    pub ignored: &'static [&'static str],
+    /// What the outcome rests on, as sentences.
+    pub caveats: Vec<String>,
+    pub ignored: Vec<&'static str>,
     #[serde(skip)]
     pub subject: String,
     #[serde(skip)]
@@ -109,6 +111,23 @@ pub fn availability(before: &Account, after: &Account) -> Vec<Workload> {
     workloads
 }
 
+/// A waiver lets a rollout end green with a workload short. A rehearsal does not call that a success.
+pub fn stranded(before: &Account, after: &Account) -> Option<noderoll_core::Cause> {
+    let at_first: BTreeMap<_, _> =
+        before.workloads.iter().map(|it| (&it.workload, it.ready)).collect();
+    let short = after.workloads.iter().filter(|it| {
+        it.is_kept_running && at_first.get(&it.workload).is_some_and(|ready| it.ready < *ready)
+    });
+    let short: Vec<&String> = short.map(|it| &it.workload).collect();
+    let message = format!(
+        "The rollout would end green, but leave {} with fewer ready pods than before: {}.",
+        counted(short.len(), "workload"),
+        some_of(&short, NAMED)
+    );
+    (!short.is_empty())
+        .then(|| noderoll_core::Cause::new(Code::WorkloadStranded, message).about(short))
+}
+
 /// What the model saw go wrong, whatever the engine said.
 pub fn harms(account: &Account, workloads: &[Workload]) -> Vec<Finding> {
     let down = workloads.iter().filter(|it| it.ready_before > 0 && it.lowest_ready == 0);
@@ -135,7 +154,7 @@ pub fn harms(account: &Account, workloads: &[Workload]) -> Vec<Finding> {
             broken.collect(),
             "disruption budget",
             "fell short, through pods that were lost without an eviction",
-            "Leave Force off, and keep a spare replica on Spot capacity.",
+            "Keep Force off, and keep a spare replica on Spot capacity.",
         ),
         warn(
             Code::PodsNotDrained,

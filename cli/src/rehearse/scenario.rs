@@ -2,8 +2,13 @@
 
 use clap::ValueEnum;
 use jiff::SignedDuration;
-use noderoll_core::span;
-use noderoll_sim::world::{Flaw, Timings, WhatIf};
+use noderoll_core::{
+    managed::{REPORTED_BATCH_PAUSE, REPORTED_PHASES},
+    pace::{GivenTimes, USUAL_BOOT, USUAL_POD_START},
+    rollout::Plan,
+    span,
+};
+use noderoll_sim::world::{Flaw, Timings, WhatIf, World};
 use serde::{Serialize, Serializer};
 use std::time::Duration;
 
@@ -12,14 +17,17 @@ const LONGEST: Duration = Duration::from_secs(12 * 3600);
 #[derive(Clone, clap::Args, Serialize)]
 #[command(next_help_heading = "Scenario")]
 pub struct Scenario {
-    /// From an instance's launch until its node is Ready
-    #[arg(long, value_name = "DURATION", default_value = "90s", value_parser = duration)]
-    #[serde(rename = "boot_seconds", serialize_with = "as_seconds")]
-    pub boot_time: Duration,
-    /// From a pod's scheduling until it is Ready
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = duration)]
-    #[serde(rename = "pod_start_seconds", serialize_with = "as_seconds")]
-    pub pod_start_time: Duration,
+    /// From an instance's launch until its node is Ready [default: as the group's nodes took, or 90s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[serde(skip)]
+    pub boot_time: Option<Duration>,
+    /// From a pod's scheduling until it is Ready [default: as each workload's pods took, or 10s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[serde(skip)]
+    pub pod_start_time: Option<Duration>,
+    #[arg(skip)]
+    #[serde(flatten)]
+    pub used: UsedTimes,
     /// From a pod's eviction until it is gone, if its grace period allows
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration)]
     #[serde(rename = "pod_stop_seconds", serialize_with = "as_seconds")]
@@ -46,6 +54,21 @@ pub struct Scenario {
     #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration)]
     #[serde(rename = "spot_loss_after_seconds", serialize_with = "as_seconds")]
     pub spot_loss_after: Duration,
+}
+
+/// What the model went by, from the flags or from the snapshot's timestamps.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct UsedTimes {
+    /// Of the slowest group.
+    #[serde(rename = "boot_seconds", serialize_with = "as_seconds")]
+    pub boot: Duration,
+    /// Of the median workload.
+    #[serde(rename = "pod_start_seconds", serialize_with = "as_seconds")]
+    pub pod_start: Duration,
+    #[serde(rename = "shortest_pod_start_seconds", serialize_with = "as_seconds")]
+    pub shortest_pod_start: Duration,
+    #[serde(rename = "longest_pod_start_seconds", serialize_with = "as_seconds")]
+    pub longest_pod_start: Duration,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
@@ -98,14 +121,32 @@ impl Scenario {
     }
 
     pub fn timings(&self) -> Timings {
+        let documented = Timings::default();
         Timings {
-            boot: self.boot_time,
-            pod_start: self.pod_start_time,
+            boot: self.boot_time.unwrap_or(USUAL_BOOT),
+            pod_start: self.pod_start_time.unwrap_or(USUAL_POD_START),
+            eks_overhead: REPORTED_PHASES / 2,
+            eks_node_overhead: REPORTED_BATCH_PAUSE - documented.eks_settle,
             pod_stop: self.pod_stop_time,
             shutdown: self.shutdown_time,
             jitter: f64::from(self.jitter) / 100.0,
-            ..Timings::default()
+            ..documented
         }
+    }
+
+    pub fn given_times(&self) -> GivenTimes {
+        GivenTimes { boot: self.boot_time, pod_start: self.pod_start_time }
+    }
+
+    pub fn note_times(&mut self, plan: &Plan, world: &World) {
+        let (usual, starts) = (self.timings(), world.pod_start_times());
+        let start = |at: usize| starts.get(at).copied().unwrap_or(usual.pod_start);
+        self.used = UsedTimes {
+            boot: plan.outlook.schedules.iter().map(|it| it.boot).max().unwrap_or(usual.boot),
+            pod_start: start(starts.len() / 2),
+            shortest_pod_start: start(0),
+            longest_pod_start: start(starts.len().saturating_sub(1)),
+        };
     }
 
     pub fn what_ifs(&self) -> impl Iterator<Item = WhatIf> {
@@ -126,10 +167,13 @@ impl Scenario {
             0 => String::new(),
             percent => format!(", give or take {percent}% (seed {})", self.seed),
         };
+        let mut starts =
+            [self.used.shortest_pod_start, self.used.longest_pod_start].map(said).to_vec();
+        starts.dedup();
         format!(
             "Nodes boot in {}; pods start in {} and stop in {}{jitter}.",
-            said(self.boot_time),
-            said(self.pod_start_time),
+            said(self.used.boot),
+            starts.join(" to "),
             said(self.pod_stop_time)
         )
     }

@@ -5,7 +5,7 @@ use crate::{
     output::finding_lines,
     report::{Figure, Page, Sample, Tone, course::offset, moment, step_facts},
 };
-use noderoll_core::{counted, some_of, span};
+use noderoll_core::{counted, sentences, some_of, span};
 use std::path::Path;
 
 const FINDINGS_SHOWN: usize = 20;
@@ -27,7 +27,8 @@ pub fn lines(rehearsal: &Rehearsal, report: Option<&Path>) -> Vec<String> {
         lines.extend(details(rehearsal));
         lines.push(String::new());
     }
-    lines.push(format!("{}. {}", headline(rehearsal), rehearsal.reason));
+    let headline = format!("{}.", headline(rehearsal));
+    lines.push(sentences([&headline, &rehearsal.caveats.join(" "), &rehearsal.reason]));
     if rehearsal.outcome == Ending::Refused {
         lines.push("To see what preflight's blockers would do, add --preflight warn.".to_owned());
     }
@@ -36,11 +37,8 @@ pub fn lines(rehearsal: &Rehearsal, report: Option<&Path>) -> Vec<String> {
 }
 
 fn details(rehearsal: &Rehearsal) -> Vec<String> {
-    let limits = counted(rehearsal.ignored.len(), "thing");
-    let mut lines = vec![
-        format!("This ran on a model. {}", rehearsal.scenario.describe()),
-        format!("It ignores or simplifies {limits}, which --report and --output json list."),
-    ];
+    let mut lines = vec![format!("This ran on a model. {}", rehearsal.scenario.describe())];
+    lines.extend(rehearsal.ignored.iter().map(|point| format!("  - {point}")));
     lines.push(String::new());
     let mut section = |title: &str, rows: Vec<String>| {
         let titles = std::iter::once(title).chain(std::iter::repeat(""));
@@ -91,7 +89,7 @@ pub fn page(rehearsal: &Rehearsal) -> Page<'_> {
             Ending::Refused | Ending::Failed => Tone::Bad,
         },
         headline: headline(rehearsal),
-        reason: &rehearsal.reason,
+        reason: sentences([&rehearsal.caveats.join(" "), &rehearsal.reason]),
         figures: if rehearsal.has_run() { figures(rehearsal) } else { Vec::new() },
         course: &rehearsal.course,
         stall: rehearsal.stall.as_ref(),
@@ -100,7 +98,7 @@ pub fn page(rehearsal: &Rehearsal) -> Page<'_> {
         workloads: &rehearsal.workloads,
         findings: &rehearsal.findings,
         facts,
-        limits: ("What the model ignores", rehearsal.ignored.to_vec()),
+        limits: ("What the model ignores", rehearsal.ignored.clone()),
     }
 }
 

@@ -56,14 +56,13 @@ pub fn write_history(
     let figure = |name, value: String, remark: String| Figure { name, value, remark };
     let mut limits = vec![COUNTED, ABRIDGED];
     limits.extend((!managed.is_empty()).then_some(MANAGED));
-    let reason = record.reason();
     let page = Page {
         kind: "Rollout",
         subject: &describe_spec(&record.spec, &record.steps),
         tags: Vec::new(),
         tone,
         headline,
-        reason: reason.as_deref().or(record.progress.blocker.as_deref()).unwrap_or_default(),
+        reason: record.reason().or(record.progress.blocker.clone()).unwrap_or_default(),
         figures: vec![
             figure("Nodes replaced", replaced.to_string(), format!("of {total}")),
             figure("Duration", time, format!("the estimate was {}", span(estimate))),

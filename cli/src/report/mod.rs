@@ -28,7 +28,7 @@ pub struct Page<'a> {
     pub tags: Vec<String>,
     pub tone: Tone,
     pub headline: String,
-    pub reason: &'a str,
+    pub reason: String,
     pub figures: Vec<Figure>,
     pub course: &'a Course,
     pub stall: Option<&'a Wait>,

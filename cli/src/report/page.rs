@@ -62,7 +62,7 @@ fn verdict(page: &Page) -> Markup {
                 }
                 (page.headline)
             }
-            p.reason { (printable(page.reason)) }
+            p.reason { (printable(&page.reason)) }
             @if let Some(stall) = page.stall {
                 p.stall {
                     b { "Stalled at " (moment(stall.at_seconds)) " for " (moment(stall.seconds)) ". " }

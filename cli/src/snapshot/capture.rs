@@ -63,8 +63,11 @@ impl Capture<'_> {
         answer.or_absent().unwrap_or_else(|error| {
             let remark = Finding::warning(
                 Code::SnapshotIncomplete,
-                format!("Left out: {error}"),
-                "Checks that need it will be reported as not run.",
+                format!(
+                    "The snapshot lacks something, because {}.",
+                    error.to_string().trim_end_matches('.')
+                ),
+                "Make that call work, and take the snapshot again.",
             );
             if !self.snapshot.remarks.contains(&remark) {
                 self.snapshot.remarks.push(remark);

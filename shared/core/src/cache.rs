@@ -2,6 +2,7 @@
 
 use crate::{
     cordon::Holder,
+    fleet::Instance,
     health::{Change, PodCache},
     kube::{Effect, Key, Kind, Node, Object, Text, Workload},
     mark::{RolloutMark, Unreadable},
@@ -14,10 +15,6 @@ use std::{
 /// Taints that say a node is not set up yet, whatever its Ready condition says.
 const STARTING_TAINTS: [&str; 2] =
     ["node.kubernetes.io/not-ready", "node.cloudprovider.kubernetes.io/uninitialized"];
-
-/// Parts of the keys that agents and Cluster Autoscaler use for the same.
-const STARTING_TAINT_PARTS: [&str; 3] =
-    ["/agent-not-ready", "startup-taint.cluster-autoscaler.", "ignore-taint.cluster-autoscaler."];
 
 #[derive(Debug, Default)]
 pub struct ClusterCache {
@@ -51,8 +48,7 @@ impl CachedNode {
 
     /// A taint that some agent removes once it has set the node up.
     pub(crate) fn startup_taint(&self) -> Option<&str> {
-        let mut keys = self.node.taints.iter().map(|taint| taint.key.as_str());
-        keys.find(|key| STARTING_TAINT_PARTS.iter().any(|part| key.contains(part)))
+        self.node.taints.iter().find(|taint| taint.awaits_agent()).map(|taint| taint.key.as_str())
     }
 
     pub fn is_retiring(&self) -> bool {
@@ -190,9 +186,10 @@ impl ClusterCache {
         }
     }
 
-    /// A node has no provider id until the cloud controller has seen it.
-    pub(crate) fn unclaimed_node(&self, name: &str) -> Option<&CachedNode> {
-        self.node_named(name).filter(|known| known.node.provider_id.is_empty())
+    /// Also finds a node that has no provider id yet.
+    pub(crate) fn node_by_name_of(&self, instance: &Instance) -> Option<&CachedNode> {
+        let mut named = instance.node_names().filter_map(|name| self.node_named(name));
+        named.find(|known| known.node.runs_on(instance))
     }
 
     /// The DaemonSets that should have a ready pod on the node and do not, even if their

@@ -26,6 +26,7 @@ codes! {
         LocalData, LocalVolume, DoNotDisrupt, SlowToStop, SingleReplica, LastReadyPod, NoRoom,
         NodeNotReady, NodeMissing, GroupNotInCluster, WebhookAtRisk, VersionSkew, Al2Ended,
         GroupUnhealthy, SubnetAddresses, CanaryUnproven, UpgradeInsight, UpdateInProgress, NotRun,
+        BudgetTooSlow, JobWillFail, NotSafeToEvict, SlowToJoin, ZoneAtRisk,
     }
     other {
         // About the request and its groups.
@@ -60,7 +61,7 @@ codes! {
 
         // About snapshots and rehearsals.
         SnapshotFileIgnored, SnapshotIncomplete, WorkloadDown, BudgetBroken, PodsNotDrained,
-        WhatIfTooLate,
+        WhatIfTooLate, WhatIfNotApplied, WorkloadStranded,
     }
 }
 

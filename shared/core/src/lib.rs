@@ -19,6 +19,7 @@ pub mod mark;
 pub mod nodeevents;
 mod outcome;
 pub mod ownership;
+pub mod pace;
 #[cfg(test)]
 mod planner_tests;
 pub mod preflight;

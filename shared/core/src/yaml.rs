@@ -2,10 +2,11 @@
 
 use serde::de::DeserializeOwned;
 use serde_saphyr::{Error, Options, UserMessageFormatter};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 
 pub const MAX_DEPTH: usize = 64;
 pub const MAX_ALIASES: usize = 10_000;
+pub const NOT_TEXT: &str = "it is not UTF-8 text; unpack it, or save it as UTF-8";
 /// What the aliases of one document may expand to.
 const MAX_REPLAYED_EVENTS: usize = 500_000;
 
@@ -21,6 +22,9 @@ impl From<Error> for BadYaml {
             Error::Budget { .. } => format!(
                 "{cause} (the limits are {MAX_DEPTH} levels of nesting and {MAX_ALIASES} aliases)"
             ),
+            Error::IOError { cause } if cause.kind() == ErrorKind::InvalidData => {
+                NOT_TEXT.to_owned()
+            }
             _ => cause,
         })
     }

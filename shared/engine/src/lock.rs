@@ -184,16 +184,20 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
         undo: Option<Undo>,
         directive: Receiver<Directive>,
     ) -> Result<(), LeaseLost> {
-        let (usual, mut pauses) = (self.clock.now() + RELEASE_PATIENCE, backoff());
+        let usual = self.clock.now() + RELEASE_PATIENCE;
         let give_up = || directive.borrow().stop_by().map_or(usual, |by| by.min(usual));
         for (at, (name, _)) in self.names.iter().enumerate() {
             let undo = undo.as_ref().filter(|_| at + 1 == self.names.len());
-            while let Err(error) = unless_lease_lost(self.release_one(name, undo).await)? {
-                if !error.may_pass() || self.clock.now() >= give_up() {
+            for (attempt, pause) in backoff().enumerate() {
+                let Err(error) = unless_lease_lost(self.release_one(name, undo).await)? else {
+                    break;
+                };
+                let has_time = self.clock.now() < give_up() || error.is_early_throttle(attempt);
+                if !(error.may_pass() && has_time) {
                     tracing::warn!(%error, name, "the lease was not released");
                     break;
                 }
-                sleep(pauses.next().unwrap_or_default()).await;
+                sleep(pause).await;
             }
         }
         Ok(())

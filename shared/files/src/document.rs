@@ -39,7 +39,6 @@ pub fn read_document(path: &Path) -> Result<Value, BadFile> {
     if bytes.len() as u64 > MAX_DOCUMENT_BYTES {
         return Err(BadFile::new(path, "it is larger than the limit of 8 MB"));
     }
-    let text = String::from_utf8(bytes)
-        .map_err(|_| BadFile::new(path, "it is not UTF-8 text; save it as UTF-8"))?;
+    let text = String::from_utf8(bytes).map_err(|_| BadFile::new(path, yaml::NOT_TEXT))?;
     yaml::parse(&text).map_err(|cause| BadFile::new(path, cause))
 }

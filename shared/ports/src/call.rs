@@ -56,6 +56,11 @@ impl CallError {
         self.is_temporary() || self.fault == Fault::Conflict
     }
 
+    /// A process that was frozen wakes with no patience left, and one throttle must not end it.
+    pub fn is_early_throttle(&self, attempt: usize) -> bool {
+        self.fault == Fault::Throttled && attempt < 3
+    }
+
     pub fn failure(&self) -> CallFailure {
         let text = clip(self.to_string().trim_end_matches('.'), FAILURE_BYTES) + ".";
         CallFailure { text, lasting: !self.may_pass() }
@@ -123,12 +128,11 @@ pub async fn retry_for<T, F: Future<Output = Call<T>>>(
     let (started, mut pauses) = (Instant::now(), backoff().enumerate());
     loop {
         let (result, (attempt, pause)) = (call().await, pauses.next().unwrap_or_default());
-        // A process that was frozen wakes with no patience left, and one throttle must not end it.
-        let is_early = |error: &CallError| error.fault == Fault::Throttled && attempt < 3;
         match result {
             Err(error)
                 if error.is_temporary()
-                    && (started.elapsed() + pause < patience || is_early(&error)) =>
+                    && (started.elapsed() + pause < patience
+                        || error.is_early_throttle(attempt)) =>
             {
                 tracing::warn!(%error, "trying again");
                 sleep(pause).await;

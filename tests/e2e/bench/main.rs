@@ -1,5 +1,6 @@
 //! Benchmarks. `scripts/bench NAME` builds the release binaries and runs one.
 
+mod agreement;
 mod drain;
 mod functions;
 mod nodeevents;
@@ -25,6 +26,8 @@ enum Benchmark {
     Roll,
     Nodeevents,
     Rehearse,
+    Outcomes,
+    Durations,
     Scale,
 }
 
@@ -37,7 +40,8 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Roll => roll::run(),
         Benchmark::Rehearse => rehearse::run(),
         Benchmark::Scale => scale::run(),
-
+        Benchmark::Outcomes => agreement::outcomes(),
+        Benchmark::Durations => agreement::durations(),
         Benchmark::Nodeevents => nodeevents::run(),
     }
 }

@@ -317,6 +317,7 @@ pub(super) fn findings(severity: Severity, pods: &[(Arc<Pod>, Why)]) -> Vec<Find
         let waivers: BTreeSet<String> = (pods.iter())
             .filter_map(|pod| Some(waiver(why.waivable_as()?, &pod.workload_reference())))
             .collect();
+        let fix = if let Why::Pdb(budget, _) = why { budget.advice(fix) } else { fix.to_owned() };
         let finding =
             Finding::new(severity, code, why.sentence(&some_of(names(), PODS_NAMED)), fix);
         Finding { waivers: Vec::from_iter(waivers), ..finding }

@@ -29,6 +29,13 @@ pub struct Instance {
     pub tags: BTreeMap<String, String>,
 }
 
+impl Instance {
+    /// What a kubelet may have called its node.
+    pub fn node_names(&self) -> impl Iterator<Item = &str> {
+        self.private_dns_name.as_deref().into_iter().chain([self.id.as_str()])
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Subnet {
     pub id: String,

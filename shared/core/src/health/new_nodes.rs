@@ -14,7 +14,6 @@ use std::{
 const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 /// Taints that Kubernetes or a rollout puts on a node, and that its successor will not have.
 const PASSING_TAINTS: [&str; 2] = ["node.kubernetes.io/", "noderoll.io/"];
-const KARPENTER_LABEL: &str = "karpenter.sh/nodepool";
 
 pub(super) struct NewNode {
     pub node: Arc<Node>,
@@ -141,14 +140,23 @@ impl<'a> Health<'a> {
 
     /// Karpenter or Auto Mode is at work, and may start a node unlike any that exists.
     pub fn has_provisioner(&self) -> bool {
-        self.nodes_that(|_| true).any(|node| node.meta.labels.contains_key(KARPENTER_LABEL))
-            || self.pods.has_workload(|name| name.ends_with("/karpenter"))
+        self.nodes_that(|_| true)
+            .any(|node| node.meta.labels.contains_key(crate::kube::NODE_POOL_LABEL))
+            || self.pods.has_workload(is_karpenter)
     }
 
     pub fn has_autoscaler(&self) -> bool {
-        self.has_provisioner()
-            || self.pods.has_workload(|name| name.ends_with("cluster-autoscaler"))
+        self.has_provisioner() || self.pods.has_workload(is_cluster_autoscaler)
     }
+}
+
+/// Takes a workload's reference.
+pub fn is_karpenter(workload: &str) -> bool {
+    workload.ends_with("/karpenter")
+}
+
+pub fn is_cluster_autoscaler(workload: &str) -> bool {
+    workload.ends_with("cluster-autoscaler")
 }
 
 fn instance_type(node: &Node) -> Option<&str> {

@@ -31,6 +31,18 @@ impl Pdb {
         self.meta.reference("PodDisruptionBudget")
     }
 
+    /// `usual`, unless a controller manages the budget and would undo an edit.
+    pub fn advice(&self, usual: &str) -> String {
+        self.meta.owner_reference().map_or_else(
+            || usual.to_owned(),
+            |owner| {
+                format!(
+                    "{owner} manages this budget: check that it is healthy, and may move its pods."
+                )
+            },
+        )
+    }
+
     pub fn covers(&self, pod: &Pod) -> bool {
         self.meta.namespace == pod.meta.namespace
             && self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.meta.labels))

@@ -6,6 +6,9 @@ use serde_json::{Result, from_slice, value::RawValue};
 use std::sync::Arc;
 
 const POD_RESOURCES: [&str; 4] = ["pods", "pods/*", "pods/eviction", "pods/binding"];
+/// The condition that Kubernetes puts on an evicted pod.
+pub(super) const DISRUPTED: &str = "DisruptionTarget";
+const USUAL_BACKOFF_LIMIT: u32 = 6;
 
 /// One page of a list response.
 #[derive(Debug, Clone, Default)]
@@ -41,6 +44,7 @@ impl Decoder {
             Kind::ReplicaSet => self.workload(WorkloadKind::ReplicaSet, from_slice(json)?).into(),
             Kind::StatefulSet => self.workload(WorkloadKind::StatefulSet, from_slice(json)?).into(),
             Kind::DaemonSet => self.workload(WorkloadKind::DaemonSet, from_slice(json)?).into(),
+            Kind::Job => self.job(from_slice(json)?).into(),
             Kind::Hpa => self.autoscaler(from_slice(json)?).into(),
             Kind::Pvc => self.claim(from_slice(json)?).into(),
             Kind::Volume => self.volume(from_slice(json)?).into(),
@@ -200,7 +204,11 @@ impl Decoder {
         self.specs.share(Arc::new(spec))
     }
 
-    fn budget(&mut self, wire::Pdb { metadata, spec, status }: wire::Pdb) -> Pdb {
+    fn budget(&mut self, wire::Pdb { mut metadata, spec, status }: wire::Pdb) -> Pdb {
+        // Only a controller gives a budget an owner, and not every one calls itself the controller.
+        if let [only] = &mut metadata.owner_references[..] {
+            only.controller = true;
+        }
         let failure = status.conditions.into_iter().find(|c| c.reason == "SyncFailed");
         Pdb {
             meta: self.meta(metadata),
@@ -257,6 +265,23 @@ impl Decoder {
         }
     }
 
+    fn job(&mut self, wire::Job { metadata, spec, status }: wire::Job) -> Job {
+        let is_about_eviction =
+            |rule: &&wire::FailureRule| condition(&rule.on_pod_conditions, DISRUPTED).is_some();
+        let rule = spec.pod_failure_policy.rules.iter().find(is_about_eviction);
+        let action = rule.map(|rule| rule.action.as_str());
+        let left = spec.backoff_limit.unwrap_or(USUAL_BACKOFF_LIMIT).saturating_sub(status.failed);
+        Job {
+            meta: self.meta(metadata),
+            retries: match (action, spec.backoff_limit_per_index) {
+                (Some("FailJob" | "FailIndex"), _) | (_, Some(0)) => 0,
+                (_, Some(_)) if spec.backoff_limit.is_none() => u32::MAX,
+                _ => left,
+            },
+            ignores_disruption: action == Some("Ignore"),
+        }
+    }
+
     fn autoscaler(&mut self, wire::Hpa { metadata, spec }: wire::Hpa) -> Hpa {
         Hpa {
             meta: self.meta(metadata),
@@ -296,6 +321,8 @@ impl Decoder {
             service: hook.client_config.service.map(|service| (service.namespace, service.name)),
             fails_closed: hook.failure_policy != "Ignore",
             gates_pods: hook.rules.iter().any(|rule| covers(rule, &["CREATE"], &POD_RESOURCES)),
+            gates_evictions: (hook.rules.iter())
+                .any(|rule| rule.resources.iter().any(|it| it == "pods/eviction")),
             gates_nodes: hook
                 .rules
                 .iter()
@@ -324,6 +351,7 @@ impl Decoder {
         let meta = self.meta(raw.metadata);
         let endpoints = raw.endpoints.into_iter().map(|endpoint| Endpoint {
             node: endpoint.node_name.map(|name| self.text(name)),
+            pod: self.unless_empty(endpoint.target_ref.name),
             ready: endpoint.conditions.ready.unwrap_or(true),
         });
         EndpointSlice { meta, endpoints: endpoints.collect() }

@@ -1,6 +1,6 @@
 //! Writes compact objects back as the API's JSON, for snapshots.
 
-use super::*;
+use super::{decode::DISRUPTED, *};
 use crate::Amount;
 use serde_json::{Value, json};
 
@@ -13,6 +13,11 @@ impl Object {
             Self::Pod(it) => pod(it),
             Self::Pdb(it) => budget(it),
             Self::Workload(it) => workload(it),
+            Self::Job(it) => {
+                let rule = json!({"action": "Ignore", "onPodConditions": [{"type": DISRUPTED}]});
+                let policy = it.ignores_disruption.then(|| json!({"rules": [rule]}));
+                json!({"spec": {"backoffLimit": it.retries, "podFailurePolicy": policy}})
+            }
             Self::Hpa(it) => json!({"spec": {
                 "scaleTargetRef": {"kind": it.target_kind, "name": it.target_name},
                 "minReplicas": it.min_replicas,
@@ -39,8 +44,10 @@ impl Object {
                 json!({"webhooks": Value::from_iter(it.hooks.iter().map(webhook))})
             }
             Self::EndpointSlice(it) => {
-                let endpoints = (it.endpoints.iter())
-                    .map(|it| json!({"nodeName": it.node, "conditions": {"ready": it.ready}}));
+                let endpoints = it.endpoints.iter().map(|Endpoint { node, pod, ready }| {
+                    let target = pod.as_ref().map(|name| json!({"kind": "Pod", "name": name}));
+                    json!({"nodeName": node, "targetRef": target, "conditions": {"ready": ready}})
+                });
                 json!({"endpoints": Value::from_iter(endpoints)})
             }
         };
@@ -284,8 +291,9 @@ fn workload(it: &Workload) -> Value {
 fn webhook(it: &Webhook) -> Value {
     let service =
         it.service.as_ref().map(|(space, name)| json!({"namespace": space, "name": name}));
-    let rules = [it.gates_pods.then_some("pods"), it.gates_nodes.then_some("nodes")].into_iter().flatten()
-.map(|resource| json!({"apiGroups": [""], "operations": ["CREATE"], "resources": [resource]}));
+    let rules =
+        [(it.gates_pods, "pods"), (it.gates_evictions, "pods/eviction"), (it.gates_nodes, "nodes")];
+    let rules = rules.into_iter().filter(|(gates, _)| *gates).map(|(_, resource)| json!({"apiGroups": [""], "operations": ["CREATE"], "resources": [resource]}));
     json!({
         "name": it.name,
         "clientConfig": {"service": service},

@@ -1,8 +1,8 @@
 //! The kinds that we read, and an object of any of them.
 
 use super::{
-    EndpointSlice, Hpa, Meta, Namespace, Node, Pdb, Pod, Pvc, Service, Volume, VolumeAttachment,
-    Webhooks, Workload,
+    EndpointSlice, Hpa, Job, Meta, Namespace, Node, Pdb, Pod, Pvc, Service, Volume,
+    VolumeAttachment, Webhooks, Workload,
 };
 use std::{fmt, sync::Arc};
 
@@ -15,6 +15,7 @@ pub enum Kind {
     ReplicaSet,
     StatefulSet,
     DaemonSet,
+    Job,
     Hpa,
     Pvc,
     Volume,
@@ -27,7 +28,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::Node,
         Self::Pod,
         Self::Pdb,
@@ -35,6 +36,7 @@ impl Kind {
         Self::ReplicaSet,
         Self::StatefulSet,
         Self::DaemonSet,
+        Self::Job,
         Self::Hpa,
         Self::Pvc,
         Self::Volume,
@@ -56,6 +58,7 @@ impl Kind {
             Self::ReplicaSet => "ReplicaSet",
             Self::StatefulSet => "StatefulSet",
             Self::DaemonSet => "DaemonSet",
+            Self::Job => "Job",
             Self::Hpa => "HorizontalPodAutoscaler",
             Self::Pvc => "PersistentVolumeClaim",
             Self::Volume => "PersistentVolume",
@@ -75,6 +78,7 @@ impl Kind {
             }
             Self::Pdb => "policy/v1",
             Self::Deployment | Self::ReplicaSet | Self::StatefulSet | Self::DaemonSet => "apps/v1",
+            Self::Job => "batch/v1",
             Self::Hpa => "autoscaling/v2",
             Self::VolumeAttachment => "storage.k8s.io/v1",
             Self::ValidatingWebhooks | Self::MutatingWebhooks => "admissionregistration.k8s.io/v1",
@@ -178,6 +182,7 @@ objects!(
     Pod,
     Pdb,
     Workload,
+    Job,
     Hpa,
     Pvc,
     Volume,
@@ -195,6 +200,7 @@ impl Object {
             Self::Pod(_) => Kind::Pod,
             Self::Pdb(_) => Kind::Pdb,
             Self::Workload(workload) => workload.kind.kind(),
+            Self::Job(_) => Kind::Job,
             Self::Hpa(_) => Kind::Hpa,
             Self::Pvc(_) => Kind::Pvc,
             Self::Volume(_) => Kind::Volume,

@@ -43,6 +43,11 @@ impl Meta {
         }
     }
 
+    pub fn owner_reference(&self) -> Option<String> {
+        let owner = self.owner.as_deref()?;
+        Some(format!("{}/{}/{}", owner.kind, self.namespace, owner.name))
+    }
+
     pub fn is_owned_by(&self, kind: &str) -> bool {
         self.owner.as_ref().is_some_and(|owner| owner.kind == kind)
     }

@@ -3,6 +3,7 @@
 mod budget;
 mod decode;
 mod encode;
+mod job;
 mod kind;
 mod labels;
 mod meta;
@@ -21,6 +22,7 @@ pub use arcstr::ArcStr as Text;
 pub use budget::*;
 pub use decode::*;
 pub use encode::*;
+pub use job::*;
 pub use kind::*;
 pub use labels::*;
 pub use meta::*;

@@ -1,12 +1,14 @@
 //! A node, and the instance behind it.
 
 use super::{Meta, Resources, Taint, Text};
-use crate::Minor;
+use crate::{Minor, fleet::Instance};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const NODE_POOL_LABEL: &str = "karpenter.sh/nodepool";
 pub const NODEGROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -44,6 +46,22 @@ impl Node {
     pub fn instance_id(&self) -> Option<&str> {
         let last = self.provider_id.strip_prefix("aws://")?.rsplit('/').next()?;
         last.starts_with("i-").then_some(last)
+    }
+
+    /// A node has no provider id until the cloud controller has seen it, and then goes by its name.
+    /// Addresses are reused, so a provider id always has the last word.
+    pub fn runs_on(&self, instance: &Instance) -> bool {
+        match self.provider_id.is_empty() {
+            true => instance.node_names().any(|name| self.meta.name == name),
+            false => self.instance_id() == Some(&instance.id),
+        }
+    }
+
+    /// The same node, with the provider id that it has yet to be given, if `instances` show it.
+    pub fn identified(self: &Arc<Self>, instances: &[Instance]) -> Arc<Self> {
+        let candidates = if self.provider_id.is_empty() { instances } else { &[] };
+        let Some(own) = candidates.iter().find(|it| self.runs_on(it)) else { return self.clone() };
+        Arc::new(Self { provider_id: format!("aws:///{}", own.id).into(), ..Self::clone(self) })
     }
 
     pub fn zone(&self) -> Option<&str> {

@@ -25,7 +25,15 @@ pub struct Taint {
     pub effect: Effect,
 }
 
+/// Parts of the keys with which agents and Cluster Autoscaler say that a node is not set up yet.
+const STARTUP_TAINT_PARTS: [&str; 3] =
+    ["/agent-not-ready", "startup-taint.cluster-autoscaler.", "ignore-taint.cluster-autoscaler."];
+
 impl Taint {
+    pub fn awaits_agent(&self) -> bool {
+        STARTUP_TAINT_PARTS.iter().any(|part| self.key.contains(part))
+    }
+
     pub fn new(key: impl Into<Text>, value: impl Into<Text>, effect: Effect) -> Self {
         Self { key: key.into(), value: value.into(), effect }
     }

@@ -125,6 +125,11 @@ impl Pod {
         self.meta.owner.as_ref().is_some_and(|owner| !is_batch(&owner.kind))
     }
 
+    /// It is batch work, or a bare pod, that will finish if it is left alone.
+    pub fn will_finish(&self) -> bool {
+        !self.is_kept_running() && (self.spec.ends_by_itself || self.meta.owner.is_some())
+    }
+
     pub fn is_on(&self, node: &str) -> bool {
         self.node.as_deref() == Some(node)
     }

@@ -19,6 +19,8 @@ pub struct Webhook {
     pub fails_closed: bool,
     /// Its rules cover creating, binding or evicting pods.
     pub gates_pods: bool,
+    /// Its rules name evictions, so it is there to refuse some.
+    pub gates_evictions: bool,
     /// Its rules cover registering or editing nodes.
     pub gates_nodes: bool,
     pub namespace_selector: Selector,
@@ -61,5 +63,7 @@ impl EndpointSlice {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Endpoint {
     pub node: Option<Text>,
+    /// In the slice's namespace.
+    pub pod: Option<Text>,
     pub ready: bool,
 }

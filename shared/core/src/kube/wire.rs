@@ -182,6 +182,16 @@ lenient! {
         updated_replicas: u32,
     }
 
+    Job { metadata: Metadata, spec: JobSpec, status: JobStatus }
+    JobSpec {
+        backoff_limit: Option<u32>,
+        backoff_limit_per_index: Option<u32>,
+        pod_failure_policy: FailurePolicy,
+    }
+    FailurePolicy { rules: Vec<FailureRule> }
+    FailureRule { action: String, on_pod_conditions: Vec<Condition> }
+    JobStatus { failed: u32 }
+
     Hpa { metadata: Metadata, spec: AutoscalerSpec }
     AutoscalerSpec { scale_target_ref: OwnerReference, min_replicas: Option<u32>, max_replicas: u32 }
 
@@ -217,7 +227,7 @@ lenient! {
     }
     Rule { api_groups: Vec<String>, operations: Vec<String>, resources: Vec<String> }
     EndpointSlice { metadata: Metadata, endpoints: Vec<Endpoint> }
-    Endpoint { node_name: Option<Text>, conditions: EndpointConditions }
+    Endpoint { node_name: Option<Text>, target_ref: OwnerReference, conditions: EndpointConditions }
     EndpointConditions { ready: Option<bool> }
 }
 

@@ -13,7 +13,7 @@ const MESSAGE_BYTES: usize = 240;
 pub fn failure(group: &str, update: &Update, blocker: Option<&Finding>) -> Outcome {
     let ending = if update.status == UpdateStatus::Cancelled { "was cancelled" } else { "failed" };
     let problems: Vec<String> = update.errors.iter().take(PROBLEMS_SHOWN).map(describe).collect();
-    let advice = update.errors.iter().find_map(|problem| advice(&problem.code, blocker.is_some()));
+    let advice = update.errors.iter().find_map(|problem| advice(&problem.code, blocker));
     let message = sentences([
         &format!("EKS update {} of node group {group} {ending}.", update.id),
         &problems.join(" "),
@@ -33,10 +33,12 @@ fn describe(problem: &EksProblem) -> String {
     }
 }
 
-fn advice(code: &str, named_blocker: bool) -> Option<&'static str> {
+/// Force is never advised: the pod that a budget holds is often a database's primary.
+fn advice<'a>(code: &str, blocker: Option<&'a Finding>) -> Option<&'a str> {
     Some(match code {
-        "PodEvictionFailure" if named_blocker => "Fix that and deploy again, or set Force=true.",
-        "PodEvictionFailure" => "Run noderoll plan to find the pod, or set Force=true.",
+        "PodEvictionFailure" => {
+            blocker.map_or("Run noderoll plan to find the pod.", |blocker| &blocker.fix)
+        }
         "NodeCreationFailure" => {
             "EKS gives a new node 15 minutes to join, even a healthy one: check the AMI, the user \
              data and how long it runs, and the node role's access."

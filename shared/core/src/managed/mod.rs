@@ -13,7 +13,7 @@ pub(crate) mod tests;
 
 pub use change::*;
 pub use decide::*;
-pub use estimate::estimate_seconds;
+pub use estimate::{REPORTED_BATCH_PAUSE, REPORTED_PHASES, schedule};
 pub use explain::*;
 pub use health::{HealthCheck, Recovery};
 pub use progress::Tracker;

@@ -26,8 +26,8 @@ pub(super) struct Allowance {
     pub must_stay: i32,
     /// Why the controller allows nothing however many pods are healthy.
     pub defect: Option<String>,
-    /// Something that we cannot see into decides which pods the budget counts.
-    pub operated: bool,
+    /// The controller that manages the budget, or decides which pods it counts.
+    pub operator: Option<String>,
 }
 
 /// The selected pods of one controller.
@@ -46,7 +46,7 @@ impl Allowance {
         let everything = Selector::default();
         let selector = budget.selector.as_ref().unwrap_or(&everything);
         let mut families = BTreeMap::<(&str, &str), Family>::new();
-        let (mut bare, mut operated, mut unscalable) = (0, false, None);
+        let (mut bare, mut operator, mut unscalable) = (0, budget.meta.owner_reference(), None);
         for &pod in pods {
             let alive = i32::from(!pod.is_finished() && !pod.is_terminating());
             let Some(owner) = pod.meta.owner.as_deref() else {
@@ -63,11 +63,17 @@ impl Allowance {
             family.whole = workload.is_some_and(|it| selector.matches(&it.template.labels));
             if pod.is_daemon() || pod.meta.is_owned_by("Job") {
                 unscalable.get_or_insert(pod);
+            } else if operator.is_some() {
+                continue;
             } else if let Some(direct) = scene.owner_of(&pod.meta) {
-                operated |= is_relabelled(pod, &direct.template.labels, selector);
-            } else {
-                operated |= WorkloadKind::of(owner).is_none()
-                    && !matches!(&*owner.kind, "ReplicationController" | "Node");
+                operator = is_relabelled(pod, &direct.template.labels, selector).then(|| {
+                    let above = workload.and_then(|it| it.meta.owner_reference());
+                    above.unwrap_or_else(|| scene.source_of(pod))
+                });
+            } else if WorkloadKind::of(owner).is_none()
+                && !matches!(&*owner.kind, "ReplicationController" | "Node")
+            {
+                operator = pod.meta.owner_reference();
             }
         }
 
@@ -121,7 +127,7 @@ impl Allowance {
                 ..PdbStatus::default()
             }
         });
-        Self { now, most_healthy, must_stay, defect, operated }
+        Self { now, most_healthy, must_stay, defect, operator }
     }
 
     /// How many pods can be away at once at best.

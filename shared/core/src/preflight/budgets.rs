@@ -1,7 +1,7 @@
 //! Disruption budgets that stand in the way of a pod that must leave.
 
 use super::{
-    NAMED,
+    NAMED, Outlook,
     allowance::{Allowance, rule, spends_budget},
     scene::{Displaced, Scene, listed},
 };
@@ -12,31 +12,106 @@ use crate::{
     kube::{Kind, Object, Pdb, Pod},
     some_of,
 };
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub(super) fn check(scene: &Scene) -> Vec<Finding> {
+/// A budget that lets its pods go, a few at a time.
+pub(super) struct Guarded<'a> {
+    pub budget: &'a Pdb,
+    /// How many can be away at once.
+    pub slack: u32,
+    pub leaving: Vec<&'a Pod>,
+}
+
+/// Why a budget that is closed may not stay so.
+enum Doubt<'a> {
+    Finishing(Vec<&'a Pod>),
+    Operator(String),
+    ExtraPods,
+}
+
+impl Doubt<'_> {
+    fn soften(self, finding: Finding, budgets: &[&Pdb], outlook: &mut Outlook) -> Finding {
+        let (doubt, fix) = match self {
+            Self::Finishing(pods) => {
+                let pods = pods.iter().map(|pod| (pod.meta.key(), pod.workload_reference()));
+                let pods: BTreeMap<_, _> = pods.collect();
+                let sources = some_of(pods.values().collect::<BTreeSet<_>>(), 1);
+                outlook.finishing.extend(pods);
+                let fix = "Give the drain as long as they need, or start when they are done.";
+                (format!("That changes when {sources} finishes."), fix.to_owned())
+            }
+            Self::Operator(operator) => {
+                outlook.operated.insert(budgets[0].meta.key(), operator.clone());
+                outlook.redundant.extend(budgets[1..].iter().map(|it| it.meta.key()));
+                (
+                    format!("The operator of {operator} may open it, or move the pods itself."),
+                    format!(
+                        "Check that {operator} is healthy, and that its settings let a node drain."
+                    ),
+                )
+            }
+            Self::ExtraPods => {
+                ("It allows an eviction for the moment, while extra pods run.".into(), finding.fix)
+            }
+        };
+        let message =
+            format!("{} {doubt}", finding.message.replace("can never let", "does not let"));
+        Finding { severity: Severity::Warning, message, fix, ..finding }
+    }
+}
+
+pub(super) fn check<'a>(
+    scene: &Scene<'a>,
+    findings: &mut Vec<Finding>,
+    outlook: &mut Outlook,
+) -> Vec<Guarded<'a>> {
     let coverage = &scene.coverage;
-    let mut guarded = BTreeMap::<Vec<usize>, Vec<&Pod>>::new();
+    let mut by_budgets = BTreeMap::<Vec<usize>, Vec<&Pod>>::new();
     for &Displaced { pod, .. } in &scene.displaced {
         let budgets = coverage.of(pod);
         if !(budgets.is_empty() || pod.bypasses_budgets() || scene.will_move(pod)) {
-            guarded.entry(budgets).or_default().push(pod);
+            by_budgets.entry(budgets).or_default().push(pod);
         }
     }
     let mut selected = vec![Vec::new(); coverage.budgets.len()];
     for pod in listed!(scene.inventory, Pod: Pod) {
         coverage.of(pod).into_iter().for_each(|index| selected[index].push(pod));
     }
-    let findings = guarded.iter().filter_map(|(budgets, pods)| match budgets[..] {
-        [only] => check_one(scene, coverage.budgets[only], &selected[only], pods),
-        _ => Some(overlap(&budgets.iter().map(|i| coverage.budgets[*i]).collect::<Vec<_>>(), pods)),
-    });
-    let mut findings: Vec<Finding> = findings.collect();
-    for finding in findings.iter_mut().filter(|it| scene.subject.drain.force && it.blocks()) {
-        finding.severity = Severity::Warning;
-        finding.message += " Force is on, so the pods will be deleted once the drain times out.";
+    let mut guarded = Vec::new();
+    for (indexes, leaving) in by_budgets {
+        let budgets: Vec<&Pdb> = indexes.iter().map(|at| coverage.budgets[*at]).collect();
+        let found = if let [budget] = budgets[..] {
+            let selected = &selected[indexes[0]];
+            let allowance = Allowance::of(budget, selected, scene);
+            let found = check_one(scene, budget, &allowance, selected, &leaving);
+            let slack = allowance.slack().max(1).unsigned_abs();
+            guarded.push(Guarded { budget, slack, leaving });
+            found
+        } else {
+            Some((overlap(&budgets, &leaving), doubt_of_overlap(&budgets, leaving)))
+        };
+        let Some((mut finding, doubt)) = found else { continue };
+        let is_forced = finding.blocks() && scene.subject.drain.force;
+        if let Some(doubt) = doubt {
+            finding = doubt.soften(finding, &budgets, outlook);
+        }
+        if is_forced {
+            finding.severity = Severity::Warning;
+            finding.message +=
+                " Force is on, so the pods will be deleted once the drain times out.";
+        }
+        findings.push(finding);
     }
-    findings
+    guarded
+}
+
+/// An operator never removes a budget that someone else made.
+fn doubt_of_overlap<'a>(budgets: &[&Pdb], pods: Vec<&'a Pod>) -> Option<Doubt<'a>> {
+    if pods.iter().all(|pod| pod.will_finish()) {
+        return Some(Doubt::Finishing(pods));
+    }
+    let is_one_operators = budgets.iter().all(|it| it.meta.owner == budgets[0].meta.owner);
+    budgets[0].meta.owner_reference().filter(|_| is_one_operators).map(Doubt::Operator)
 }
 
 pub(super) fn overlap(budgets: &[&Pdb], pods: &[&Pod]) -> Finding {
@@ -54,31 +129,30 @@ pub(super) fn overlap(budgets: &[&Pdb], pods: &[&Pod]) -> Finding {
 fn check_one<'a>(
     scene: &Scene<'a>,
     budget: &Pdb,
+    allowance: &Allowance,
     selected: &[&'a Pod],
     leaving: &[&'a Pod],
-) -> Option<Finding> {
-    let allowance = Allowance::of(budget, selected, scene);
+) -> Option<(Finding, Option<Doubt<'a>>)> {
     let held: Vec<&Pod> =
         leaving.iter().copied().filter(|pod| spends_budget(pod, budget, &allowance.now)).collect();
     // Nothing replaces a bare pod, so each one that goes takes its share of the budget for good.
     let lost = held.iter().filter(|pod| pod.is_bare() && pod.ready).count();
-    let finding = if held.is_empty() {
+    let (finding, doubt) = if held.is_empty() {
         return None;
     } else if i64::from(allowance.slack()) < lost.max(1) as i64 {
-        never(scene, budget, &allowance, selected, &held, lost)
+        (never(scene, budget, allowance, &held, lost), doubt(allowance, selected, &held, lost))
     } else if allowance.now.disruptions_allowed <= 0 {
-        exhausted(budget, &allowance, selected, &held)
+        (exhausted(budget, allowance, selected, &held), None)
     } else {
         return None;
     };
-    Some(finding.about([budget.reference()]).about(held.iter().map(|pod| pod.reference())))
+    Some((finding.about([budget.reference()]).about(held.iter().map(|pod| pod.reference())), doubt))
 }
 
 fn never<'a>(
     scene: &Scene<'a>,
     budget: &Pdb,
     allowance: &Allowance,
-    selected: &[&Pod],
     held: &[&'a Pod],
     lost: usize,
 ) -> Finding {
@@ -95,25 +169,29 @@ fn never<'a>(
         ),
         None => (needs, loosen(scene, budget, held[0])),
     };
-    let is_job = |pod: &&Pod| pod.meta.is_owned_by("Job") && !pod.is_finished();
-    let jobs_hold_it = allowance.defect.is_some()
-        && selected.iter().any(is_job)
-        && !selected
-            .iter()
-            .any(|pod| pod.is_daemon() || pod.meta.is_owned_by("Job") && !is_job(pod));
-    let doubt = if held.iter().all(is_job) || jobs_hold_it {
-        Some("That can change when the Job ends.")
-    } else if allowance.operated {
-        Some("An operator runs these pods, and may move them itself once the node is cordoned.")
-    } else if allowance.now.disruptions_allowed >= lost.max(1) as i32 {
-        Some("It allows an eviction for the moment, while extra pods run.")
-    } else {
-        None
-    };
     let message = format!("{} can never let {} go: {cause}.", budget.reference(), named(held));
-    match doubt {
-        Some(doubt) => Finding::warning(Code::BudgetNeverAllows, format!("{message} {doubt}"), fix),
-        None => Finding::blocker(Code::BudgetNeverAllows, message, fix),
+    Finding::blocker(Code::BudgetNeverAllows, message, fix)
+}
+
+fn doubt<'a>(
+    allowance: &Allowance,
+    selected: &[&'a Pod],
+    held: &[&'a Pod],
+    lost: usize,
+) -> Option<Doubt<'a>> {
+    // A finished Job's pod still keeps Kubernetes from counting the others.
+    let unscalable = selected.iter().filter(|pod| pod.is_daemon() || pod.meta.is_owned_by("Job"));
+    let unscalable: Vec<&Pod> =
+        unscalable.copied().filter(|_| allowance.defect.is_some()).collect();
+    let is_passing = |pod: &&Pod| pod.will_finish() && !pod.is_finished();
+    if held.iter().all(is_passing) {
+        Some(Doubt::Finishing(held.to_vec()))
+    } else if !unscalable.is_empty() && unscalable.iter().all(is_passing) {
+        Some(Doubt::Finishing(unscalable))
+    } else if let Some(operator) = &allowance.operator {
+        Some(Doubt::Operator(operator.clone()))
+    } else {
+        (allowance.now.disruptions_allowed >= lost.max(1) as i32).then_some(Doubt::ExtraPods)
     }
 }
 

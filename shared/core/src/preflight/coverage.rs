@@ -6,7 +6,7 @@ use std::collections::HashMap;
 /// A namespace, and a label that a pod must have: a key with one value, or with any.
 type Clue<'a> = (&'a str, Option<(&'a str, Option<&'a str>)>);
 
-pub(super) struct Coverage<'a> {
+pub struct Coverage<'a> {
     pub budgets: Vec<&'a Pdb>,
     by_clue: HashMap<Clue<'a>, Vec<usize>>,
 }

@@ -5,9 +5,14 @@
 mod allowance;
 mod budgets;
 mod coverage;
+mod gaps;
 mod groups;
+mod jobs;
 mod nodes;
 mod obstacle;
+mod outages;
+mod outlook;
+mod pace;
 mod pods;
 mod policy;
 mod room;
@@ -15,15 +20,19 @@ mod scene;
 mod subject;
 mod volumes;
 mod webhooks;
+mod zones;
 
+pub use coverage::Coverage;
+pub use gaps::gaps;
 pub use groups::{check_groups, check_insights, check_subnets, check_versions};
 pub use obstacle::obstacle;
+pub use outlook::Outlook;
 pub use policy::{Mode, Policy};
 pub use scene::Inventory;
 pub use subject::{Group, Subject};
 pub use webhooks::{guarded_services, unserved_services};
 
-use crate::Finding;
+use crate::{Finding, Waivers, fleet::Instance};
 use jiff::Timestamp;
 
 /// A finding's message gives the full count.
@@ -31,17 +40,30 @@ const MOST_OBJECTS: usize = 100;
 /// Names in one message, which has to fit a stack's status reason.
 const NAMED: usize = 3;
 
-/// Every Kubernetes check whose input `inventory` holds.
-pub fn check_cluster(subject: &Subject, inventory: &Inventory, now: Timestamp) -> Vec<Finding> {
-    let Some(scene) = scene::Scene::new(subject, inventory, now) else { return Vec::new() };
-    let checks =
-        [nodes::check, budgets::check, pods::check, volumes::check, room::check, webhooks::check];
-    let mut findings: Vec<Finding> = checks.iter().flat_map(|check| check(&scene)).collect();
+/// Every Kubernetes check whose input `inventory` holds. `instances` are some of the groups'.
+pub fn check_cluster(
+    subject: &Subject,
+    inventory: &Inventory,
+    instances: &[Instance],
+    now: Timestamp,
+) -> (Vec<Finding>, Outlook) {
+    let annotated = Waivers::annotated(inventory.values().flatten());
+    let mut outlook = Outlook { annotated, ..Outlook::unchecked(subject) };
+    let Some(scene) = scene::Scene::new(subject, inventory, &outlook.annotated, now) else {
+        return (Vec::new(), outlook);
+    };
+    let mut findings = nodes::check(&scene);
+    let guarded = budgets::check(&scene, &mut findings, &mut outlook);
+    findings.extend(pods::check(&scene, &mut outlook));
+    let checks = [volumes::check, room::check, zones::check, webhooks::check, outages::check];
+    findings.extend(checks.iter().flat_map(|check| check(&scene)));
+    findings.extend(jobs::check(&scene, &outlook));
+    findings.extend(pace::check(&scene, &guarded, instances, &mut outlook));
     for finding in &mut findings {
         finding.objects.truncate(MOST_OBJECTS);
         finding.objects.shrink_to_fit();
     }
-    findings
+    (findings, outlook)
 }
 
 #[cfg(test)]

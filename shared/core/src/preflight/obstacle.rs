@@ -63,9 +63,13 @@ fn held_by_budget(pod: &Pod, node: &str, budgets: &[&Pdb], others: &[Arc<Pod>]) 
     let waiting_helps = status.current_healthy < status.expected_pods
         && status.desired_healthy < status.expected_pods;
     let (severity, code, fix) = if waiting_helps && status.sync_failure.is_none() {
-        (Severity::Warning, Code::BudgetExhausted, "Bring its other pods back to ready.")
+        (Severity::Warning, Code::BudgetExhausted, "Bring its other pods back to ready.".to_owned())
     } else {
-        (Severity::Blocker, Code::BudgetNeverAllows, "Add a replica or loosen the budget.")
+        (
+            Severity::Blocker,
+            Code::BudgetNeverAllows,
+            budget.advice("Add a replica or loosen the budget."),
+        )
     };
     let finding =
         Finding::new(severity, code, message, fix).about([budget.reference(), pod.reference()]);

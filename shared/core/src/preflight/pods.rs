@@ -1,8 +1,7 @@
 //! Pods that will not leave, will come back, or lose something by leaving.
 
 use super::{
-    NAMED,
-    allowance::must_stay,
+    NAMED, Outlook,
     obstacle::STOP_ALLOWANCE_SECONDS,
     scene::{Displaced, Scene},
 };
@@ -12,8 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(super) const NARROW_TOLERATIONS: &str =
     "Give each toleration a key, and leave out node.kubernetes.io/unschedulable.";
 
-/// EKS gives each node this long, whatever our own drain would.
-const MANAGED_DRAIN_SECONDS: u32 = 900;
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
 
 /// Pods with the same concern share one finding.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -41,13 +39,33 @@ impl Concern {
     }
 }
 
-pub(super) fn check(scene: &Scene) -> Vec<Finding> {
-    let checks: [Check; 6] =
-        [returns, bare, local_data, do_not_disrupt, slow_to_stop, single_replica];
+pub(super) fn check(scene: &Scene, outlook: &mut Outlook) -> Vec<Finding> {
+    let checks: [Check; 7] = [
+        returns,
+        bare,
+        local_data,
+        do_not_disrupt,
+        not_safe_to_evict,
+        slow_to_stop,
+        single_replica,
+    ];
     let mut concerns = BTreeMap::<Concern, Vec<&Pod>>::new();
     for it in &scene.displaced {
+        if is_waited_for(scene, *it) {
+            outlook.finishing.insert(it.pod.meta.key(), it.pod.workload_reference());
+        }
+        let is_held = it.group.is_managed() && outlook.finishing.contains_key(&it.pod.meta.key());
         let checks = if it.pod.is_terminating() { &[stuck as Check][..] } else { &checks[..] };
         for concern in checks.iter().filter_map(|check| check(scene, *it)) {
+            // EKS waits for no pod, but a closed budget makes it wait.
+            let is_spared = is_held
+                && concern.code != Code::PodReturns
+                && concern.severity == Severity::Blocker;
+            let concern = if is_spared {
+                Concern { severity: Severity::Warning, ..concern }
+            } else {
+                concern
+            };
             let waived = scene.is_waived(concern.code, it.pod);
             concerns.entry(Concern { waived, ..concern }).or_default().push(it.pod);
         }
@@ -72,6 +90,19 @@ type Check = for<'a> fn(&Scene<'a>, Displaced<'a>) -> Option<Concern>;
 fn cannot_be_waited_for(scene: &Scene, it: Displaced) -> bool {
     let runs_on = !it.pod.spec.ends_by_itself && (it.pod.is_bare() || it.pod.is_kept_running());
     (runs_on || it.group.is_managed()) && !scene.subject.drain.force
+}
+
+/// Our own drain leaves the pod alone, and it will finish.
+fn is_waited_for<'a>(scene: &Scene<'a>, Displaced { pod, group, .. }: Displaced<'a>) -> bool {
+    let drain = &scene.subject.drain;
+    let asks = [
+        (Code::BarePod, drain.keep_bare_pods && pod.is_bare()),
+        (Code::LocalData, drain.keep_empty_dir_pods && pod.spec.has_empty_dir),
+        (Code::DoNotDisrupt, pod.do_not_disrupt().is_some_and(|it| it.until.is_none())),
+    ];
+    !group.is_managed()
+        && pod.will_finish()
+        && asks.into_iter().any(|(code, asks)| asks && !scene.is_waived(code, pod))
 }
 
 fn returns<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
@@ -140,12 +171,20 @@ fn do_not_disrupt<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     )
 }
 
+fn not_safe_to_evict<'a>(_: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
+    let lead = "Only Cluster Autoscaler heeds safe-to-evict: false, so these will be evicted";
+    let fix = "To have one waited for, give it a budget, or in a self-managed group the annotation \
+               noderoll.io/do-not-disrupt: \"true\".";
+    (it.pod.meta.annotations.get(SAFE_TO_EVICT) == Some("false")
+        && it.pod.do_not_disrupt().is_none())
+    .then(|| warning(Code::NotSafeToEvict, lead, fix))
+}
+
 fn slow_to_stop<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
-    let (limit, fix) = if it.group.is_managed() {
-        (MANAGED_DRAIN_SECONDS, "Lower terminationGracePeriodSeconds below EKS's 15 minutes.")
-    } else {
-        let fix = "Raise DrainTimeoutSeconds, or lower terminationGracePeriodSeconds.";
-        (scene.subject.drain.timeout_seconds, fix)
+    let limit = it.group.drain_limit(&scene.subject.drain);
+    let fix = match it.group.is_managed() {
+        true => "Lower terminationGracePeriodSeconds below EKS's 15 minutes.",
+        false => "Raise DrainTimeoutSeconds, or lower terminationGracePeriodSeconds.",
     };
     let lead = "A grace period is longer than a node's drain may take";
     (it.pod.spec.grace_seconds > limit).then(|| warning(Code::SlowToStop, lead, fix))
@@ -161,10 +200,8 @@ fn single_replica<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     let workload = scene.workload_of(it.pod).filter(|workload| workload.replicas == 1)?;
     let down = "A single replica is down while its pod moves";
     let add = "Add a replica, or accept the gap.";
-    let is_held =
-        || scene.coverage.of(it.pod).iter().any(|at| must_stay(scene.coverage.budgets[*at], 1) > 0);
     Some(match (scene.subject.drain.move_single_replicas, scene.why_unmovable(it.pod, workload)) {
-        (true, None) if it.group.is_managed() && !is_held() => {
+        (true, None) if it.group.is_managed() && !scene.is_kept_by_budget(it.pod, 1) => {
             let lead =
                 "EKS may evict a single replica before the second pod that we start is ready";
             let fix = "Add a replica, or a budget with minAvailable 1, which makes EKS wait.";

@@ -48,22 +48,22 @@ fn stranded<'a>(scene: &Scene<'a>, pinned: &BTreeMap<String, Displaced<'a>>) -> 
 }
 
 /// What a pod's successor asks of a node, apart from room.
-struct Needs<'a> {
-    pod: &'a Pod,
+pub(super) struct Needs<'a> {
+    pub pod: &'a Pod,
     anchors: Vec<&'a Volume>,
 }
 
 impl<'a> Needs<'a> {
-    fn of(scene: &Scene<'a>, pod: &'a Pod) -> Self {
+    pub fn of(scene: &Scene<'a>, pod: &'a Pod) -> Self {
         Self { pod, anchors: scene.anchors_of(pod) }
     }
 
-    fn reach(&self, node: &Node) -> bool {
+    pub fn reach(&self, node: &Node) -> bool {
         self.pod.spec.placement.selects(node)
             && self.anchors.iter().all(|volume| volume.reaches(node))
     }
 
-    fn avoid(&self, neighbour: &Pod) -> bool {
+    pub fn avoid(&self, neighbour: &Pod) -> bool {
         let terms = self.pod.spec.placement.anti_affinity.iter();
         (terms.filter(|term| term.topology_key == HOSTNAME_LABEL))
             .filter_map(|term| term.selector.as_ref())
@@ -112,12 +112,8 @@ impl<'a> Hosts<'a> {
     }
 }
 
-fn zones(group: &Group) -> BTreeSet<&str> {
-    group.scaling_groups.iter().flat_map(|group| &group.zones).map(String::as_str).collect()
-}
-
 fn successor(node: &Node, group: &Group) -> Option<Node> {
-    let zones = zones(group);
+    let zones = group.zones();
     if !zones.is_empty() && node.zone().is_some_and(|own| !zones.contains(own)) {
         return None;
     }
@@ -128,7 +124,7 @@ fn successor(node: &Node, group: &Group) -> Option<Node> {
     Some(new)
 }
 
-fn is_recreated(pod: &Pod) -> bool {
+pub(super) fn is_recreated(pod: &Pod) -> bool {
     must_leave(pod) && !pod.is_bare() && !pod.is_terminating()
 }
 
@@ -160,7 +156,7 @@ fn shortage<'a>(
     pinned: &BTreeMap<String, Displaced>,
 ) -> Option<Finding> {
     // EKS adds nodes in every zone. Auto Scaling adds them wherever it has the fewest.
-    let zone_is_open = !group.is_managed() && zones(group).len() > 1;
+    let zone_is_open = !group.is_managed() && group.zones().len() > 1;
     if group.unavailable == 0 && !zone_is_open {
         return None;
     }

@@ -1,6 +1,6 @@
 //! The cluster as the checks see it: which nodes go, and which pods must leave them.
 
-use super::{Group, Subject, coverage::Coverage};
+use super::{Group, Subject, allowance::must_stay, coverage::Coverage};
 use crate::{Code, Waivers, drain::moves, kube::*, waiver};
 use jiff::Timestamp;
 use std::{
@@ -54,7 +54,12 @@ pub(super) struct Scene<'a> {
 
 impl<'a> Scene<'a> {
     /// Nothing can be checked without the nodes.
-    pub fn new(subject: &'a Subject, inventory: &'a Inventory, now: Timestamp) -> Option<Self> {
+    pub fn new(
+        subject: &'a Subject,
+        inventory: &'a Inventory,
+        annotated: &Waivers,
+        now: Timestamp,
+    ) -> Option<Self> {
         inventory.get(&Kind::Node)?;
         let mut nodes: Vec<&Node> = listed!(inventory, Node: Node).collect();
         nodes.sort_by_key(|node| node.meta.name.as_str());
@@ -69,7 +74,7 @@ impl<'a> Scene<'a> {
             }
         }
         displaced.sort_by_key(|it| (it.pod.meta.namespace.as_str(), it.pod.meta.name.as_str()));
-        let mut waivers = Waivers::annotated(inventory.values().flatten());
+        let mut waivers = annotated.clone();
         waivers.extend(&subject.drain.waivers);
         Some(Self {
             subject,
@@ -109,7 +114,11 @@ impl<'a> Scene<'a> {
 
     /// The pods that take up room on a node.
     pub fn pods_on(&self, node: &Node) -> &[&'a Pod] {
-        self.on_node.get(node.meta.name.as_str()).map_or(&[], Vec::as_slice)
+        self.pods_on_named(&node.meta.name)
+    }
+
+    pub fn pods_on_named(&self, node: &str) -> &[&'a Pod] {
+        self.on_node.get(node).map_or(&[], Vec::as_slice)
     }
 
     /// What keeps the pod running: its Deployment, or else its ReplicaSet or StatefulSet.
@@ -125,11 +134,8 @@ impl<'a> Scene<'a> {
 
     /// The object that a user would edit to change the pod.
     pub fn source_of(&self, pod: &'a Pod) -> String {
-        match (self.workload_of(pod), &pod.meta.owner) {
-            (Some(workload), _) => workload.reference(),
-            (None, Some(owner)) => format!("{}/{}/{}", owner.kind, pod.meta.namespace, owner.name),
-            (None, None) => pod.reference(),
-        }
+        let owner = || pod.meta.owner_reference().unwrap_or_else(|| pod.reference());
+        self.workload_of(pod).map_or_else(owner, Workload::reference)
     }
 
     pub fn is_waived(&self, code: Code, pod: &'a Pod) -> bool {
@@ -183,6 +189,12 @@ impl<'a> Scene<'a> {
         self.workload_of(pod).is_some_and(|workload| {
             workload.replicas == 1 && self.why_unmovable(pod, workload).is_none()
         })
+    }
+
+    /// Some budget selects the pod, and would keep at least one of `replicas` such pods up.
+    pub fn is_kept_by_budget(&self, pod: &'a Pod, replicas: i32) -> bool {
+        let mut budgets = self.coverage.of(pod).into_iter().map(|at| self.coverage.budgets[at]);
+        budgets.any(|budget| must_stay(budget, replicas) > 0)
     }
 
     /// The pod will be moved, so no budget is asked about it.

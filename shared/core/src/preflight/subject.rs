@@ -3,7 +3,12 @@
 use crate::{
     GroupName, Minor, drain,
     fleet::{NodeGroup, ScalingGroup},
+    pace::{GivenTimes, Schedule},
 };
+use std::collections::BTreeSet;
+
+/// EKS gives a node this long to drain, and a new one to join, whatever we would.
+pub(super) const EKS_LIMIT_SECONDS: u32 = 900;
 
 #[derive(Debug, Clone, Default)]
 pub struct Subject {
@@ -13,9 +18,10 @@ pub struct Subject {
     pub groups: Vec<Group>,
     /// `force` also stands for EKS's flag.
     pub drain: drain::Options,
+    pub times: GivenTimes,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Group {
     pub name: String,
     /// Present for a managed group.
@@ -30,6 +36,10 @@ pub struct Group {
     pub surge: u32,
     /// Nodes that may be drained before their replacements are ready.
     pub unavailable: u32,
+    /// Nodes that are drained at the same time.
+    pub at_once: u32,
+    /// Before the cluster's own times are known.
+    pub schedule: Schedule,
     /// The rollout will follow the update that is running, so that update is no obstacle.
     pub follows_update: bool,
 }
@@ -46,6 +56,16 @@ impl Group {
     pub fn reference(&self) -> String {
         let name = if self.is_managed() { GroupName::Managed } else { GroupName::SelfManaged };
         name(self.name.clone()).to_string()
+    }
+
+    /// The zones that new nodes launch in.
+    pub(super) fn zones(&self) -> BTreeSet<&str> {
+        self.scaling_groups.iter().flat_map(|group| &group.zones).map(String::as_str).collect()
+    }
+
+    /// How long one node's drain may take.
+    pub(super) fn drain_limit(&self, drain: &drain::Options) -> u32 {
+        if self.is_managed() { EKS_LIMIT_SECONDS } else { drain.timeout_seconds }
     }
 
     /// The subnets that new nodes launch in, each once.

@@ -2,12 +2,14 @@
 
 use super::{
     Inventory,
+    outages::fit_one_batch,
     scene::{Scene, listed},
 };
 use crate::{
     Code, Finding,
     kube::{
-        Key, Kind, Labels, NAMESPACE_NAME_LABEL, Object, Pod, Selector, Text, Webhook, Webhooks,
+        Endpoint, Key, Kind, Labels, NAMESPACE_NAME_LABEL, Object, Pod, Selector, Text, Webhook,
+        Webhooks,
     },
     some_of,
 };
@@ -34,21 +36,38 @@ pub fn guarded_services(inventory: &Inventory) -> BTreeMap<&Key, Vec<NamedWebhoo
 /// The guarded services that have no ready endpoint. Only they need a closer look.
 pub fn unserved_services(inventory: &Inventory) -> Vec<Key> {
     let is_unserved =
-        |service: &&Key| ready_nodes(inventory, service).is_none_or(|it| it.is_empty());
+        |service: &&Key| ready_endpoints(inventory, service).is_none_or(|it| it.is_empty());
     guarded_services(inventory).into_keys().filter(is_unserved).cloned().collect()
 }
 
-/// Where the service's ready endpoints are. Absent if it has no slices.
-fn ready_nodes<'a>(
+/// Absent if the service has no slices.
+fn ready_endpoints<'a>(
     inventory: &'a Inventory,
     (namespace, name): &Key,
-) -> Option<BTreeSet<Option<&'a str>>> {
+) -> Option<Vec<&'a Endpoint>> {
     let mut slices = listed!(inventory, EndpointSlice: EndpointSlice)
         .filter(|slice| slice.meta.namespace == *namespace && slice.service() == Some(name))
         .peekable();
     slices.peek()?;
-    let ready = slices.flat_map(|slice| &slice.endpoints).filter(|it| it.ready);
-    Some(ready.map(|it| it.node.as_deref()).collect())
+    Some(slices.flat_map(|slice| &slice.endpoints).filter(|it| it.ready).collect())
+}
+
+/// Whether one of the pods that serve stays up: under a budget, or as a DaemonSet's.
+fn keeps_a_pod<'a>(scene: &Scene<'a>, namespace: &Text, endpoints: &[&Endpoint]) -> bool {
+    // An endpoint that names no pod may be any of the namespace's on its node.
+    let candidates = |endpoint: &Endpoint| {
+        let pods = endpoint.node.iter().flat_map(|node| scene.pods_on_named(node)).copied();
+        let is_it = |pod: &&Pod| endpoint.pod.as_ref().is_none_or(|name| pod.meta.name == *name);
+        Vec::from_iter(pods.filter(|pod| pod.meta.namespace == *namespace).filter(is_it))
+    };
+    let pods: Vec<Vec<&Pod>> = endpoints.iter().map(|it| candidates(it)).collect();
+    let is_behind_all = |pod: &&&Pod| {
+        pods.iter().all(|others| others.iter().any(|other| other.workload() == pod.workload()))
+    };
+    let mut serving = pods.iter().flatten().filter(is_behind_all).peekable();
+    serving.peek().is_some()
+        && serving
+            .all(|pod| pod.is_daemon() || scene.is_kept_by_budget(pod, endpoints.len() as i32))
 }
 
 pub(super) fn check(scene: &Scene) -> Vec<Finding> {
@@ -64,8 +83,8 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
 
 fn check_one(scene: &Scene, key: &Key, webhooks: &[NamedWebhook]) -> Option<Finding> {
     let service = format!("Service/{}/{}", key.0, key.1);
-    let nodes = match ready_nodes(scene.inventory, key) {
-        Some(nodes) => Vec::from_iter(nodes),
+    let endpoints = match ready_endpoints(scene.inventory, key) {
+        Some(endpoints) => endpoints,
         // A missing service and an ExternalName one both have no slices.
         None if scene.inventory.contains_key(&Kind::Service) => {
             let mut services = listed!(scene.inventory, Service: Service);
@@ -80,7 +99,8 @@ fn check_one(scene: &Scene, key: &Key, webhooks: &[NamedWebhook]) -> Option<Find
         webhooks.iter().map(|(user, _)| user.clone()).collect()
     };
     let fails = |webhooks: &[NamedWebhook]| format!("{} fails closed", some_of(users(webhooks), 1));
-    let finding = match nodes[..] {
+    let nodes: BTreeSet<Option<&str>> = endpoints.iter().map(|it| it.node.as_deref()).collect();
+    let finding = match Vec::from_iter(nodes.iter().copied())[..] {
         [] => {
             let fix = "Repair the webhook, or remove its configuration.";
             let refused = webhooks
@@ -103,6 +123,8 @@ fn check_one(scene: &Scene, key: &Key, webhooks: &[NamedWebhook]) -> Option<Find
             }
             .about(users(webhooks).into_iter().chain([service]))
         }
+        [None, ..] => return None,
+        _ if keeps_a_pod(scene, &key.0, &endpoints) => return None,
         [Some(node)] if scene.replacer(node).is_some() => {
             let message = format!(
                 "{} and is served only from Node/{node}, which will be replaced. Until its pod \
@@ -112,6 +134,17 @@ fn check_one(scene: &Scene, key: &Key, webhooks: &[NamedWebhook]) -> Option<Find
             let fix = "Run a second replica on another node, or set failurePolicy: Ignore.";
             Finding::warning(Code::WebhookAtRisk, message, fix)
                 .about(users(webhooks).into_iter().chain([service, format!("Node/{node}")]))
+        }
+        _ if fit_one_batch(scene, nodes.iter().flatten().copied()) => {
+            let message = format!(
+                "{}, and EKS may drain all {} nodes that serve it at once. Until one of its pods \
+                 runs again, new pods may be refused, those included.",
+                fails(webhooks),
+                nodes.len()
+            );
+            let fix = "Give its pods a budget with maxUnavailable 1, or lower MaxUnavailable.";
+            Finding::warning(Code::WebhookAtRisk, message, fix)
+                .about(users(webhooks).into_iter().chain([service]))
         }
         _ => return None,
     };

@@ -1,22 +1,20 @@
 //! What a rollout of one group would do, and what stands in its way.
 
 use super::{
-    fit::{Survey, lowered, mismatches, wrong_cluster},
+    fit::{Survey, lowered, mismatches, uncompared, wrong_cluster},
     spec::GroupSpec,
 };
 use crate::{
     Code, Finding, counted,
     fleet::{Member, ScalingGroup},
     ownership::managing_node_group,
+    pace::{CONTROL_PLANE_BOOT, Schedule, USUAL_BOOT, USUAL_POD_START, WINDOWS_BOOT},
     some_of,
 };
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
-/// Typical times, for the estimate alone.
-const BOOT_SECONDS: u64 = 120;
-const WINDOWS_BOOT_SECONDS: u64 = 480;
-const CONTROL_PLANE_BOOT_SECONDS: u64 = 240;
-const DRAIN_SECONDS: u64 = 45;
+/// Auto Scaling's delay before a launch, and our own rounds.
+const WAVE_OVERHEAD: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Assessment {
@@ -30,11 +28,25 @@ pub struct Assessment {
     /// In nodes, and no more than there are to replace.
     pub surge: u32,
     pub unavailable: u32,
-    pub estimate_seconds: u64,
+    pub schedule: Schedule,
     /// Also true if only the group's own version, or its warm pool, is outdated.
     pub has_work: bool,
     /// The highest template version that the group has now, and the lower one that it would get.
     pub lowered: Option<(u64, u64)>,
+}
+
+impl Assessment {
+    /// Whether it would read differently if another rollout had the group.
+    pub fn depends_on_lease(&self) -> bool {
+        !self.has_work || self.findings.iter().any(|it| it.code == Code::ProcessSuspended)
+    }
+
+    /// That rollout suspends Launch now and then, and may yet be undone. The step looks again when
+    /// its turn comes.
+    pub fn wait_for_other_rollout(&mut self) {
+        self.findings.retain(|it| it.code != Code::ProcessSuspended);
+        self.has_work = true;
+    }
 }
 
 /// Completes `spec`, which holds what the user asked, with what kind of group this is.
@@ -63,13 +75,19 @@ pub fn assess(mut spec: GroupSpec, survey: &Survey) -> Assessment {
         spec.drain.move_single_replicas = false;
         spec.drain.waivers.extend(&[Code::LastReadyPod.to_string()].into_iter().collect());
     }
-    let met = |member: &Member| goal.is_met_by(member, survey.instances.get(&member.id));
+    let met = |member: &Member| match group.source.still_offers(member) {
+        true => goal.is_met_by(member, survey.instances.get(&member.id)),
+        false => Some(false),
+    };
     let outdated: Vec<&Member> = members.iter().copied().filter(|m| met(m) != Some(true)).collect();
     let stale_pool = survey.warm_pool.iter().any(|m| !m.is_leaving() && met(m) == Some(false));
     let has_work = !outdated.is_empty() || stale_pool || goal != survey.launches;
 
     let mut findings = Vec::from_iter(wrong_cluster(&spec, survey, has_work));
     findings.extend(mismatches(&spec, survey));
+    if outdated.len() < members.len() {
+        findings.extend(uncompared(&spec, survey));
+    }
     let parked = group.members.iter().filter(|m| m.is_on_standby() && met(m) != Some(true));
     findings.extend(about_instances(parked, |ids| {
         Finding::warning(
@@ -104,14 +122,21 @@ pub fn assess(mut spec: GroupSpec, survey: &Survey) -> Assessment {
 
     let window = spec.window(group);
     let units: u32 = outdated.iter().map(|member| member.units()).sum();
-    let waves = units.saturating_sub(window.node).div_ceil(window.width().max(1));
-    let boot = match () {
-        () if spec.windows => WINDOWS_BOOT_SECONDS,
-        () if spec.control_plane.is_some() => CONTROL_PLANE_BOOT_SECONDS,
-        () => BOOT_SECONDS,
+    let waves = 1 + units.saturating_sub(window.node).div_ceil(window.width().max(1));
+    let waves = if outdated.is_empty() { 0 } else { waves };
+    let bake = Duration::from_secs(spec.settings.bake_seconds.into()) * waves.min(1);
+    let schedule = Schedule {
+        boots: waves,
+        boot: match () {
+            () if spec.windows => WINDOWS_BOOT,
+            () if spec.control_plane.is_some() => CONTROL_PLANE_BOOT,
+            () => USUAL_BOOT,
+        },
+        drains: waves,
+        least_drain: USUAL_POD_START.max(Duration::from_secs(survey.balancer_seconds.into())),
+        draining: Duration::ZERO,
+        fixed: WAVE_OVERHEAD * waves + bake,
     };
-    let wave = boot + DRAIN_SECONDS.max(survey.balancer_seconds.into());
-    let seconds = wave * (1 + u64::from(waves)) + u64::from(spec.settings.bake_seconds);
     let nodes_in = |units: u32| (units / window.node).min(outdated.len() as u32);
     Assessment {
         replace: outdated.iter().map(|member| member.id.clone()).collect(),
@@ -119,7 +144,7 @@ pub fn assess(mut spec: GroupSpec, survey: &Survey) -> Assessment {
         to: goal.to_string(),
         surge: nodes_in(window.surge),
         unavailable: nodes_in(window.unavailable),
-        estimate_seconds: if outdated.is_empty() { 0 } else { seconds },
+        schedule,
         spec,
         findings,
         has_work,
@@ -135,7 +160,9 @@ fn launched_from(outdated: &[&Member], survey: &Survey) -> String {
     };
     let source = |member: &&Member| match (&member.template, &member.configuration) {
         (Some(it), _) => {
-            format!("launch template {} version {}{}", it.name, it.version, image(member))
+            let dropped = !survey.group.source.still_offers(member);
+            let on = if dropped { format!(" on {}", member.instance_type) } else { String::new() };
+            format!("launch template {} version {}{}{on}", it.name, it.version, image(member))
         }
         (None, Some(name)) => format!("launch configuration {name}"),
         (None, None) => "a deleted launch configuration".to_owned(),

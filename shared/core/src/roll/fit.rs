@@ -1,8 +1,11 @@
 //! Whether a group is this cluster's, and whether the target fits it.
 
-use super::{goal::Goal, spec::GroupSpec};
+use super::{
+    goal::{Goal, UnknownImage},
+    spec::GroupSpec,
+};
 use crate::{
-    Code, Finding, Target, TemplateVersion,
+    Code, Finding, Severity, Target, TemplateVersion,
     fleet::{Instance, LaunchSource, Member, ScalingGroup},
     kube::Node,
     ownership::{Joined, is_tagged_for},
@@ -25,6 +28,7 @@ pub struct Survey<'a> {
     /// Control-plane instances that EC2 no longer runs, though their nodes are still listed.
     pub ended: &'a BTreeSet<String>,
     pub warm_pool: &'a [Member],
+    pub warm_pool_unknown: bool,
     /// Absent if Kubernetes was not read.
     pub nodes: Option<&'a [Arc<Node>]>,
     pub balancer_seconds: u32,
@@ -114,6 +118,41 @@ fn pinned_overrides(subject: &str, survey: &Survey) -> Vec<Finding> {
         }
     });
     findings.collect()
+}
+
+/// What could make an instance outdated, and was not compared.
+pub(super) fn uncompared(spec: &GroupSpec, survey: &Survey) -> Vec<Finding> {
+    let (subject, group) = (spec.subject(), survey.group);
+    let launches = if let Goal::Templates(launches) = survey.goal { &launches[..] } else { &[] };
+    let image = launches.iter().find_map(|it| {
+        let (severity, why) = match it.unknown_image? {
+            UnknownImage::Parameter => (Severity::Warning, "takes it from an SSM parameter"),
+            UnknownImage::Version => (Severity::Note, "may take it from an SSM parameter"),
+        };
+        let message = format!(
+            "The image of {subject} was not compared: version {} of {} {why}, whose value is not in the snapshot.",
+            it.version, it.name
+        );
+        let fix = "Take the snapshot with noderoll snapshot, or plan against the account.";
+        Some(Finding::new(severity, Code::NotRun, message, fix))
+    });
+    let by_attributes = matches!(&group.source, LaunchSource::Mixed { overrides, .. }
+        if overrides.iter().any(|it| it.instance_type.is_none()));
+    let types = by_attributes.then(|| {
+        let message = format!(
+            "The instance types of {subject} were not compared with its InstanceRequirements."
+        );
+        Finding::note(
+            Code::NotRun,
+            message,
+            "To apply new requirements, make a new template version.",
+        )
+    });
+    let pool = survey.warm_pool_unknown.then(|| {
+        let message = format!("The warm pool of {subject} was not compared: a snapshot has none.");
+        Finding::warning(Code::NotRun, message, "Plan against the account.")
+    });
+    [image, types, pool].into_iter().flatten().map(|it| it.about([subject.clone()])).collect()
 }
 
 /// The highest template version that the group has now, if the goal's is lower, and the goal's.

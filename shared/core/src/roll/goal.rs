@@ -25,6 +25,17 @@ pub struct Launch {
     pub version: u64,
     /// Present where the version does not decide the AMI: an SSM alias or an override.
     pub image: Option<String>,
+    /// Why the AMI cannot be compared. Only a snapshot leaves it unknown.
+    #[serde(skip)]
+    pub unknown_image: Option<UnknownImage>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum UnknownImage {
+    /// The version names an SSM parameter, whose value was not saved.
+    Parameter,
+    /// The version itself was not saved, so it may name one.
+    Version,
 }
 
 impl Default for Goal {
@@ -93,6 +104,15 @@ impl fmt::Display for Goal {
 }
 
 impl LaunchSource {
+    /// As in an instance refresh, a type that the overrides no longer list is outdated.
+    pub fn still_offers(&self, member: &Member) -> bool {
+        let Self::Mixed { overrides, .. } = self else { return true };
+        let mut types = overrides.iter().map(|it| it.instance_type.as_deref());
+        overrides.is_empty()
+            || member.instance_type.is_empty()
+            || types.any(|it| it.is_none_or(|it| member.instance_type == it))
+    }
+
     /// The template that a version given by the user applies to.
     pub fn own_template(&self) -> Option<&TemplateRef> {
         match self {

@@ -39,7 +39,7 @@ mod zones;
 pub use action::{Action, Output, Reply};
 pub use assess::{Assessment, assess};
 pub use fit::Survey;
-pub use goal::{Goal, Launch};
+pub use goal::{Goal, Launch, UnknownImage};
 pub use memory::{Drain, Memory};
 pub use observation::Observation;
 pub use planner::decide;

@@ -1,7 +1,11 @@
 //! What a rollout would do, worked out before anything is touched.
 
 use super::{Step, cleanup_seconds};
-use crate::{Cause, Code, Finding, Waivers, counted, drain, span, waiver};
+use crate::{
+    Cause, Code, Finding, counted, drain,
+    preflight::{Group, Outlook},
+    span, waiver,
+};
 use serde::Serialize;
 
 /// Keeps the record small. A drain that is held by one more prints its waiver.
@@ -27,9 +31,13 @@ pub struct Plan {
     /// The groups that need work, in the order that they get it.
     #[serde(rename = "stages")]
     pub steps: Vec<Step>,
-    /// The waivers that objects carry as annotations.
+    /// What the verdict rests on, or could not see, as sentences.
+    pub caveats: Vec<String>,
+    /// One for each step.
     #[serde(skip)]
-    pub annotated: Waivers,
+    pub groups: Vec<Group>,
+    #[serde(skip)]
+    pub outlook: Outlook,
 }
 
 impl Plan {
@@ -41,7 +49,8 @@ impl Plan {
             false => Verdict::Ready,
         };
         let estimate_seconds = steps.iter().map(|step| step.estimate_seconds).sum();
-        Self { verdict, replace, findings, estimate_seconds, steps, annotated: Waivers::default() }
+        let (caveats, groups, outlook) = Default::default();
+        Self { verdict, replace, findings, estimate_seconds, steps, caveats, groups, outlook }
     }
 
     /// Adds a finding, ahead of the others that are as grave.
@@ -59,7 +68,7 @@ impl Plan {
         let codes = [Code::PodPinned, Code::PodReturns, Code::LocalVolume].into_iter();
         for code in codes.chain(drain.keep_empty_dir_pods.then_some(Code::LocalData)) {
             let prefix = waiver(code, "");
-            let unread = self.annotated.iter().filter(|it| {
+            let unread = self.outlook.annotated.iter().filter(|it| {
                 it.strip_prefix(&prefix).is_some_and(|object| {
                     !object.starts_with("Pod/") && !object.starts_with("ReplicaSet/")
                 })

@@ -1,7 +1,8 @@
 //! All that a user asked for.
 
 use crate::{
-    Amount, GroupName, Parsed, Properties, Target, TemplateVersion, clip, drain, preflight, roll,
+    Amount, GroupName, Parsed, Properties, Target, TemplateVersion, clip, drain, pace::GivenTimes,
+    preflight, roll,
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -32,6 +33,9 @@ pub struct RolloutSpec {
     pub roll: roll::Settings,
     /// Scheduled patching, which passes over the groups that have no releases.
     pub patching: bool,
+    /// Only a rehearsal has any.
+    #[serde(skip)]
+    pub times: GivenTimes,
 }
 
 impl RolloutSpec {
@@ -77,6 +81,7 @@ impl RolloutSpec {
             preflight: preflight::Policy::read(properties)?,
             roll: roll::Settings::read(properties)?,
             patching: false,
+            times: GivenTimes::default(),
         };
         let (managed, own) =
             (properties.names("NodeGroups")?, properties.names("AutoScalingGroups")?);

@@ -6,8 +6,8 @@ use noderoll_core::{
     Code, Finding, GroupName, Release, Target, TemplateVersion,
     fleet::{LaunchTemplateVersion, NodeGroup},
     managed::{
-        GroupReading, at_target, batch_size, configuration, estimate_seconds, leads_to,
-        newest_release, refusals, target_minor, unavailable_refusal, withdrawn_release,
+        GroupReading, at_target, batch_size, configuration, leads_to, newest_release, refusals,
+        schedule, target_minor, unavailable_refusal, withdrawn_release,
     },
     preflight,
     rollout::{RolloutSpec, Step},
@@ -106,10 +106,15 @@ fn work(
     let batch = batch_size(group, spec.max_unavailable);
     let zones = seen.scaling.iter().map(|scaling| scaling.zones.len() as u32).sum::<u32>();
     let minimal = group.update_config.strategy.as_deref() == Some("MINIMAL");
+    let surge = if minimal { 0 } else { batch.max(2 * zones).min(nodes) };
+    let mut schedule = schedule(past, nodes, batch, surge);
+    schedule.fixed += Duration::from_secs(spec.roll.bake_seconds.into());
     let subject = preflight::Group {
         name: group.name.clone(),
         version: (!group.has_custom_ami()).then(|| target_minor(group, &target)),
-        surge: if minimal { 0 } else { batch.max(2 * zones).min(nodes) },
+        surge,
+        at_once: batch,
+        schedule,
         unavailable: if minimal { batch } else { 0 },
         follows_update: seen
             .running_update()
@@ -118,7 +123,6 @@ fn work(
         node_group: Some(seen.group),
         scaling_groups: seen.scaling,
     };
-    let estimate_seconds = estimate_seconds(past, nodes, batch) + u64::from(spec.roll.bake_seconds);
     (
         Step {
             group: name,
@@ -126,7 +130,7 @@ fn work(
             from,
             to,
             nodes,
-            estimate_seconds,
+            estimate_seconds: schedule.seconds(),
             done: false,
             owner_values: Default::default(),
         },

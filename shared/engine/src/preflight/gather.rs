@@ -3,18 +3,21 @@
 use super::{no_cluster_access, not_run};
 use noderoll_core::{
     Finding, Severity,
-    kube::{Kind, SERVICE_NAME_LABEL},
-    preflight::{Inventory, guarded_services, unserved_services},
+    fleet::Instance,
+    kube::{Kind, Node, Pod, SERVICE_NAME_LABEL, Typed},
+    preflight::{Inventory, Subject, guarded_services, unserved_services},
 };
 use noderoll_ports::{
     Call, CallError, Fault,
+    cloud::Cloud,
     cluster::{Cluster, Query},
     retry_for,
 };
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 use tokio::time::Instant;
 
 const WEBHOOKS: &str = "admission webhooks";
+const SAMPLED: usize = 20;
 /// How long an outage is waited out, over all the reads together.
 const PATIENCE: Duration = Duration::from_secs(150);
 
@@ -38,6 +41,31 @@ pub(super) async fn inventory(cluster: &dyn Cluster) -> (Inventory, Vec<Finding>
     (reader.inventory, reader.skipped)
 }
 
+/// A few of each group's instances, which show its boot time. Where a node has no provider id, also
+/// those that have no node, and the node is given the id of its own.
+pub(super) async fn instances(
+    cloud: &Cloud,
+    subject: &Subject,
+    inventory: &mut Inventory,
+) -> Vec<Instance> {
+    let Some(objects) = inventory.get_mut(&Kind::Node) else { return Vec::new() };
+    let nodes: Vec<_> = objects.iter().filter_map(Node::of).collect();
+    let joined: HashSet<&str> = nodes.iter().filter_map(|node| node.instance_id()).collect();
+    let has_unclaimed = nodes.iter().any(|node| node.provider_id.is_empty());
+    let all = subject.groups.iter().flat_map(|group| group.replace.iter().enumerate());
+    let wanted =
+        all.filter(|(at, id)| *at < SAMPLED || (has_unclaimed && !joined.contains(id.as_str())));
+    let ids: Vec<String> = wanted.map(|(_, id)| id.clone()).collect();
+    if ids.is_empty() {
+        return Vec::new();
+    }
+    // Without them the usual times are taken, and an instance without a node is reported.
+    let patience = if has_unclaimed { super::PATIENCE } else { Duration::ZERO };
+    let instances = retry_for(patience, || cloud.compute.instances(&ids)).await.unwrap_or_default();
+    *objects = nodes.iter().map(|node| node.identified(&instances).into()).collect();
+    instances
+}
+
 struct Reader<'a> {
     cluster: &'a dyn Cluster,
     give_up: Instant,
@@ -48,9 +76,11 @@ struct Reader<'a> {
 impl Reader<'_> {
     async fn read_what_pods_depend_on(&mut self) {
         self.require("disruption budgets", &[Kind::Pdb]).await;
-        let (mut replicated, mut stateful) = (false, false);
+        let (mut replicated, mut stateful, mut batch) = (false, false, false);
         for object in &self.inventory[&Kind::Pod] {
             replicated |= object.meta().is_owned_by("ReplicaSet");
+            batch |=
+                Pod::of(object).is_some_and(|it| it.meta.is_owned_by("Job") && !it.is_finished());
             stateful |= object.meta().is_owned_by("StatefulSet");
         }
         if replicated {
@@ -58,6 +88,10 @@ impl Reader<'_> {
         }
         if stateful {
             self.require("single-replica StatefulSets", &[Kind::StatefulSet]).await;
+        }
+        // Jobs only ever give a warning, so an older rbac.yaml that lacks them refuses nothing.
+        if batch && let Err(error) = self.read(Query::all(Kind::Job)).await {
+            self.skipped.push(not_run("the retries of Jobs", &error));
         }
         self.require("volumes and their zones", &[Kind::Pvc, Kind::Volume]).await;
         // Autoscalers only make a fix more exact, so no check is lost without them.

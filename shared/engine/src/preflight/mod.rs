@@ -9,8 +9,11 @@ pub use blocker::blocker_now;
 pub(crate) use blocker::pods_on_some;
 
 use noderoll_core::{
-    Code, Finding, Minor, Severity, Waivers, clip, fleet::EksCluster, preflight,
-    preflight::Subject, rollout::kubernetes_not_checked,
+    Code, Finding, Minor, Severity, clip,
+    fleet::EksCluster,
+    preflight,
+    preflight::{Outlook, Subject},
+    rollout::kubernetes_not_checked,
 };
 use noderoll_ports::{Call, CallError, Fault, cloud::Cloud, cluster::Cluster, retry_for};
 use std::{sync::Arc, time::Duration};
@@ -20,35 +23,37 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 const CAUSE_BYTES: usize = 240;
 
-/// Every finding, worst first, and the waivers of the objects' annotations. Writes nothing.
+/// Every finding, worst first, and what else was learnt. Writes nothing.
 pub async fn check(
     cloud: &Cloud,
     cluster: Option<&Arc<dyn Cluster>>,
     subject: &Subject,
-) -> (Vec<Finding>, Waivers) {
+) -> (Vec<Finding>, Outlook) {
     if subject.groups.is_empty() {
         return Default::default();
     }
     let cluster = cluster.map(Arc::as_ref);
-    let (mut findings, (in_cluster, annotated)) =
+    let (mut findings, (in_cluster, outlook)) =
         futures::join!(check_aws(cloud, cluster, subject), check_cluster(cloud, cluster, subject));
     findings.extend(in_cluster);
     findings.sort_by_key(|finding| (finding.severity, finding.code == Code::NotRun));
-    (findings, annotated)
+    (findings, outlook)
 }
 
 async fn check_cluster(
     cloud: &Cloud,
     cluster: Option<&dyn Cluster>,
     subject: &Subject,
-) -> (Vec<Finding>, Waivers) {
+) -> (Vec<Finding>, Outlook) {
     let Some(cluster) = cluster else {
-        return (vec![kubernetes_not_checked()], Waivers::default());
+        return (vec![kubernetes_not_checked()], Outlook::unchecked(subject));
     };
-    let (inventory, skipped) = gather::inventory(cluster).await;
-    let mut findings = preflight::check_cluster(subject, &inventory, cloud.clock.now());
+    let (mut inventory, skipped) = gather::inventory(cluster).await;
+    let instances = gather::instances(cloud, subject, &mut inventory).await;
+    let (mut findings, outlook) =
+        preflight::check_cluster(subject, &inventory, &instances, cloud.clock.now());
     findings.extend(skipped);
-    (findings, Waivers::annotated(inventory.values().flatten()))
+    (findings, outlook)
 }
 
 pub fn no_cluster_access(error: &CallError) -> Finding {
@@ -118,9 +123,11 @@ async fn control_plane(
 fn not_run(checks: &str, error: &CallError) -> Finding {
     let CallError { action, message, .. } = error;
     let (severity, cause, fix) = match error.fault {
-        Fault::NotInSnapshot => {
-            (Severity::Note, message.clone(), "Take the snapshot with `noderoll snapshot`.".into())
-        }
+        Fault::NotInSnapshot => (
+            Severity::Note,
+            message.clone(),
+            format!("Add the output of {action} to the snapshot."),
+        ),
         Fault::Denied => (
             Severity::Warning,
             format!("{action} was denied"),

@@ -66,23 +66,24 @@ pub async fn prepare(
     let goal = asked.unwrap_or_else(|| launches.clone());
 
     let warm_pool = match group.has_warm_pool {
-        true => cloud.scaling.warm_pool(&group.name).await.or_uncaptured()?.unwrap_or_default(),
-        false => Vec::new(),
+        true => cloud.scaling.warm_pool(&group.name).await.or_uncaptured()?,
+        false => Some(Vec::new()),
     };
+    let (warm_pool_unknown, warm_pool) = (warm_pool.is_none(), warm_pool.unwrap_or_default());
     let most = if goal.depends_on_images() { usize::MAX } else { SAMPLED_INSTANCES };
     let ids: Vec<String> =
         group.members.iter().chain(&warm_pool).take(most).map(|m| m.id.clone()).collect();
     let instances = cloud.compute.instances(&ids).await.or_uncaptured()?.unwrap_or_default();
-    let instances = instances.into_iter().map(|i| (i.id.clone(), i)).collect();
 
     let nodes: Option<Vec<Arc<Node>>> = match cluster {
-        Some(cluster) => cluster
-            .list(&Query::all(Kind::Node))
-            .await
-            .or_uncaptured()?
-            .map(|objects| objects.iter().filter_map(Node::of).collect()),
+        Some(cluster) => {
+            cluster.list(&Query::all(Kind::Node)).await.or_uncaptured()?.map(|objects| {
+                objects.iter().filter_map(Node::of).map(|it| it.identified(&instances)).collect()
+            })
+        }
         None => None,
     };
+    let instances = instances.into_iter().map(|i| (i.id.clone(), i)).collect();
     let masters = nodes.iter().flatten().filter(|node| node.is_control_plane());
     let masters = masters.filter_map(|node| node.instance_id()).map(str::to_owned).collect();
     let ended = resolve::ended(cloud, masters).await.or_uncaptured()?.unwrap_or_default();
@@ -97,6 +98,7 @@ pub async fn prepare(
         instances: &instances,
         ended: &ended.into_iter().collect(),
         warm_pool: &warm_pool,
+        warm_pool_unknown,
         nodes: nodes.as_deref(),
         balancer_seconds: delay.unwrap_or(USUAL_DEREGISTRATION_SECONDS),
     };

@@ -3,7 +3,7 @@
 use noderoll_core::{
     TemplateVersion,
     fleet::{Instance, LaunchSource, ScalingGroup, TemplateRef},
-    roll::{Goal, Launch},
+    roll::{Goal, Launch, UnknownImage},
 };
 use noderoll_ports::{Call, Fault, OrAbsent, cloud::Cloud};
 
@@ -47,11 +47,14 @@ async fn launch(cloud: &Cloud, template: &TemplateRef, version: TemplateVersion)
             id: found.id,
             name: found.name,
             version: found.number,
+            unknown_image: (found.image_from_ssm && found.image.is_none())
+                .then_some(UnknownImage::Parameter),
             image: found.image.filter(|_| found.image_from_ssm),
         }),
         (Err(error), TemplateVersion::Number(version)) if error.fault == Fault::NotInSnapshot => {
             let (id, name) = (template.id.clone(), template.name.clone());
-            Ok(Launch { id, name, version, ..Launch::default() })
+            let unknown_image = Some(UnknownImage::Version);
+            Ok(Launch { id, name, version, unknown_image, ..Launch::default() })
         }
         (Err(error), _) => Err(error),
     }

@@ -2,11 +2,11 @@
 
 use crate::{lock::is_in_work, managed, preflight, roll};
 use noderoll_core::{
-    Code, Finding, GroupName, Severity, Target, TemplateVersion, Waivers,
+    Code, Finding, GroupName, Severity, Target, TemplateVersion,
     fleet::ScalingGroup,
     kube::{Kind, Node, Typed},
     ownership::{Joined, managing_node_group},
-    preflight::{Group, Subject},
+    preflight::{Group, Outlook, Subject},
     roll::Assessment,
     rollout::{
         MOST_GROUPS, Plan, RolloutSpec, Step, lower_template_version, tagged_groups,
@@ -69,19 +69,23 @@ pub async fn prepare(
         findings.iter_mut().for_each(|finding| finding.severity = Severity::Blocker);
     }
     plans.sort_by_key(|plan| !plan.control_plane);
-    let (steps, groups): (Vec<Step>, Vec<Group>) =
+    let (mut steps, groups): (Vec<Step>, Vec<Group>) =
         plans.into_iter().filter_map(|plan| plan.work).unzip();
     let replace = groups.iter().flat_map(|group| group.replace.clone()).collect();
-    let mut annotated = Waivers::default();
+    let (drain, times) = (spec.drain.clone(), spec.times);
+    let subject = Subject { cluster: spec.cluster.clone(), groups, drain, times };
+    let mut outlook = Outlook::unchecked(&subject);
     if !steps.is_empty() {
-        let subject = Subject { cluster: spec.cluster.clone(), groups, drain: spec.drain.clone() };
         let mut found = Vec::new();
         if spec.preflight.runs_checks() {
-            (found, annotated) = preflight::check(cloud, cluster, &subject).await;
+            (found, outlook) = preflight::check(cloud, cluster, &subject).await;
         }
-        findings.extend(spec.preflight.apply(found, &annotated));
+        findings.extend(spec.preflight.apply(found, &outlook.annotated));
     }
-    Ok(Plan { annotated, ..Plan::new(steps, replace, findings) })
+    for (step, schedule) in steps.iter_mut().zip(&outlook.schedules) {
+        step.estimate_seconds = schedule.seconds();
+    }
+    Ok(Plan { outlook, groups: subject.groups, ..Plan::new(steps, replace, findings) })
 }
 
 /// The groups that are named, then those that the tag finds.
@@ -146,12 +150,9 @@ async fn self_managed(
     }
     let target = spec.target_for(&object);
     let mut prepared = prepare_self_managed(cloud, cluster, spec, &group, &target).await?;
-    let suspension = |finding: &Finding| finding.code == Code::ProcessSuspended;
-    let is_taken = (!prepared.has_work || prepared.findings.iter().any(suspension))
-        && is_in_work(cluster, &object).await?;
-    // The other rollout suspends Launch now and then. The step looks again when its turn comes.
-    prepared.findings.retain(|finding| !(is_taken && suspension(finding)));
-    let has_work = prepared.has_work || is_taken;
+    if prepared.depends_on_lease() && is_in_work(cluster, &object).await? {
+        prepared.wait_for_other_rollout();
+    }
     let resolved = prepared.spec.version.map(TemplateVersion::Number);
     let step = Step {
         group: object,
@@ -159,7 +160,7 @@ async fn self_managed(
         from: Some(prepared.from),
         to: Some(prepared.to),
         nodes: prepared.replace.len() as u32,
-        estimate_seconds: prepared.estimate_seconds,
+        estimate_seconds: prepared.schedule.seconds(),
         done: false,
         owner_values: Default::default(),
     };
@@ -169,9 +170,11 @@ async fn self_managed(
         replace: prepared.replace,
         surge: prepared.surge,
         unavailable: prepared.unavailable,
+        at_once: prepared.surge + prepared.unavailable,
+        schedule: prepared.schedule,
         ..Group::default()
     };
-    let work = has_work.then_some((step, subject));
+    let work = prepared.has_work.then_some((step, subject));
     Ok(GroupPlan {
         findings: prepared.findings,
         work,

@@ -5,7 +5,7 @@ use noderoll_core::{
     fleet::ScalingGroup,
     rollout::{Plan, group_out_of_scope, unnamed_node_roles},
 };
-use noderoll_ports::{Call, access::InstanceRoles, cloud::Cloud};
+use noderoll_ports::{Call, access::InstanceRoles};
 use std::{collections::BTreeSet, sync::Arc};
 
 const SAMPLED_INSTANCES: usize = 20;
@@ -20,14 +20,16 @@ pub struct Scopes {
 }
 
 impl Scopes {
-    pub(super) async fn check(&self, cloud: &Cloud, plan: &Plan) -> Call<Vec<Finding>> {
+    pub(super) async fn check(&self, plan: &Plan) -> Call<Vec<Finding>> {
         let mut findings = Vec::new();
-        for step in &plan.steps {
-            let GroupName::SelfManaged(name) = &step.group else { continue };
-            let group = cloud.scaling.group(name).await?;
-            findings.extend(group_out_of_scope(&self.groups, &self.cluster, &group));
+        for (step, planned) in plan.steps.iter().zip(&plan.groups) {
+            let (GroupName::SelfManaged(_), [group]) = (&step.group, &planned.scaling_groups[..])
+            else {
+                continue;
+            };
+            findings.extend(group_out_of_scope(&self.groups, &self.cluster, group));
             if step.target.template_version.is_some() {
-                let roles = node_roles(&*self.roles, &group).await?;
+                let roles = node_roles(&*self.roles, group).await?;
                 findings.extend(unnamed_node_roles(&self.node_roles, &step.group, &roles));
             }
         }

@@ -215,9 +215,10 @@ impl Store {
 
     /// A record is copied to `done` before it leaves `open`, so this order cannot miss it.
     pub async fn find(&self, id: &str) -> Call<Option<Record>> {
-        match self.read(OPEN, id).await? {
-            Some(stored) => Ok(Some(stored.value)),
-            None => self.closed(id).await,
+        match self.read::<Record>(OPEN, id).await?.map(|stored| stored.value) {
+            Some(ended) if ended.outcome.is_some() => Ok(Some(ended)),
+            // A write that was retried late can open a finished rollout again.
+            open => Ok(self.closed(id).await?.or(open)),
         }
     }
 

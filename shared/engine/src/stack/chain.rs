@@ -3,7 +3,7 @@
 //! A link stores itself and then reads the record. A worker stores the outcome and then reads the
 //! links. So at least one of the two sees the other.
 
-use super::{host::StackHost, verdict};
+use super::{REQUEST_PATIENCE, host::StackHost, verdict};
 use crate::rollout::store::{LINKS, Stored};
 use noderoll_cfn::{Answer, Failure, Reply, Request, deliver};
 use noderoll_core::{
@@ -13,7 +13,6 @@ use noderoll_core::{
 use noderoll_ports::{Call, retry_for, stack::Stacks};
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(200);
 /// The next tick tries again.
 const HAND_ON_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -28,24 +27,19 @@ pub async fn join(
         return done("There is no rollout to wait for.");
     }
     // A rollback brings back an earlier rollout's id, and must not fail on what became of that.
-    let status = retry_for(PATIENCE, || stacks.status(&request.address.stack_id)).await;
+    let status = retry_for(REQUEST_PATIENCE, || stacks.status(&request.address.stack_id)).await;
     if status.is_ok_and(|status| StackPhase::of(&status) == StackPhase::RollingBack) {
         return done("The stack is rolling back.");
     }
     let host = host.as_ref()?;
     let link = Link::read(&request.properties, &request.address, host.now())?;
     let (store, key) = (&host.store, request.address.rollout_id());
-    // A write that was retried late can open a finished rollout again, and nobody concludes that copy.
-    let latest = || async {
-        let found = store.find(&link.rollout).await?;
-        Ok(store.closed(&link.rollout).await?.or(found))
-    };
-    let find = || retry_for(PATIENCE, latest);
+    let find = || retry_for(REQUEST_PATIENCE, || store.find(&link.rollout));
     let unknown =
         || format!("Rollout {} is not on record. Flip WaitSlot to start one.", link.rollout);
     let mut record = find().await?.ok_or_else(unknown)?;
     if record.outcome.is_none() {
-        retry_for(PATIENCE, || store.write((LINKS, &key), &link, None)).await?;
+        retry_for(REQUEST_PATIENCE, || store.write((LINKS, &key), &link, None)).await?;
         record = find().await?.ok_or_else(unknown)?;
     }
     Ok(verdict::reply(&record).map_or(Answer::Later, Answer::Now))

@@ -196,7 +196,7 @@ shapes! {
         #[serde(default)] new_instances_protected_from_scale_in: bool,
         #[serde(default)] health_check_type: String,
         status: Option<String>,
-        instances: Vec<Member>,
+        #[serde(default)] instances: Vec<Member>,
     }
     Template {
         #[serde(default)] launch_template_id: String,

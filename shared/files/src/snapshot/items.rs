@@ -6,7 +6,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor},
 };
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, value::RawValue};
 use std::{collections::BTreeMap, fmt};
 
 pub const MOST_NODES: usize = 10_000;
@@ -54,7 +54,9 @@ impl Items {
             return if self.unnamed.len() > MOST_PODS { Err(too_many(Kind::Pod)) } else { Ok(()) };
         };
         self.seen += 1;
-        if head.kind == "ConfigMap" {
+        if head.kind.ends_with("List") && list.kind.is_empty() {
+            return self.nested_list(&head, json);
+        } else if head.kind == "ConfigMap" {
             return self.config_map(json);
         }
         let Some(kind) = identify(&head)? else { return Ok(()) };
@@ -73,19 +75,43 @@ impl Items {
         if objects.len() > most(kind) + most(kind) / 10 { settle(kind, objects) } else { Ok(()) }
     }
 
-    /// Call once the whole list has been read.
-    pub fn end_list(&mut self, list: &Head) -> Result<(), String> {
+    /// As `jq -s` gathers them.
+    fn nested_list(&mut self, list: &Head, json: &[u8]) -> Result<(), String> {
+        #[derive(Deserialize)]
+        struct List<'a> {
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
+        }
+        let unreadable = |error| format!("{}: {}", list.kind, explain(&error, json));
+        let List { items } = serde_json::from_slice(json).map_err(unreadable)?;
+        let outer = std::mem::take(&mut self.unnamed);
+        for item in items.unwrap_or_default() {
+            self.add(
+                serde_json::from_str(item.get()).map_err(unreadable)?,
+                list,
+                item.get().as_bytes(),
+            )?;
+        }
+        self.end_list(list)?;
+        self.unnamed = outer;
+        Ok(())
+    }
+
+    /// Call once the whole list has been read. Gives back the items of a plain array that have no
+    /// kind.
+    pub fn end_list(&mut self, list: &Head) -> Result<Vec<Box<[u8]>>, String> {
         let unnamed = std::mem::take(&mut self.unnamed);
         let Some(item) = list.item() else {
             return match unnamed.is_empty() || list.kind.is_empty() {
-                true => Ok(()),
+                true => Ok(unnamed),
                 false => Err("an item of the list has no kind".to_owned()),
             };
         };
         if let Some(kind) = identify(&item)? {
             self.objects.entry(kind).or_default();
         }
-        unnamed.iter().try_for_each(|json| self.add(item.clone(), list, json))
+        unnamed.iter().try_for_each(|json| self.add(item.clone(), list, json))?;
+        Ok(Vec::new())
     }
 
     pub fn add_value(&mut self, item: &Value, list: &Head) -> Result<(), String> {

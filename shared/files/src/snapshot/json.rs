@@ -25,10 +25,18 @@ impl<R: Read> Window<R> {
         Self { reader, bytes: Vec::new(), at: 0, lines_dropped: 0, ended: false }
     }
 
-    /// Whether the text begins as JSON does. Consumes nothing.
-    pub fn holds_json(&mut self) -> Result<bool, String> {
+    /// Whether the text begins as kubectl's or the AWS CLI's does. Call it first.
+    pub fn begins_as_data(&mut self) -> Result<bool, String> {
         self.refill()?;
-        Ok(matches!(self.bytes.trim_ascii_start().first(), Some(b'{' | b'[')))
+        let text = self.bytes.trim_ascii_start();
+        let inner = text.strip_prefix(b"[").unwrap_or(text).trim_ascii_start();
+        let mut lines = text.split(|byte| *byte == b'\n');
+        Ok(inner.starts_with(b"{") || lines.any(|line| line.starts_with(b"apiVersion:")))
+    }
+
+    /// Whether the text begins as JSON does. Consumes nothing.
+    pub fn holds_json(&self) -> bool {
+        matches!(self.bytes.trim_ascii_start().first(), Some(b'{' | b'['))
     }
 
     /// All that has not been consumed.

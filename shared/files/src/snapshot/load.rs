@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{BadFile, document::open};
 use jiff::Timestamp;
-use noderoll_core::{Code, Finding, kube::Object, yaml};
+use noderoll_core::{Code, Finding, Severity, kube::Object, preflight::gaps, yaml};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::{
     fs,
@@ -46,6 +47,9 @@ impl Snapshot {
         if format == 1 {
             snapshot.migrate_from_format_1();
         }
+        let gaps = gaps(&snapshot.objects, snapshot.scaling_groups.values());
+        snapshot.remarks.retain(|remark| !gaps.contains(remark));
+        snapshot.remarks.extend(gaps);
         Ok(Arc::new(snapshot))
     }
 
@@ -71,6 +75,11 @@ fn entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(names.iter().map(|name| folder.join(name)).collect())
 }
 
+fn is_named_as_data(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    ["json", "yaml", "yml"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
 #[derive(Default)]
 struct Outcome {
     understood: bool,
@@ -85,13 +94,14 @@ impl Outcome {
             Finding::warning(
                 Code::SnapshotIncomplete,
                 format!("{name} holds only part of a listing, so checks may miss something."),
-                "Save it again without --max-items, --no-paginate or a limit.",
+                "Save it again, whole, and without --max-items, --no-paginate or a limit.",
             )
         } else if !self.understood {
-            Finding::warning(
+            Finding::new(
+                if is_named_as_data(path) { Severity::Warning } else { Severity::Note },
                 Code::SnapshotFileIgnored,
                 format!("{name} was ignored: it is not JSON or YAML from kubectl or the AWS CLI."),
-                "Save the command's whole output with -o json, or remove the file.",
+                "If it belongs here, save the command's whole output as JSON.",
             )
         } else {
             return None;
@@ -111,13 +121,23 @@ struct Loader {
 impl Loader {
     fn file(&mut self, path: &Path) -> Result<Outcome, BadFile> {
         let seen = self.items.seen;
-        self.stream(Window::new(open(path)?)).map_err(|cause| BadFile::new(path, cause))?;
+        let mut window = Window::new(open(path)?);
+        let is_data = window.begins_as_data().map_err(|cause| BadFile::new(path, cause))?;
+        // A file that may hold a part of the cluster is never passed over.
+        if let Err(cause) = self.stream(window)
+            && (is_data
+                || is_named_as_data(path)
+                || cause == yaml::NOT_TEXT
+                || self.outcome.understood)
+        {
+            return Err(BadFile::new(path, cause));
+        }
         self.outcome.understood |= self.items.seen > seen;
         Ok(std::mem::take(&mut self.outcome))
     }
 
     fn stream(&mut self, mut window: Window<impl Read>) -> Result<(), String> {
-        if window.holds_json()? {
+        if window.holds_json() {
             while window.peek()?.is_some() {
                 self.json_document(&mut window)?;
             }
@@ -125,6 +145,9 @@ impl Loader {
         }
         for document in yaml::documents::<YamlDocument>(&mut window.into_reader()) {
             let YamlDocument { items, fields } = document.map_err(|cause| cause.to_string())?;
+            // kubectl writes a list's kind after its items.
+            self.outcome.partial |=
+                items.seen > 0 && fields.contains_key("apiVersion") && !fields.contains_key("kind");
             self.items.absorb(items)?;
             self.document(fields)?;
         }
@@ -160,13 +183,21 @@ impl Loader {
     fn document(&mut self, fields: Map<String, Value>) -> Result<(), String> {
         let head = Head::of(&fields);
         let document = Value::Object(fields);
-        self.items.end_list(&head)?;
+        // `jq -s` gathers the AWS CLI's documents in a plain array.
+        for json in self.items.end_list(&head)? {
+            let fields = serde_json::from_slice(&json).map_err(|cause| cause.to_string())?;
+            self.document(fields)?;
+        }
         let has_text =
             |at| document.pointer(at).and_then(Value::as_str).is_some_and(|t| !t.is_empty());
         self.outcome.partial |=
             ["/metadata/continue", "/NextToken", "/nextToken"].into_iter().any(has_text);
         if let Some(manifest) = document.get(MANIFEST.1) {
             self.manifest = Some(read_manifest(manifest)?);
+            let remarks = manifest.get("remarks").map(Vec::<Finding>::deserialize).transpose();
+            self.snapshot.remarks.extend(
+                remarks.map_err(|cause| format!("remarks: {cause}"))?.into_iter().flatten(),
+            );
         } else if let Some(Value::String(version)) = document.pointer("/serverVersion/gitVersion") {
             self.snapshot.kubernetes_version = Some(version.clone());
         } else if head.kind.is_empty() {

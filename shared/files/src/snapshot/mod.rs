@@ -10,13 +10,14 @@ mod save;
 
 use jiff::Timestamp;
 use noderoll_core::{
-    Finding,
+    Code, Finding,
     fleet::{
         EksCluster, Insight, Instance, LaunchTemplateVersion, NodeGroup, ScalingGroup, Subnet,
         TargetHealth,
     },
-    kube::{Kind, Object},
+    kube::{Kind, Object, Pod, Typed},
     rollout::ClusterRef,
+    some_of,
 };
 use noderoll_ports::{CallError, Fault};
 use std::collections::BTreeMap;
@@ -64,6 +65,37 @@ impl Snapshot {
         let [account, region, cluster] =
             [account, region, self.cluster_name()].map(|it| it.map(str::to_owned));
         ClusterRef { account, region, cluster }
+    }
+
+    /// What a verdict on it has to admit, as sentences.
+    pub fn caveats(&self) -> Vec<String> {
+        let lacks = |kind| !self.objects.contains_key(&kind);
+        let mut pods = self.objects.get(&Kind::Pod).into_iter().flatten().filter_map(Pod::of);
+        let mut caveats = Vec::new();
+        if lacks(Kind::Node) || lacks(Kind::Pod) {
+            let kind = if lacks(Kind::Pod) { "pods" } else { "nodes" };
+            caveats.push(format!("The snapshot has no {kind}, so no workload was judged."));
+        } else if lacks(Kind::Pdb) {
+            caveats.push("The snapshot does not say whether there are disruption budgets.".into());
+        }
+        if (lacks(Kind::Pvc) || lacks(Kind::Volume)) && pods.any(|pod| !pod.claims.is_empty()) {
+            caveats
+                .push("The snapshot lacks the pods' volumes, which may tie them to zones.".into());
+        }
+        let partial = self.remarks.iter().filter(|it| it.code == Code::SnapshotIncomplete);
+        caveats.extend(partial.map(|remark| remark.message.clone()));
+        caveats
+    }
+
+    /// The files that were passed over, as a sentence.
+    pub fn ignored_files(&self) -> Option<String> {
+        let ignored = self.remarks.iter().filter(|it| it.code == Code::SnapshotFileIgnored);
+        let files = some_of(ignored.flat_map(|remark| &remark.objects), 3);
+        (!files.is_empty()).then(|| {
+            format!(
+                "Not read, since it is not the JSON or YAML of kubectl or the AWS CLI: {files}."
+            )
+        })
     }
 
     /// The EKS cluster that the files describe, if they name exactly one.

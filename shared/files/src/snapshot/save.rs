@@ -59,7 +59,8 @@ impl Snapshot {
     }
 
     fn documents(&self) -> [(&'static str, Vec<Value>); 11] {
-        let manifest = json!({MANIFEST.1: {"format": FORMAT, "taken": self.taken}});
+        let about = json!({"format": FORMAT, "taken": self.taken, "remarks": self.remarks});
+        let manifest = json!({MANIFEST.1: about});
         let aws_auth = self.aws_auth.iter().map(|data| {
             let metadata = json!({"namespace": "kube-system", "name": "aws-auth"});
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data})

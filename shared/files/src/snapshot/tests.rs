@@ -1,6 +1,6 @@
 use super::*;
 use noderoll_core::{
-    Code,
+    Code, Severity,
     kube::{Pdb, Pod, Text, Typed},
 };
 use serde_json::{Value, json};
@@ -152,4 +152,74 @@ fn a_mistyped_kind_is_refused_and_a_foreign_one_is_skipped() {
         assert!(load(&[object("v1", kind).as_bytes()]).unwrap_err().contains("is not a kind"));
     }
     assert!(objects(object("longhorn.io/v1", "Node")).is_empty());
+}
+
+fn load_named(files: &[(&str, &[u8])]) -> Result<Arc<Snapshot>, String> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("subnets.json"), r#"{"Subnets": []}"#).unwrap();
+    for (name, bytes) in files {
+        fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    Snapshot::load(folder.path()).map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_stray_file_is_passed_over_with_a_note() {
+    for (name, text) in [
+        ("notes.txt", "to do: ask: who owns this?\n\t- {the} rest"),
+        ("desktop.ini", "[.ShellClassInfo]\r\nIconIndex=0\r\n"),
+        ("pods.json:Zone.Identifier", "[ZoneTransfer]\r\nZoneId=3\r\n"),
+        ("report.html", "<!DOCTYPE html><style>a: {b: c}\nd: e: f</style>"),
+        ("groups.txt", "AUTOSCALINGGROUPS\tarn:aws:autoscaling\tworkers\n"),
+    ] {
+        let snapshot = load_named(&[(name, text.as_bytes())]).unwrap();
+        let remarks: Vec<_> = snapshot.remarks.iter().map(|it| (it.severity, it.code)).collect();
+        assert_eq!(remarks, [(Severity::Note, Code::SnapshotFileIgnored)], "{name}");
+        assert!(snapshot.ignored_files().is_some_and(|said| said.contains(name)));
+    }
+}
+
+#[test]
+fn a_file_that_may_hold_objects_is_never_passed_over() {
+    let gzip = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3, 0xab, 0xae, 5, 0];
+    for (name, bytes, cause) in [
+        ("pods.json.gz", &gzip[..], "not UTF-8"),
+        ("pods.txt", b"# caf\xe9\nkind: List\n", "not UTF-8"),
+        ("pods.txt", b"apiVersion: v1\nkind: a: b\n", "line 2"),
+        ("pods.yaml", b"kind: a: b\n", "line 1"),
+    ] {
+        let error = load_named(&[(name, bytes)]).unwrap_err();
+        assert!(error.contains(name) && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn documents_that_jq_has_gathered_are_read() {
+    let subnet = json!({"Subnets": [{"SubnetId": "s", "AvailableIpAddressCount": 1}]});
+    let gathered = json!([list([pod("a")]), subnet, list([pod("b")])]).to_string();
+    let snapshot = load(&[gathered.as_bytes()]).unwrap();
+    assert_eq!((snapshot.objects[&Kind::Pod].len(), snapshot.subnets.len()), (2, 1));
+}
+
+#[test]
+fn a_cut_off_list_and_a_budget_without_its_namespace_are_caveats() {
+    let said = |text: String| load(&[text.as_bytes()]).unwrap().caveats().concat();
+    assert!(said(format!("apiVersion: v1\nitems:\n- {}\n", pod("a"))).contains("only part"));
+    let mut web = pod("web");
+    web["metadata"]["namespace"] = "shop".into();
+    let mut budget = json!({
+        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"},
+        "spec": {"selector": {"matchLabels": {"a": "é"}}, "maxUnavailable": 0},
+    });
+    assert!(said(format!("{web}{budget}")).contains("PodDisruptionBudget/default/web"));
+    budget["metadata"]["namespace"] = "shop".into();
+    assert!(!said(format!("{web}{budget}")).contains("PodDisruptionBudget"));
+}
+
+#[test]
+fn a_call_that_failed_while_saving_is_still_said_after_loading() {
+    let remarks = vec![Finding::warning(Code::SnapshotIncomplete, "list pods was denied.", "")];
+    let folder = tempfile::tempdir().unwrap();
+    Snapshot { remarks, ..Snapshot::default() }.save(folder.path()).unwrap();
+    assert!(Snapshot::load(folder.path()).unwrap().caveats().concat().contains("was denied"));
 }

@@ -61,6 +61,10 @@ fn meaning(reply: Reply) -> Call<Eviction> {
         400..500 if says("admission webhook") || says("ValidatingAdmissionPolicy") => {
             Eviction::Refused(status.message)
         }
+        // A webhook that is down also gives 500, but the server then does not say "denied".
+        500.. if says("admission webhook") && says("denied the request") => {
+            Eviction::Refused(status.message)
+        }
         _ if is_gone(&reply) => Eviction::Gone,
         429 if says("disruption budget") => Eviction::Blocked(status.message),
         429 => Eviction::SlowDown(reply.retry_after.unwrap_or(DEFAULT_PAUSE)),

@@ -27,7 +27,6 @@ mod trouble;
 pub use aws::{Group, Inventory, Managed, WhatIf};
 pub use gate::Trap;
 pub use handle::World;
-pub use ignored::IGNORED;
 pub use kube::{Account, App, Availability};
 pub use settings::{Settings, Timings};
 pub use state::{

@@ -62,6 +62,9 @@ pub struct Timings {
     pub eks_step: Duration,
     /// EKS's wait between draining a node and terminating it.
     pub eks_settle: Duration,
+    /// What users report beyond EKS's documented times: before and after all the nodes, and for each.
+    pub eks_overhead: Duration,
+    pub eks_node_overhead: Duration,
     /// Between EKS's rounds of evictions on a node.
     pub eks_retry: Duration,
     /// What EKS allows a node for joining, and for draining.
@@ -91,6 +94,8 @@ impl Default for Timings {
             spot_notice: seconds(120),
             eks_step: seconds(10),
             eks_settle: seconds(60),
+            eks_overhead: Duration::ZERO,
+            eks_node_overhead: Duration::ZERO,
             eks_retry: seconds(5),
             eks_limit: seconds(900),
             pod_start: seconds(10),
@@ -123,7 +128,7 @@ impl Timings {
             pod_stop: millis(100),
             volume_detach: millis(200),
             forced_detach: millis(5000),
-            jitter: 0.0,
+            ..Self::default()
         }
     }
 }

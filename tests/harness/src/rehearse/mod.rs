@@ -2,6 +2,7 @@
 
 pub mod browser;
 pub mod scenes;
+pub mod stories;
 pub mod twin;
 
 use crate::process::{binary, command};

@@ -3,12 +3,15 @@
 //! Kubernetes is real. AWS is the model both times, in real time for the second.
 
 use super::{
-    answer, call,
-    scenes::{ASG, GROUP},
+    answer,
+    scenes::{ASG, GROUP, NODEGROUP},
+    stories::{Host, NAMESPACE, Story},
 };
 use crate::{
-    kubernetes::{Kubernetes, Options, User, objects},
+    cli,
+    kubernetes::{Kubernetes, Options, User},
     model_server,
+    process::eventually,
     roll::Joined,
 };
 use anyhow::{Context, Result, ensure};
@@ -22,36 +25,28 @@ use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::{Call, Clock, cluster::Cluster, stack::Connector};
 use noderoll_sim::{
     stack::Stack,
-    world::{Flaw, Group, Settings, Timings, WhatIf, World},
+    world::{Group, Managed, Settings, Timings, World},
 };
 use serde_json::{Value, json};
-use std::{sync::Arc, time::Duration};
+use std::{
+    process::Command,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-const NAMESPACE: &str = "default";
 const ID: &str = "twin";
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Story {
-    /// Four nodes, two at a time, under a budget that spares one of twelve pods.
-    Paced,
-    /// A budget that allows nothing, with preflight only warning.
-    Blocked,
-    /// No workload becomes ready on the new image.
-    BrokenPods,
-}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Times {
     pub boot: Duration,
     pub pod_start: Duration,
     pub pod_stop: Duration,
-    /// The limit that a story which goes wrong runs into.
-    pub limit_seconds: u32,
 }
 
 #[derive(Debug)]
 pub struct Run {
     pub outcome: String,
+    pub code: String,
     pub reason: String,
     pub seconds: f64,
 }
@@ -76,63 +71,88 @@ impl Run {
     }
 }
 
-impl Story {
-    fn nodes(self) -> u32 {
-        if self == Self::Paced { 4 } else { 2 }
-    }
-
-    /// A name, replicas and a budget.
-    fn workload(self) -> (&'static str, u32, Value) {
-        match self {
-            Self::Paced => ("web", 12, json!({"maxUnavailable": 1})),
-            Self::Blocked => ("ledger", 1, json!({"minAvailable": 1})),
-            Self::BrokenPods => ("web", 2, json!({"maxUnavailable": 1})),
-        }
-    }
-
-    fn settings(self, times: Times) -> Vec<(&'static str, String)> {
-        let limit = times.limit_seconds.to_string();
-        match self {
-            Self::Paced => vec![("MaxSurge", "2".to_owned())],
-            Self::Blocked => vec![
-                ("Preflight", "warn".to_owned()),
-                ("DrainTimeoutSeconds", limit),
-                ("MoveSingleReplicas", "false".to_owned()),
-            ],
-            Self::BrokenPods => vec![("PodReadyTimeoutSeconds", limit)],
-        }
-    }
-}
-
-pub async fn run(story: Story, times: Times) -> Result<Twins> {
-    let Times { boot, pod_start, pod_stop, .. } = times;
+pub async fn run(story: &Story, times: Times) -> Result<Twins> {
+    let Times { boot, pod_start, pod_stop } = times;
     let options = Options { start_delay: pod_start, stop_delay: pod_stop, ..Options::default() };
     let harness = Arc::new(Kubernetes::start(options).await?);
-    let timings = Timings { boot, shutdown: pod_stop, ..Timings::default() };
+    let usual = if story.is_managed { Timings::brisk() } else { Timings::default() };
+    let timings = Timings { boot, shutdown: pod_stop, ..usual };
     let world = World::new(Settings { kubernetes: false, timings, ..Settings::real_time() });
-    world.add_template(GROUP, &["ami-old", "ami-new"]);
-    world.add_group(Group::new(GROUP, story.nodes()).template(GROUP, 1));
+    world.add_template(GROUP, &["", ""]);
+    match story.is_managed {
+        true => drop(world.add_managed(Managed::new(GROUP, story.nodes).template(GROUP, 1))),
+        false => world.add_group(Group::new(GROUP, story.nodes).template(GROUP, 1)),
+    }
     let _joined = Joined::start(&world, &harness).await?;
-    let (app, replicas, budget) = story.workload();
-    harness.apply(objects::deployment(NAMESPACE, app, replicas)).await?;
-    harness.apply(objects::budget(NAMESPACE, app, budget)).await?;
-    harness.wait_for_deployment(NAMESPACE, app).await?;
-    harness.wait_for_budget(NAMESPACE, app, replicas.into()).await?;
+    harness.apply_all(story.objects.clone()).await?;
+    settle(&harness, story).await?;
 
     let rehearsed = rehearse(&world, &harness, story, times).await?;
-    ensure!(world.machines().len() == story.nodes() as usize, "the rehearsal launched an instance");
-    if story == Story::BrokenPods {
-        world.what_if(WhatIf::BadImage(Flaw::BreaksPods), &[GROUP]);
-    }
-    Ok(Twins { rehearsed, real: roll(&world, &harness, story, times).await? })
+    ensure!(world.machines().len() == story.nodes as usize, "the rehearsal launched an instance");
+    story.mishap.iter().for_each(|(_, what_if)| world.what_if(*what_if, &[GROUP]));
+    let real = match story.host {
+        Host::Stack => in_a_stack(&world, &harness, story).await?,
+        Host::Terminal => at_a_terminal(&world, &harness, story).await?,
+    };
+    Ok(Twins { rehearsed, real })
 }
 
-async fn rehearse(world: &World, harness: &Kubernetes, story: Story, times: Times) -> Result<Run> {
+/// Until every pod is ready or has been turned down, and the budgets have counted them.
+async fn settle(harness: &Kubernetes, story: &Story) -> Result<()> {
+    let has_settled = |pod: &Value| {
+        let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.any(|it| {
+            it["reason"] == "Unschedulable" || it["type"] == "Ready" && it["status"] == "True"
+        })
+    };
+    let settled = async || {
+        let pods = harness.list("v1", "Pod", NAMESPACE).await?;
+        Ok((pods.len() >= story.pods() && pods.iter().all(has_settled)).then_some(pods))
+    };
+    let pods = eventually("the pods to settle", settled).await?;
+    for budget in story.objects.iter().filter(|it| it["kind"] == "PodDisruptionBudget") {
+        let app = &budget["spec"]["selector"]["matchLabels"]["app"];
+        let running = pods.iter().filter(|it| {
+            it["metadata"]["labels"]["app"] == *app && it["status"]["phase"] == "Running"
+        });
+        let name = budget["metadata"]["name"].as_str().context("no name")?;
+        harness.wait_for_budget(NAMESPACE, name, running.count() as u64).await?;
+    }
+    Ok(())
+}
+
+/// The command, with the story's target and settings.
+async fn noderoll(
+    verb: &str,
+    world: &World,
+    harness: &Kubernetes,
+    story: &Story,
+) -> Result<Command> {
     let aws = model_server::start(world.cloud()).await?;
-    let mut call = call(&format!("{ASG} --cluster {}", world.cluster_name()))?;
+    let target = if story.is_managed { NODEGROUP } else { ASG };
+    let mut call = cli::noderoll(&format!("{verb} {target} --cluster {}", world.cluster_name()))?;
     call.envs(model_server::environment(&aws))
         .arg("--kubeconfig")
         .arg(harness.kubeconfig(User::Admin));
+    call.args(story.settings.iter().map(|(name, value)| format!("--set={name}={value}")));
+    Ok(call)
+}
+
+async fn at_a_terminal(world: &World, harness: &Kubernetes, story: &Story) -> Result<Run> {
+    let (call, began) = (noderoll("run --yes", world, harness, story).await?, Instant::now());
+    let (_, mut document) = answer(call).await?;
+    // A refusal prints the plan.
+    if document["verdict"] == "refused" {
+        let blocker = &document["findings"][0];
+        document =
+            json!({"state": "refused", "code": blocker["code"], "reason": blocker["message"]});
+    }
+    document["outcome"] = document["state"].clone();
+    told(&document, began.elapsed().as_secs_f64())
+}
+
+async fn rehearse(world: &World, harness: &Kubernetes, story: &Story, times: Times) -> Result<Run> {
+    let mut call = noderoll("rehearse", world, harness, story).await?;
     for (flag, time) in [
         ("--boot-time", times.boot),
         ("--pod-start-time", times.pod_start),
@@ -141,15 +161,14 @@ async fn rehearse(world: &World, harness: &Kubernetes, story: Story, times: Time
     ] {
         call.arg(format!("{flag}={}ms", time.as_millis()));
     }
-    call.args(story.settings(times).iter().map(|(name, value)| format!("--set={name}={value}")));
-    call.args((story == Story::BrokenPods).then_some("--what-if=broken-pods"));
+    call.args(story.mishap.map(|(name, _)| format!("--what-if={name}")));
     let (_, document) = answer(call).await?;
     told(&document, document["seconds"].as_f64().with_context(|| document.to_string())?)
 }
 
 /// Through the `status` handler, with only the shipped Kubernetes permissions.
-async fn roll(world: &World, harness: &Kubernetes, story: Story, times: Times) -> Result<Run> {
-    let mut properties: Value = story.settings(times).into_iter().collect();
+async fn in_a_stack(world: &World, harness: &Kubernetes, story: &Story) -> Result<Run> {
+    let mut properties: Value = story.settings.iter().cloned().collect();
     properties["ClusterName"] = world.cluster_name().into();
     properties["AutoScalingGroups"] = GROUP.into();
     properties["LaunchTemplateVersion"] = "2".into();
@@ -167,12 +186,20 @@ async fn roll(world: &World, harness: &Kubernetes, story: Story, times: Times) -
     let record = host.store.closed(ID).await?.context("the rollout is still open")?;
     let took = record.finished.context("no end")?.duration_since(record.created);
     let outcome = record.outcome.context("no outcome")?;
-    told(&json!({"outcome": outcome.status, "reason": outcome.to_string()}), took.as_secs_f64())
+    told(
+        &json!({"outcome": outcome.status, "code": outcome.cause.code, "reason": outcome.to_string()}),
+        took.as_secs_f64(),
+    )
 }
 
 fn told(document: &Value, seconds: f64) -> Result<Run> {
-    let text = |field: &str| document[field].as_str().map(str::to_owned).context("no verdict");
-    Ok(Run { outcome: text("outcome")?, reason: text("reason")?, seconds })
+    let text = |field: &str| {
+        document[field]
+            .as_str()
+            .map(str::to_owned)
+            .with_context(|| format!("no {field} in {document}"))
+    };
+    Ok(Run { outcome: text("outcome")?, code: text("code")?, reason: text("reason")?, seconds })
 }
 
 struct Always(Arc<dyn Cluster>);

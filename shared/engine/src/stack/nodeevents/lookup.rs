@@ -61,15 +61,15 @@ impl<'a> Lookup<'a> {
         self.drainer.get_or_init(connect).await.as_ref().map_err(Clone::clone)
     }
 
-    /// Addresses are reused, so only the provider id can contradict or confirm a name.
+    /// A name alone counts only for an instance that is known to be this cluster's.
     pub async fn node(&self, instance: &Instance) -> Call<Option<Arc<Node>>> {
         let cluster = self.drainer().await?.cluster();
-        let is_it = |node: &Node| node.instance_id() == Some(&instance.id);
-        let dns_name = instance.private_dns_name.as_deref().filter(|name| !name.is_empty());
-        for name in dns_name.into_iter().chain([&*instance.id]) {
+        let is_it = |node: &Node| {
+            node.runs_on(instance) && (!node.provider_id.is_empty() || self.owns(instance))
+        };
+        for name in instance.node_names() {
             let node = nodes(cluster, Query::all(Kind::Node).named(name)).await?.pop();
-            let is_new = |node: &Node| node.provider_id.is_empty() && self.owns(instance);
-            if let Some(node) = node.filter(|node| is_it(node) || is_new(node)) {
+            if let Some(node) = node.filter(|node| is_it(node)) {
                 return Ok(Some(node));
             }
         }

@@ -1,12 +1,13 @@
 //! Reads what tells a rollback from a deployment, whose properties look alike.
 
-use crate::{rollout::store::ATTEMPTS, stack::host::StackHost};
+use crate::{
+    rollout::store::ATTEMPTS,
+    stack::{REQUEST_PATIENCE, host::StackHost},
+};
 use noderoll_cfn::{Kind, Request};
 use noderoll_core::stack::{Attempt, NodeUpdate, StackPhase, outlives_rollback};
 use noderoll_ports::{Call, retry_for, stack::Stacks};
 use std::time::Duration;
-
-const PATIENCE: Duration = Duration::from_secs(200);
 
 pub async fn stack_phase(
     stacks: &dyn Stacks,
@@ -41,7 +42,7 @@ pub async fn note_attempt(host: &StackHost, request: &Request) -> Attempt {
         Ok(attempt)
     };
     // A damaged item must not keep a stack from ever deploying again.
-    retry_for(PATIENCE, note).await.unwrap_or_else(|error| {
+    retry_for(REQUEST_PATIENCE, note).await.unwrap_or_else(|error| {
         tracing::warn!(%error, "the attempt was not recorded");
         attempt_of(request)
     })

@@ -18,6 +18,7 @@ const PROVISION: Duration = Duration::from_secs(900);
 
 struct ClusterAutoscaler {
     group: String,
+    removes_nodes: bool,
     /// As it last read or wrote them.
     sizes: Sizes,
     read: Timestamp,
@@ -30,11 +31,21 @@ struct ClusterAutoscaler {
 impl World {
     /// Gives the group a discovery tag, and an autoscaler that has just read it.
     pub fn add_autoscaler(&self, name: &str) {
+        self.start_autoscaler(name, true);
+    }
+
+    /// For a copy of a cluster, whose own autoscaler has left the nodes that it has.
+    pub fn add_autoscaler_that_only_adds(&self, name: &str) {
+        self.start_autoscaler(name, false);
+    }
+
+    fn start_autoscaler(&self, name: &str, removes_nodes: bool) {
         self.with(|state| {
             let (now, view) = (state.now, &mut state.group_mut(name).view);
             view.tags.insert("k8s.io/cluster-autoscaler/enabled".to_owned(), "true".to_owned());
             let autoscaler = ClusterAutoscaler {
                 group: name.to_owned(),
+                removes_nodes,
                 sizes: view.sizes,
                 read: now,
                 written: now,
@@ -70,8 +81,10 @@ impl ClusterAutoscaler {
             (self.sizes, self.read) = (state.group_mut(&self.group).view.sizes, state.now);
             self.cancel_failed_launches(state);
         }
-        self.remove_nodes(state);
-        if state.now >= self.backs_off_until {
+        if self.removes_nodes {
+            self.remove_nodes(state);
+        }
+        if state.now >= self.backs_off_until && !state.kube.queue.parked.is_empty() {
             self.scale_up(state);
         }
         state.after(SCAN, |state| self.scan(state));
@@ -125,7 +138,9 @@ impl ClusterAutoscaler {
         let nodes: Vec<_> =
             members.filter(|it| state.aws.machines[&it.id].joined.is_some()).collect();
         let upcoming = self.sizes.desired.saturating_sub(nodes.len() as u32);
-        let wanted = nodes.first().map_or(0, |it| state.nodes_wanted_like(&it.id));
+        let wanted = nodes
+            .first()
+            .map_or(0, |it| state.nodes_wanted_like(&state.aws.machines[&it.id].node_name));
         let more =
             wanted.saturating_sub(upcoming).min(self.sizes.max.saturating_sub(self.sizes.desired));
         if more > 0 && self.write(state, self.sizes.desired + more) {

@@ -1,6 +1,9 @@
 //! A world that copies a real cluster, with stand-ins for whatever its snapshot leaves out.
 
-use super::leaving::EKS_HOOK;
+use super::{
+    leaving::EKS_HOOK,
+    node_template::{Details, learn_shape},
+};
 use crate::world::{
     World,
     settings::Settings,
@@ -17,14 +20,16 @@ use noderoll_core::{
     },
     kube::{NODEGROUP_LABEL, Node, Object, Pod, Typed},
 };
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 /// The load balancer's own default.
 const USUAL_DEREGISTRATION: Duration = Duration::from_secs(300);
-
-/// Taints that describe a node's present condition, which its replacement will not share.
-const PASSING_TAINTS: [&str; 4] =
-    ["node.kubernetes.io/", "noderoll", "ToBeDeletedByClusterAutoscaler", "DeletionCandidate"];
+/// No size in a snapshot may exhaust memory.
+const MOST_MADE_UP: u32 = 10_000;
 
 /// A snapshot's contents. Any part may be empty.
 #[derive(Debug, Clone, Default)]
@@ -44,18 +49,14 @@ pub struct Inventory {
     pub targets: BTreeMap<String, Vec<TargetHealth>>,
     /// Of every target group. By default, five minutes.
     pub deregistration_delay: Option<Duration>,
-}
-
-/// What else the snapshot says about instances, by id.
-struct Details {
-    nodes: BTreeMap<String, Arc<Node>>,
-    instances: BTreeMap<String, Instance>,
+    /// Each workload's pods take as long to start as their timestamps say that they did.
+    pub learns_pod_starts: bool,
 }
 
 impl World {
     /// The inventory's cluster name and version, where it has them, replace those in `settings`.
     ///
-    /// [`crate::world::IGNORED`] lists how the copy differs from the real thing.
+    /// [`Self::ignored`] lists how the copy differs from the real thing.
     pub fn from_inventory(settings: Settings, inventory: Inventory) -> Self {
         let world = Self::new(settings);
         world.with(|state| state.establishing(|state| state.take_stock(inventory)));
@@ -67,7 +68,9 @@ impl State {
     fn take_stock(&mut self, inventory: Inventory) {
         let nodes: Vec<_> = inventory.objects.iter().filter_map(Node::of).collect();
         let stated = inventory.kubernetes_version.as_deref().and_then(Minor::leading);
-        let version = stated.or(nodes.iter().filter_map(|node| node.kubelet_minor()).max());
+        let running = nodes.iter().filter_map(|node| node.kubelet_minor());
+        let version =
+            stated.or(running.chain(inventory.node_groups.iter().map(|it| it.version)).max());
         let eks = &mut self.aws.eks;
         eks.exists = inventory.cluster.is_some() || !inventory.node_groups.is_empty();
         eks.cluster.version = version.unwrap_or(eks.cluster.version);
@@ -79,18 +82,16 @@ impl State {
         self.aws.node_names = names.map(|name| name.to_string()).collect();
         inventory.templates.into_iter().for_each(|template| self.stock_template(template));
 
-        let details = Details {
-            nodes: (nodes.iter().filter_map(|n| Some((n.instance_id()?.to_owned(), n.clone()))))
-                .collect(),
-            instances: inventory.instances.into_iter().map(|it| (it.id.clone(), it)).collect(),
-        };
+        let details = Details::new(&inventory.objects, inventory.instances);
         let mut groups: BTreeMap<_, _> =
             inventory.scaling_groups.into_iter().map(|group| (group.name.clone(), group)).collect();
         let mut owners = BTreeMap::new();
         for mut view in inventory.node_groups {
             let name = view.scaling_groups.first().cloned();
             let name = name.unwrap_or_else(|| format!("eks-{}", view.name));
-            groups.entry(name.clone()).or_insert_with(|| stand_in_group(&name, &view, &details));
+            groups
+                .entry(name.clone())
+                .or_insert_with(|| stand_in_group(&name, &view, &details, &self.aws.subnets));
             owners.insert(name.clone(), view.name.clone());
             view.scaling_groups = vec![name];
             if view.status == "UPDATING" {
@@ -108,7 +109,7 @@ impl State {
             }
             unsettled.extend(self.stock_group(group, owners.remove(&name), &details));
         }
-        self.adopt(inventory.objects, inventory.aws_auth);
+        self.adopt(inventory.objects, inventory.aws_auth, inventory.learns_pod_starts);
         self.bring_to_life(unsettled, &inventory.targets, nodes.is_empty());
     }
 
@@ -256,28 +257,45 @@ impl State {
 }
 
 /// The Auto Scaling group of a node group, worked out from its nodes.
-fn stand_in_group(name: &str, owner: &NodeGroup, details: &Details) -> ScalingGroup {
+fn stand_in_group(
+    name: &str,
+    owner: &NodeGroup,
+    details: &Details,
+    subnets: &BTreeMap<String, Subnet>,
+) -> ScalingGroup {
     let version = TemplateVersion::Number(1);
     let template = TemplateRef { id: format!("lt-{name}"), name: name.to_owned(), version };
     let own = (details.nodes.iter())
         .filter(|(_, node)| node.meta.labels.get(NODEGROUP_LABEL) == Some(&owner.name));
-    let members = own.map(|(id, node)| Member {
-        id: id.clone(),
-        zone: node.zone().unwrap_or(ZONES[0]).into(),
-        instance_type: (node.meta.labels.get("node.kubernetes.io/instance-type"))
-            .unwrap_or_default()
-            .into(),
+    let member = |id: &str, zone: &str, instance_type: Option<&str>| Member {
+        id: id.to_owned(),
+        zone: zone.into(),
+        instance_type: instance_type.unwrap_or_default().into(),
         state: IN_SERVICE.into(),
         healthy: true,
         template: Some(template.clone().into()),
         ..Member::default()
-    });
+    };
+    let mut members: Vec<Member> = own
+        .map(|(id, node)| {
+            let instance_type = node.meta.labels.get("node.kubernetes.io/instance-type");
+            member(id, node.zone().unwrap_or(ZONES[0]), instance_type)
+        })
+        .collect();
+    let zones = owner.subnets.iter().filter_map(|id| Some(subnets.get(id)?.zone.clone()));
+    let mut zones: BTreeSet<String> = zones.filter(|zone| !zone.is_empty()).collect();
+    zones.extend(members.iter().map(|it| it.zone.to_string()));
+    if details.nodes.is_empty() {
+        let zone = zones.iter().map(String::as_str).cycle().chain(std::iter::repeat(ZONES[0]));
+        let made_up = (0..owner.sizes.desired.min(MOST_MADE_UP)).zip(zone);
+        members.extend(made_up.map(|(at, zone)| member(&format!("i-{name}-{at}"), zone, None)));
+    }
     ScalingGroup {
         name: name.to_owned(),
-        members: members.collect(),
+        members,
         source: LaunchSource::Template(template),
         sizes: owner.sizes,
-        zones: Vec::new(),
+        zones: Vec::from_iter(zones),
         subnets: owner.subnets.clone(),
         target_groups: Vec::new(),
         suspended: Default::default(),
@@ -287,32 +305,4 @@ fn stand_in_group(name: &str, owner: &NodeGroup, details: &Details) -> ScalingGr
         checks_targets: false,
         deleting: false,
     }
-}
-
-/// New nodes get the labels and taints that all the group's nodes have now.
-fn learn_shape(group: &mut AutoScalingGroup, members: &[Member], details: &Details) {
-    let instance = members.iter().find_map(|member| details.instances.get(&member.id));
-    group.profile = instance.and_then(|instance| instance.instance_profile.clone());
-    group.windows = instance.is_some_and(|instance| instance.windows);
-    group.usual_type = members.first().map(|member| member.instance_type.to_string());
-    let nodes: Vec<_> =
-        members.iter().filter_map(|m| Some((m, details.nodes.get(&m.id)?))).collect();
-    let Some((_, first)) = nodes.first() else { return };
-    group.windows |= first.is_windows();
-    for (key, value) in first.meta.labels.iter() {
-        if first.zone() == Some(value) {
-            group.zone_labels.push(key.to_owned());
-        } else if nodes.iter().all(|(_, node)| node.meta.labels.get(key) == Some(value)) {
-            group.labels.insert(key.to_owned(), value.to_owned());
-        }
-    }
-    group.taints = (first.taints.iter())
-        .filter(|taint| !PASSING_TAINTS.iter().any(|prefix| taint.key.starts_with(prefix)))
-        .filter(|taint| nodes.iter().all(|(_, node)| node.taints.contains(taint)))
-        .cloned()
-        .collect();
-    group.allocatable.insert(String::new(), first.allocatable);
-    let sizes =
-        nodes.iter().map(|(member, node)| (member.instance_type.to_string(), node.allocatable));
-    group.allocatable.extend(sizes);
 }

@@ -85,6 +85,8 @@ impl State {
         let instance_type = instance_type.map_or(USUAL_TYPE, String::as_str);
         let edition = self.edition(recipe.template.as_ref());
         let mut labels = owner.labels.clone();
+        let varying = owner.varying_labels.get(zone).or(owner.varying_labels.values().next());
+        labels.extend(varying.cloned().unwrap_or_default());
         labels.extend(edition.iter().flat_map(|edition| edition.labels.clone()));
         labels.extend(owner.zone_labels.iter().map(|key| (key.clone(), zone.to_owned())));
         let standard = [
@@ -112,7 +114,7 @@ impl State {
             launched: self.now,
             state: "stopped",
             windows: owner.windows,
-            boot: recipe.spec.boot,
+            boot: recipe.spec.boot.or(owner.boot),
             node_name,
             kubelet: edition.map_or(self.aws.eks.cluster.version, |edition| edition.version),
             labels,
@@ -224,6 +226,7 @@ impl State {
         let group = &self.aws.groups[&machine.group];
         let room = group.allocatable.get(&machine.instance_type).or(group.allocatable.get(""));
         let (mut taints, mut room) = (group.taints.clone(), room.copied().unwrap_or(USUAL_ROOM));
+        taints.extend(group.startup_taints.iter().cloned());
         match machine.flaw {
             Some(Flaw::StuckTaint(key)) => taints.push(Taint::new(key, "", Effect::NoSchedule)),
             Some(Flaw::LessRoom(percent)) => room.cpu_millis = room.cpu_millis * percent / 100,

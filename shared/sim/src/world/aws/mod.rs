@@ -8,6 +8,7 @@ mod inspect;
 mod inventory;
 mod leaving;
 mod machines;
+mod node_template;
 mod port;
 mod protection;
 mod scaling;

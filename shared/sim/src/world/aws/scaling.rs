@@ -192,7 +192,13 @@ impl State {
 
     fn launch_in_emptiest_zone(&mut self, name: &str, spread: &[usize]) -> Result<Member, String> {
         let group = &self.aws.groups[name];
-        let has_capacity = |zone: &usize| !group.full_zones.contains(&group.view.zones[*zone]);
+        // EKS insists on a new node in each zone that has an old one.
+        let is_due = |zone: usize| group.node_group.is_some() && spread[zone] > 0;
+        let has_capacity = |at: &usize| {
+            let zone = &group.view.zones[*at];
+            !group.full_zones.contains(zone)
+                && (is_due(*at) || self.full_subnet_in(name, zone).is_none())
+        };
         let first = emptiest(spread);
         let zone = (0..spread.len())
             .filter(has_capacity)
@@ -202,6 +208,10 @@ impl State {
             self.log_failed_launch(name, NO_CAPACITY);
         }
         self.launch(name, zone)
+    }
+
+    fn full_subnet_in(&self, name: &str, zone: &str) -> Option<String> {
+        self.subnet_in(name, zone).filter(|subnet| self.aws.subnets[subnet].free_addresses == 0)
     }
 
     pub(super) fn launch(&mut self, name: &str, zone: usize) -> Result<Member, String> {
@@ -216,9 +226,7 @@ impl State {
         if group.full_zones.contains(&zone) {
             return Err(NO_CAPACITY.to_owned());
         }
-        if let Some(subnet) = self.subnet_in(name, &zone)
-            && self.aws.subnets[&subnet].free_addresses == 0
-        {
+        if let Some(subnet) = self.full_subnet_in(name, &zone) {
             return Err(format!(
                 "There are not enough free addresses in subnet '{subnet}' to satisfy the \
                  requested number of instances."

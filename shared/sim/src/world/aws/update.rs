@@ -39,7 +39,7 @@ impl State {
             next_look: None,
             looking_now: false,
         });
-        self.later(self.timings.eks_step, name, Self::scale_up);
+        self.later(self.timings.eks_step + self.timings.eks_overhead, name, Self::scale_up);
     }
 
     fn scale_up(&mut self, name: &str) {
@@ -174,7 +174,8 @@ impl State {
         }
         run.phase = Phase::ScaleDown;
         // Old instances are gone from the group by the time that EKS reports success.
-        self.later(self.timings.eks_step.max(self.timings.shutdown), name, Self::finish_update);
+        let delay = self.timings.eks_step.max(self.timings.shutdown) + self.timings.eks_overhead;
+        self.later(delay, name, Self::finish_update);
         Ok(())
     }
 
@@ -208,7 +209,7 @@ impl State {
             Replacement::Draining { since } => {
                 let overdue = self.now >= since + self.timings.eks_limit;
                 if self.eks_drain(id, overdue && run.force) || overdue && run.force {
-                    let until = self.now + self.timings.eks_settle;
+                    let until = self.now + self.timings.eks_settle + self.timings.eks_node_overhead;
                     run.in_flight.insert(id.to_owned(), Replacement::Settling { until });
                 } else if overdue {
                     let message = "Reached max retries while trying to evict pods from nodes in \

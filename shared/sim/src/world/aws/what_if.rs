@@ -1,4 +1,4 @@
-//! Misfortunes for a rehearsal.
+//! What a rehearsal supposes about its groups.
 
 use crate::world::{
     World,
@@ -17,6 +17,11 @@ pub enum WhatIf {
 }
 
 impl World {
+    /// For an Auto Scaling group's launches from now on.
+    pub fn set_boot_time(&self, group: &str, boot: Duration) {
+        self.with(|state| state.group_mut(group).boot = Some(boot));
+    }
+
     /// `groups` are Auto Scaling groups or managed node groups. Unknown names are passed over.
     pub fn what_if(&self, what_if: WhatIf, groups: &[&str]) {
         self.with(|state| {

@@ -5,7 +5,7 @@ use crate::world::{
     state::{Breach, Capacity, Cause, Gauge, NodeGauges, State, Termination, is_movable},
 };
 use noderoll_core::kube::{Node, Pod};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Account {
@@ -37,6 +37,8 @@ pub struct Availability {
     pub lowest_ready: u32,
     pub ready: u32,
     pub moves: u64,
+    /// Batch work and bare pods are not.
+    pub is_kept_running: bool,
 }
 
 impl Account {
@@ -124,6 +126,7 @@ impl State {
                 lowest_ready: 0,
                 ready: 0,
                 moves: 0,
+                is_kept_running: controller.prototype.is_kept_running(),
             });
             sum.desired += controller.desired;
             sum.lowest_ready += controller.lowest_ready;
@@ -135,6 +138,17 @@ impl State {
 }
 
 impl World {
+    /// How long the pods of each workload take to start, the quickest first.
+    pub fn pod_start_times(&self) -> Vec<Duration> {
+        self.with(|state| {
+            let all = state.kube.controllers.all.iter().filter(|it| is_movable(&it.prototype));
+            let mut times =
+                Vec::from_iter(all.map(|it| it.habits.start.unwrap_or(state.timings.pod_start)));
+            times.sort_unstable();
+            times
+        })
+    }
+
     pub fn account(&self) -> Account {
         self.with(|state| {
             let books = &state.kube.books;

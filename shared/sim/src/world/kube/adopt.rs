@@ -4,12 +4,21 @@ use crate::world::state::{Control, Controller, State, is_live};
 use noderoll_core::kube::{
     Key, Kind, Meta, Object, Owner, Phase, Pod, PodSpec, Text, Typed, Workload, WorkloadKind,
 };
+use noderoll_core::pace::pod_start_time;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 impl State {
     /// For a cluster that has no objects yet. Of two with one name, the later counts.
-    pub fn adopt(&mut self, objects: Vec<Object>, aws_auth: Option<BTreeMap<String, String>>) {
+    pub fn adopt(
+        &mut self,
+        objects: Vec<Object>,
+        aws_auth: Option<BTreeMap<String, String>>,
+        learns_starts: bool,
+    ) {
         self.kube.aws_auth = aws_auth;
+        let machines = self.aws.machines.values().filter(|machine| machine.joined.is_some());
+        let instances: BTreeMap<String, String> =
+            machines.map(|it| (it.node_name.clone(), it.id.clone())).collect();
         let unique: BTreeMap<(Kind, Key), Object> = objects
             .into_iter()
             .map(|object| ((object.kind(), object.meta().key()), object))
@@ -18,9 +27,7 @@ impl State {
         for object in unique.into_values() {
             match object {
                 Object::Node(node) => {
-                    let id = node.instance_id().filter(|id| {
-                        self.aws.machines.get(*id).is_some_and(|m| node.meta.name == m.node_name)
-                    });
+                    let id = instances.get(node.meta.name.as_str()).map(String::as_str);
                     self.add_host((*node).clone(), id);
                 }
                 Object::Pod(pod) => {
@@ -42,7 +49,10 @@ impl State {
         }
         let mut unsettled = Vec::new();
         for ((_, kind, name), pods) in families {
-            let controller = self.infer_controller(&kind, name, &pods);
+            let mut controller = self.infer_controller(&kind, name, &pods);
+            if learns_starts {
+                controller.habits.start = pod_start_time(pods.iter().map(Arc::as_ref));
+            }
             let index = self.kube.controllers.add(controller);
             for pod in pods {
                 let pod = self.add_pod(Arc::unwrap_or_clone(pod), index, 0);

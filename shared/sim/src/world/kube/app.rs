@@ -235,7 +235,9 @@ impl State {
         if app.shape == Shape::Workload(WorkloadKind::StatefulSet) {
             for pod in (0..app.replicas).map(|ordinal| format!("{name}-{ordinal}")) {
                 let claims = self.claims_for(&app, &pod);
-                controller.vacancies.push((pod.into(), claims, None));
+                let meta = Meta { name: pod.into(), ..app.meta.clone() };
+                let first = Pod { meta, claims, ..controller.prototype.clone() };
+                controller.vacancies.push(Arc::new(first));
             }
         } else {
             controller.prototype.claims = self.claims_for(&app, &name);

@@ -15,10 +15,17 @@ impl State {
             let controller = &mut self.kube.controllers.all[index];
             let (control, live, desired) =
                 (controller.control, controller.live, controller.desired);
-            for (name, claims, node) in std::mem::take(&mut controller.vacancies) {
+            for gone in std::mem::take(&mut controller.vacancies) {
                 if control == Control::Stateful {
-                    self.create_pod(index, |pod| (pod.meta.name, pod.claims) = (name, claims));
-                } else if let Some(host) = node.and_then(|node| self.kube.hosts.index(&node)) {
+                    self.create_pod(index, |pod| {
+                        (pod.meta.name, pod.meta.labels) =
+                            (gone.meta.name.clone(), gone.meta.labels.clone());
+                        (pod.spec, pod.claims) =
+                            (gone.spec.clone(), gone.lasting_claims().to_vec());
+                    });
+                } else if let Some(host) =
+                    gone.node.as_ref().and_then(|it| self.kube.hosts.index(it))
+                {
                     self.place_daemon(index, host);
                 }
             }
@@ -81,8 +88,15 @@ impl State {
     }
 
     pub(super) fn place_daemons_on(&mut self, host: usize) {
+        let present: Vec<usize> = self
+            .pods_on_host(host)
+            .iter()
+            .map(|pod| self.kube.pods[&pod.meta.key()].controller)
+            .collect();
         for index in self.kube.controllers.daemons.clone() {
-            self.place_daemon(index, host);
+            if !present.contains(&index) {
+                self.place_daemon(index, host);
+            }
         }
     }
 

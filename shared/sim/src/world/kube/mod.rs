@@ -11,6 +11,7 @@ mod deploys;
 mod nodes;
 mod pods;
 mod port;
+mod provisioner;
 mod scene;
 mod scheduler;
 mod volumes;

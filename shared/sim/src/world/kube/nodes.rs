@@ -42,6 +42,19 @@ impl State {
         };
         let index = self.add_host(node, Some(id));
         self.place_daemons_on(index);
+        let machine = &self.aws.machines[id];
+        let lifted = self.aws.groups[&machine.group].startup_taints.clone();
+        if ready && !lifted.is_empty() && machine.flaw != Some(Flaw::BreaksDaemons) {
+            self.after(self.timings.pod_start, move |state| {
+                let Some(host) = state.kube.hosts.all.get(index).filter(|it| it.alive) else {
+                    return;
+                };
+                let mut node = Node::clone(&host.node);
+                node.taints.retain(|taint| !lifted.contains(taint));
+                state.put_node(index, node);
+                state.place_daemons_on(index);
+            });
+        }
     }
 
     pub(super) fn add_host(&mut self, node: Node, instance: Option<&str>) -> usize {

@@ -34,10 +34,10 @@ impl State {
         }
     }
 
-    /// How many more nodes like this instance's the unschedulable pods would fill.
-    pub fn nodes_wanted_like(&self, id: &str) -> u32 {
+    /// How many more nodes like this one the unschedulable pods would fill.
+    pub fn nodes_wanted_like(&self, node: &str) -> u32 {
         let layout = &self.kube.store.layout;
-        let Some(sample) = layout.node(&self.aws.machines[id].node_name) else { return 0 };
+        let Some(sample) = layout.node(node) else { return 0 };
         let overhead = layout.load(&sample.meta.name).map(|load| load.overhead).unwrap_or_default();
         let (mut simulation, mut added) = (Simulation::new(layout), Vec::<Arc<Node>>::new());
         let parked = self.kube.queue.parked.values().flatten().filter_map(|pod| self.current(pod));
@@ -47,7 +47,7 @@ impl State {
             let mut next = Node { unschedulable: false, ..Node::clone(sample) };
             next.meta.name = format!("template-{}", added.len()).into();
             next.meta.labels.insert(HOSTNAME_LABEL, next.meta.name.clone());
-            next.taints.retain(|taint| !taint.key.starts_with("node"));
+            next.taints.retain(|taint| !taint.key.starts_with("node") && !taint.awaits_agent());
             next.allocatable = next.allocatable.saturating_sub(overhead);
             let (next, filter) = (Arc::new(next), simulation.filter(&shape));
             let Some(host) =

@@ -43,7 +43,13 @@ pub(crate) struct AutoScalingGroup {
     pub labels: BTreeMap<String, String>,
     /// Further labels whose value is the node's zone.
     pub zone_labels: Vec<String>,
+    /// By zone, the labels that every node has, but with values that differ.
+    pub varying_labels: BTreeMap<String, BTreeMap<String, String>>,
     pub taints: Vec<Taint>,
+    /// A new node has these until its DaemonSets' pods are ready.
+    pub startup_taints: Vec<Taint>,
+    /// In place of the world's boot time.
+    pub boot: Option<Duration>,
     /// For launches that name no instance type.
     pub usual_type: Option<String>,
     pub profile: Option<String>,
@@ -78,7 +84,10 @@ impl AutoScalingGroup {
             windows: false,
             labels: BTreeMap::new(),
             zone_labels: Vec::new(),
+            varying_labels: BTreeMap::new(),
             taints: Vec::new(),
+            startup_taints: Vec::new(),
+            boot: None,
             usual_type: None,
             profile: None,
             novelty: None,

@@ -12,7 +12,7 @@ use std::{
 pub(crate) enum Control {
     /// A replacement is made as soon as a pod starts to terminate.
     Replicas,
-    /// A replacement takes the name and claims of a pod that is gone.
+    /// A replacement takes the name, labels and claims of a pod that is gone.
     Stateful,
     Daemon,
     #[default]
@@ -20,12 +20,12 @@ pub(crate) enum Control {
 }
 
 impl Control {
-    /// An owner that the model does not know is taken to act like a ReplicaSet.
+    /// An owner that the model does not know brings each pod back as it was, with its own volumes.
     pub fn of(owner_kind: &str) -> Self {
         match owner_kind {
-            "StatefulSet" => Self::Stateful,
+            "ReplicaSet" | "ReplicationController" | "Job" => Self::Replicas,
             "DaemonSet" => Self::Daemon,
-            _ => Self::Replicas,
+            _ => Self::Stateful,
         }
     }
 }
@@ -57,17 +57,17 @@ pub(crate) struct Controller {
     pub lowest_ready: u32,
     pub moves: u64,
     pub inherited_moves: VecDeque<u32>,
-    /// Pods that are gone and must be made again: a name, its claims and its node.
-    pub vacancies: Vec<(Text, Vec<Text>, Option<Text>)>,
+    /// Pods that are gone and must be made again.
+    pub vacancies: Vec<Arc<Pod>>,
     pub per_host: BTreeMap<usize, u32>,
     pub per_zone: BTreeMap<String, u32>,
 }
 
 impl Controller {
-    pub fn forget(&mut self, pod: &Pod) {
+    pub fn forget(&mut self, pod: &Arc<Pod>) {
         self.pods.remove(&pod.meta.name);
         if matches!(self.control, Control::Stateful | Control::Daemon) {
-            self.vacancies.push((pod.meta.name.clone(), pod.claims.clone(), pod.node.clone()));
+            self.vacancies.push(Arc::clone(pod));
         }
     }
 

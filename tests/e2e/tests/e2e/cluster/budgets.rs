@@ -129,7 +129,7 @@ fn predictions(inventory: &Inventory) -> BTreeMap<String, noderoll_core::Finding
     let mut subject = Subject { groups: vec![group], ..Subject::default() };
     subject.drain.move_single_replicas = false;
     let mut by_pod = BTreeMap::new();
-    for finding in check_cluster(&subject, inventory, Timestamp::now()) {
+    for finding in check_cluster(&subject, inventory, &[], Timestamp::now()).0 {
         let pods = finding.objects.iter().filter_map(|it| it.strip_prefix("Pod/default/"));
         if matches!(
             finding.code,

@@ -3,18 +3,20 @@
 //! The benchmark compares their durations.
 
 use anyhow::Result;
-use noderoll_harness::rehearse::twin::{self, Story, Times, Twins};
+use noderoll_harness::rehearse::{
+    stories::Story,
+    twin::{self, Times, Twins},
+};
 use std::time::Duration;
 
 const BRISK: Times = Times {
     boot: Duration::from_secs(1),
     pod_start: Duration::from_millis(300),
     pod_stop: Duration::from_millis(200),
-    limit_seconds: 15,
 };
 
 async fn agree(story: Story, outcome: &str, named: &str) -> Result<()> {
-    let Twins { rehearsed, real } = twin::run(story, BRISK).await?;
+    let Twins { rehearsed, real } = twin::run(&story, BRISK).await?;
     assert_eq!(real.outcome, outcome, "{real:?}");
     assert!(real.reason.contains(named), "{real:?}");
     assert_eq!((&rehearsed.outcome, rehearsed.gist()), (&real.outcome, real.gist()));
@@ -23,15 +25,15 @@ async fn agree(story: Story, outcome: &str, named: &str) -> Result<()> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn both_succeed_under_a_tight_budget() -> Result<()> {
-    agree(Story::Paced, "succeeded", "workers").await
+    agree(Story::paced(), "succeeded", "workers").await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn both_halt_at_the_same_budget() -> Result<()> {
-    agree(Story::Blocked, "failed", "default/ledger").await
+    agree(Story::blocked(), "failed", "default/ledger").await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn both_roll_back_for_the_same_workload() -> Result<()> {
-    agree(Story::BrokenPods, "rolled-back", "default/web").await
+    agree(Story::broken_pods(), "rolled-back", "default/web").await
 }

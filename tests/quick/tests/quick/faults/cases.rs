@@ -161,6 +161,7 @@ fn seeds_that_once_broke_a_check_pass() {
         (93053, "a stop drains no node while the surge that is to stay is booting"),
         (20057, "a Spot loss takes the node of a single replica's move, after a crash"),
         (17795, "a link finds a finished rollout open again"),
+        (29548, "a freeze outlasts the patience for releasing the Lease"),
         (2_000_988, "a plan is made while the other host has suspended Launch"),
         (2_007_344, "a read lags behind the other host's last change, in an outage"),
         (2_009_247, "a lost rollout's canary had made the zones look more even"),

@@ -98,7 +98,18 @@ async fn each_answer_to_an_eviction_has_its_own_meaning() -> Result<()> {
 async fn a_rate_limit_is_not_a_budget_and_a_server_error_is_not_an_overlap() -> Result<()> {
     let path = |name| format!("/api/v1/namespaces/a/pods/{name}/eviction");
     let limited = (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "3")], "Too many requests");
+    let failure = |message: &'static str| {
+        let status =
+            json!({"kind": "Status", "status": "Failure", "code": 500, "message": message});
+        post(async move || (StatusCode::INTERNAL_SERVER_ERROR, status.to_string()))
+    };
+    const DENIED: &str = r#"admission webhook "cleaner" denied the request: the operator rolls it"#;
     let router = Router::new()
+        .route(&path("denied"), failure(DENIED))
+        .route(
+            &path("hook-down"),
+            failure(r#"Internal error occurred: failed calling webhook "a""#),
+        )
         .route(&path("limited"), post(async move || limited))
         .route(&path("broken"), post(async || StatusCode::INTERNAL_SERVER_ERROR));
     let file = tempfile::NamedTempFile::new()?;
@@ -111,6 +122,9 @@ async fn a_rate_limit_is_not_a_budget_and_a_server_error_is_not_an_overlap() -> 
     let cluster = cluster(Connection::like_kubectl(Some(file.path()), None)?);
     let named = |name| removal(&pod("a", name, "old"));
     assert_eq!(cluster.evict(&named("limited")).await?, Eviction::SlowDown(Duration::from_secs(3)));
-    assert_eq!(cluster.evict(&named("broken")).await.unwrap_err().fault, Fault::Unavailable);
+    for name in ["broken", "hook-down"] {
+        assert_eq!(cluster.evict(&named(name)).await.unwrap_err().fault, Fault::Unavailable);
+    }
+    assert_eq!(cluster.evict(&named("denied")).await?, Eviction::Refused(DENIED.into()));
     Ok(())
 }

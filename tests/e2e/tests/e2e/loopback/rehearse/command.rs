@@ -198,14 +198,14 @@ async fn groups_of_both_kinds_are_rolled_in_turn_even_under_one_name() -> Result
 
 #[tokio::test]
 async fn checks_without_input_stay_not_run_although_the_model_would_answer() -> Result<()> {
-    let mut snapshot = scenes::snapshot(&shop(managed(2))).await?;
+    let mut snapshot = scenes::snapshot(&shop(managed(3))).await?;
     snapshot.objects.remove(&Kind::Pdb);
     snapshot.templates.clear();
     snapshot.scaling_groups.clear();
     let folder = tempfile::tempdir()?;
     snapshot.save(folder.path())?;
     let (status, found) = rehearse(folder.path(), NODEGROUP).await?;
-    assert_eq!((status, &found["replaced"]), (0, &json!(2)), "{found:#}");
+    assert_eq!((status, &found["replaced"]), (0, &json!(3)), "{found:#}");
     let not_run = json!(with_code(&found, "not-run")).to_string().to_lowercase();
     assert!(not_run.contains("budget") && not_run.contains("launch template"), "{not_run}");
     Ok(())
@@ -241,7 +241,7 @@ async fn a_wrong_call_names_its_cause() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_text_gives_the_stall_and_says_where_the_models_limits_are_listed() -> Result<()> {
+async fn the_text_gives_the_stall_and_only_the_limits_that_bear_on_it() -> Result<()> {
     let mut call = call(&format!(
         "{MANAGED_EXAMPLE} --move-single-replicas=false --preflight warn --snapshot"
     ))?;
@@ -249,7 +249,7 @@ async fn the_text_gives_the_stall_and_says_where_the_models_limits_are_listed() 
     let line = |start: &str| printed.lines().find(|line| line.starts_with(start)).unwrap_or("");
     assert!(line("Stalls").contains("store/billing"), "{printed}");
     assert!(line("Would fail after").contains("PodEvictionFailure"), "{printed}");
-    let limits = format!("simplifies {} things", noderoll_sim::world::IGNORED.len());
-    assert!(line("It ignores").contains(&limits), "{printed}");
+    assert!(printed.contains("EKS follows") && !printed.contains("target group"), "{printed}");
+    assert!(!printed.contains("Force"), "{printed}");
     Ok(())
 }

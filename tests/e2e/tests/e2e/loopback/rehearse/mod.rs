@@ -1,7 +1,9 @@
 //! `noderoll rehearse` and its report, through the real binary.
 
 mod command;
+mod known_faults;
 mod report;
+mod verdicts;
 
 use noderoll_harness::cli::with_code;
 use serde_json::Value;

@@ -1,0 +1,65 @@
+//! Karpenter, as far as it starts more nodes like its present ones for pods that fit nowhere.
+
+use crate::world::{
+    World,
+    state::{State, WorldEvent},
+};
+use noderoll_core::kube::{HOSTNAME_LABEL, Meta, NODE_POOL_LABEL, Node};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+const SCAN: Duration = Duration::from_secs(10);
+
+impl World {
+    /// Does nothing in a cluster that has none of Karpenter's nodes.
+    pub fn add_provisioner(&self) {
+        self.with(|state| {
+            let usable = state.kube.store.layout.nodes().filter(|it| it.ready && !it.unschedulable);
+            let kinds: BTreeMap<_, _> = usable
+                .filter_map(|node| {
+                    let pool = node.meta.labels.get(NODE_POOL_LABEL)?;
+                    Some(((pool, node.zone(), node.allocatable), Arc::clone(node)))
+                })
+                .collect();
+            let samples: Vec<Arc<Node>> = kinds.into_values().collect();
+            if !samples.is_empty() {
+                state.after(SCAN, |state| state.provision_nodes(samples));
+            }
+        });
+    }
+}
+
+impl State {
+    /// It looks again once the nodes that it has asked for are there.
+    fn provision_nodes(&mut self, samples: Vec<Arc<Node>>) {
+        let wanted = samples.iter().filter(|_| !self.kube.queue.parked.is_empty());
+        let mut wanted = wanted.map(|it| (Arc::clone(it), self.nodes_wanted_like(&it.meta.name)));
+        let mut pause = SCAN;
+        if let Some((sample, count)) = wanted.find(|(_, count)| *count > 0) {
+            let group = sample.meta.labels.get(NODE_POOL_LABEL).unwrap_or_default().to_owned();
+            self.record(WorldEvent::Autoscaled { group, change: count as i32 });
+            pause += self.timings.boot;
+            self.after(self.timings.boot, move |state| {
+                (0..count).for_each(|_| state.add_node_like(&sample))
+            });
+        }
+        self.after(pause, |state| state.provision_nodes(samples));
+    }
+
+    fn add_node_like(&mut self, sample: &Node) {
+        let name = format!("provisioned-{}", self.next_serial());
+        let mut node = Node {
+            meta: Meta {
+                labels: sample.meta.labels.clone(),
+                created: Some(self.now),
+                ..Meta::named("", &name)
+            },
+            provider_id: format!("aws:///i-{name}").into(),
+            ready_since: Some(self.now),
+            ..sample.clone()
+        };
+        node.meta.labels.insert(HOSTNAME_LABEL, name);
+        node.taints.retain(|taint| !taint.awaits_agent());
+        let index = self.add_host(node, None);
+        self.place_daemons_on(index);
+    }
+}
