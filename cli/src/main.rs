@@ -27,6 +27,10 @@ use std::{
     process::ExitCode,
 };
 
+/// A rehearsal makes millions of small allocations, at which the C libraries' allocators are slow.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Replaces the nodes of a Kubernetes node group on AWS.
 ///
 /// Exit status: 0 fine, 1 refused or failed, 2 wrong call or unreadable input.

@@ -133,9 +133,12 @@ impl Source {
             }
         }
         plan.caveats = self.snapshot().map(Snapshot::caveats).unwrap_or_default();
-        let is_uncompared = |it: &&Finding| it.code == Code::NotRun && !it.objects.is_empty();
-        let uncompared = plan.findings.iter().filter(is_uncompared).map(|it| it.message.clone());
-        plan.caveats.splice(..0, uncompared.collect::<Vec<_>>());
+        // A check that did not run has objects only if it is about what makes them outdated.
+        let is_unseen = |it: &&Finding| {
+            matches!(it.code, Code::NotRun | Code::NodeMissing) && !it.objects.is_empty()
+        };
+        let unseen = plan.findings.iter().filter(is_unseen).map(|it| it.message.clone());
+        plan.caveats.splice(..0, unseen.collect::<Vec<_>>());
         Ok(plan)
     }
 

@@ -70,8 +70,13 @@ pub fn copy(mut snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &
         deregistration_delay: Some(scenario.deregistration_delay),
         learns_pod_starts: scenario.pod_start_time.is_none(),
     };
-    let settings =
-        Settings { epoch: snapshot.taken, cluster: name, timings: scenario.timings(), ..usual };
+    let settings = Settings {
+        epoch: snapshot.taken,
+        cluster: name,
+        logs_calls: false,
+        timings: scenario.timings(),
+        ..usual
+    };
     let world = World::from_inventory(settings, inventory);
     spec.roll.alarms.iter().for_each(|alarm| world.set_alarm(alarm, false));
     for (step, schedule) in plan.steps.iter().zip(&plan.outlook.schedules) {

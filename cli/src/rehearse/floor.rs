@@ -26,8 +26,7 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
     let timings = scenario.timings();
     let shortest = |time: Duration| time.mul_f64(1.0 - timings.jitter);
     let replace: BTreeSet<&String> = plan.replace.iter().collect();
-    let budgets = world.objects::<Pdb>(&Query::all(Kind::Pdb));
-    let coverage = Coverage::new(budgets.iter().map(Arc::as_ref));
+    let coverage = Coverage::new(world.objects::<Pdb>(&Query::all(Kind::Pdb)).into_iter());
     let bake = Duration::from_secs(spec.roll.bake_seconds.into());
     let of_group = |name: &GroupName, boot: Duration| {
         let group = scaling_group(world, name);
@@ -97,7 +96,7 @@ fn movable_pods(world: &World, machine: &Machine) -> Vec<Arc<Pod>> {
 }
 
 /// The longest that any one budget holds `pods` back.
-fn tightest(coverage: &Coverage, pods: &[Arc<Pod>], pod_start: Duration) -> Duration {
+fn tightest(coverage: &Coverage<Arc<Pdb>>, pods: &[Arc<Pod>], pod_start: Duration) -> Duration {
     let mut covered = BTreeMap::<usize, u32>::new();
     for at in pods.iter().filter(|pod| pod.ready && !pod.is_bare()).flat_map(|pod| coverage.of(pod))
     {

@@ -7,8 +7,9 @@ use crate::{
     kube::{Effect, Key, Kind, Node, Object, Text, Workload},
     mark::{RolloutMark, Unreadable},
 };
+use foldhash::HashMap;
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -20,6 +21,7 @@ const STARTING_TAINTS: [&str; 2] =
 pub struct ClusterCache {
     nodes: BTreeMap<Text, Arc<CachedNode>>,
     by_instance: HashMap<String, Arc<CachedNode>>,
+    closed: HashMap<Text, Arc<CachedNode>>,
     daemon_sets: BTreeMap<Key, (String, Arc<Workload>)>,
     pub pods: PodCache,
 }
@@ -136,7 +138,8 @@ impl ClusterCache {
     }
 
     pub fn forget_node(&mut self, name: &str) {
-        self.pods.layout.remove_node(name);
+        self.pods.remove_node(name);
+        self.closed.remove(name);
         if let Some(known) = self.nodes.remove(name)
             && let Some(id) = known.node.instance_id()
             && self.by_instance.get(id).is_some_and(|held| held.name() == name)
@@ -148,7 +151,9 @@ impl ClusterCache {
     fn put_node(&mut self, node: &Arc<Node>) -> News {
         let held = self.nodes.get(&node.meta.name).map(|known| &known.node);
         let revision_of = |node: &Node| revision(&node.meta.resource_version);
-        if held.is_some_and(|held| revision_of(node).is_some_and(|r| Some(r) < revision_of(held))) {
+        let is_older =
+            |held: &Node| revision_of(node).is_some_and(|it| Some(it) < revision_of(held));
+        if held.is_some_and(|held| held == node || is_older(held)) {
             return News::None;
         }
         let same = held.is_some_and(|held| {
@@ -160,13 +165,21 @@ impl ClusterCache {
         if let Some(id) = node.instance_id() {
             self.by_instance.insert(id.to_owned(), Arc::clone(&known));
         }
+        if known.leaving || known.is_retiring() {
+            self.closed.insert(node.meta.name.clone(), Arc::clone(&known));
+        }
         self.nodes.insert(node.meta.name.clone(), known);
-        self.pods.layout.put(&Arc::clone(node).into());
+        self.pods.put_node(node);
         if same { News::None } else { News::Nodes }
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &CachedNode> {
         self.nodes.values().map(Arc::as_ref)
+    }
+
+    /// Those that a rollout or a node event has taken out of service, in no order.
+    pub(crate) fn closed_nodes(&self) -> impl Iterator<Item = &CachedNode> {
+        self.closed.values().map(Arc::as_ref)
     }
 
     pub fn node_of(&self, instance: &str) -> Option<&CachedNode> {

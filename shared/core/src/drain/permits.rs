@@ -4,11 +4,9 @@
 //! a second. And when a budget opens, only as many should ask as it allows.
 
 use crate::kube::{Key, Pdb, Pod};
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 /// A budget that looks closed is still asked this often, in case our view of it is stale.
 const PROBE_EVERY: SignedDuration = SignedDuration::from_secs(10);

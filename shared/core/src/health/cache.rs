@@ -3,14 +3,15 @@
 use crate::{
     Code,
     kube::{
-        Kind, Object, Pod, PodId, PodSpec, Restarts, Service, TEMPLATE_HASH_LABEL, Text, Typed,
-        WorkloadKind, pool::Pool,
+        Kind, Node, Object, Pod, PodId, PodSpec, Restarts, Service, TEMPLATE_HASH_LABEL, Text,
+        Typed, WorkloadKind, pool::Pool,
     },
     scheduling::{Layout, Shape},
 };
+use foldhash::{HashMap, HashSet};
 use jiff::{SignedDuration, Timestamp};
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
@@ -127,6 +128,8 @@ pub struct PodCache {
     templates: Pool<Arc<Template>>,
     pods: HashMap<u64, CachedPod>,
     by_node: HashMap<Text, Vec<u64>>,
+    /// The nodes that pods are bound to, and that do not exist.
+    absent_nodes: HashSet<Text>,
     unscheduled: BTreeSet<u64>,
     /// Terminating pods whose successors are made only when they are gone.
     departing: BTreeMap<u64, CachedPod>,
@@ -145,7 +148,7 @@ impl PodCache {
         match kind {
             Kind::Pod => {
                 (self.pods, self.by_node, self.unscheduled, self.departing) = Default::default();
-                (self.ready, self.waiting, self.restarted) = Default::default();
+                (self.ready, self.waiting, self.restarted, self.absent_nodes) = Default::default();
                 for pod in objects.into_iter().filter_map(|it| Pod::of(&it)) {
                     self.put(&pod);
                 }
@@ -190,6 +193,7 @@ impl PodCache {
             let shared = self.by_node.get_key_value(node).map_or(node, |(name, _)| name).clone();
             self.by_node.entry(shared.clone()).or_default().push(key);
             self.layout.bind(&template.shape, &shared, false);
+            self.absent_nodes.extend(self.layout.node(&shared).is_none().then(|| shared.clone()));
             shared
         });
         self.unscheduled.extend(node.is_none().then_some(key));
@@ -228,6 +232,16 @@ impl PodCache {
         }
     }
 
+    pub fn put_node(&mut self, node: &Arc<Node>) {
+        self.layout.put(&Arc::clone(node).into());
+        self.absent_nodes.remove(&node.meta.name);
+    }
+
+    pub fn remove_node(&mut self, name: &str) {
+        self.layout.remove_node(name);
+        self.absent_nodes.extend(self.by_node.get_key_value(name).map(|(name, _)| name.clone()));
+    }
+
     pub fn remove(&mut self, pod: &Pod) {
         self.forget(pod_key(pod));
     }
@@ -246,6 +260,7 @@ impl PodCache {
             keys.retain(|other| *other != key);
             if keys.is_empty() {
                 self.by_node.remove(node);
+                self.absent_nodes.remove(node);
             }
         }
         Some(held)
@@ -275,8 +290,8 @@ impl PodCache {
         self.pods_on(node).filter(|pod| !pod.template.shape.belongs_to_node)
     }
 
-    pub(super) fn occupied_nodes(&self) -> impl Iterator<Item = &Text> {
-        self.by_node.keys()
+    pub(super) fn absent_nodes(&self) -> impl Iterator<Item = &Text> {
+        self.absent_nodes.iter()
     }
 
     /// The pods that need a node, or will when their controllers make them.

@@ -2,7 +2,8 @@
 
 use super::{Health, Role, Room, Unplaceable, cache::Template};
 use crate::kube::{Resources, Text};
-use std::collections::{BTreeSet, HashMap};
+use foldhash::HashMap;
+use std::collections::BTreeSet;
 
 /// Each unplaceable pod has cost a look at every node.
 const MOST_UNPLACEABLE: usize = 200;
@@ -27,7 +28,7 @@ impl<'a> Health<'a> {
         outdated().for_each(|node| room.simulation.remove_node(&node.meta.name));
         let has_provisioner = self.has_provisioner();
 
-        let mut suits_new_nodes = HashMap::<*const Template, bool>::new();
+        let mut suits_new_nodes = HashMap::<*const Template, bool>::default();
         let (mut demand, mut turned_away) = (Resources::default(), None);
         let pods = outdated().flat_map(|node| {
             self.replaced_on(&node.meta.name).map(move |pod| (&node.meta.name, pod))

@@ -2,8 +2,9 @@
 
 use super::{Baseline, Entries, Remedy, Scope, Shortfall, Why};
 use crate::{Cause, Code, Leftover, after, kube::Text, span, step::Decision};
+use foldhash::HashMap;
 use jiff::Timestamp;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A shortfall this old is more than a pod on its way.
 pub const WORRYING_SECONDS: u32 = 120;

@@ -8,8 +8,9 @@ use crate::{
     kube::{Node, Text},
     scheduling::{Objection, Simulation},
 };
+use foldhash::HashMap;
 use jiff::Timestamp;
-use std::{cmp::Reverse, collections::HashMap, fmt, ops::Range};
+use std::{cmp::Reverse, fmt, ops::Range};
 
 /// A pod that would have no node if its own were drained.
 #[derive(Debug, Clone)]
@@ -102,8 +103,8 @@ impl<'a> Room<'a> {
             simulation: health.without_drained_nodes(),
             hosts: staying.filter(|node| node.ready && !node.unschedulable).collect(),
             next_host: 0,
-            guests: HashMap::new(),
-            unplaced: HashMap::new(),
+            guests: HashMap::default(),
+            unplaced: HashMap::default(),
         }
     }
 

@@ -2,12 +2,9 @@
 
 use super::{Health, Role, SKEW, baseline::Entry, cache::UnsteadyPod};
 use crate::{Code, counted, kube::Text};
+use foldhash::HashMap;
 use jiff::Timestamp;
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
-    fmt,
-};
+use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
 /// In rising order of gravity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -96,11 +93,15 @@ struct Count<'a> {
 impl Health<'_> {
     /// By workload. With `strict`, as for a canary, every restart on a new node counts.
     pub fn shortfalls(&self, strict: bool) -> BTreeMap<Text, Shortfall> {
-        let mut ending = HashMap::<&Text, u32>::new();
-        for node in self.pods.occupied_nodes().filter(|node| self.role(node) == Role::Ending) {
+        let mut ending = HashMap::<&Text, u32>::default();
+        let roles = &self.nodes.roles;
+        let given = roles.iter().filter(|(_, role)| **role == Role::Ending).map(|(node, _)| *node);
+        let absent =
+            self.pods.absent_nodes().map(Text::as_str).filter(|it| !roles.contains_key(it));
+        for node in given.chain(absent) {
             self.pods.workloads_on(node).for_each(|it| *ending.entry(it).or_default() += 1);
         }
-        let mut restarted = HashMap::<&Text, Vec<&UnsteadyPod>>::new();
+        let mut restarted = HashMap::<&Text, Vec<&UnsteadyPod>>::default();
         for pod in self.pods.unsettled(self.now) {
             restarted.entry(&pod.template.workload).or_default().push(pod);
         }
@@ -116,13 +117,17 @@ impl Health<'_> {
     }
 
     fn shortfall(&self, workload: &Text, entry: &Entry, count: &Count) -> Option<Shortfall> {
-        let ready_on = |role| {
+        let has_more_on = |role, than: u32| {
             let nodes = self.pods.ready_by_node(workload).iter();
-            nodes.filter(|(node, _)| self.role(node) == role).map(|(_, pods)| pods).sum::<u32>()
+            let mut sum = 0;
+            nodes.filter(|(node, _)| self.role(node) == role).any(|(_, pods)| {
+                sum += pods;
+                sum > than
+            })
         };
         let ready = self.pods.ready_pods(workload).saturating_sub(count.ending);
         // A single replica stays while its successor starts, so its count never falls.
-        let is_moving = entry.ready == 1 && ready == 1 && ready_on(Role::Draining) == 1;
+        let is_moving = entry.ready == 1 && ready == 1 && has_more_on(Role::Draining, 0);
         if ready >= entry.ready && count.restarted.is_empty() && !is_moving {
             return None;
         }
@@ -131,9 +136,8 @@ impl Health<'_> {
             entry.was_restarting || count.restarted.iter().any(|pod| self.is_on_old_node(pod));
         let mut shaky = count.restarted.to_vec();
         shaky.retain(|pod| pod.ready && !self.is_on_old_node(pod));
-        let ready_on_new = ready_on(Role::New);
         // Some pods of a crash loop are always too young to have crashed, so it takes a majority.
-        let proven = ready_on_new > 2 * shaky.len() as u32 || (is_habit && ready_on_new > 0);
+        let proven = has_more_on(Role::New, if is_habit { 0 } else { 2 * shaky.len() as u32 });
         if is_habit || (proven && !count.strict) {
             shaky.clear();
         }

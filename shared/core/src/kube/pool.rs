@@ -1,7 +1,8 @@
 //! Hands out one copy of each value.
 
 use arcstr::ArcStr;
-use std::{borrow::Borrow, collections::HashSet, hash::Hash, sync::Arc};
+use foldhash::HashSet;
+use std::{borrow::Borrow, hash::Hash, sync::Arc};
 
 pub(crate) trait Shared: Clone + Eq + Hash {
     fn is_in_use(&self) -> bool;
@@ -27,7 +28,7 @@ pub(crate) struct Pool<T> {
 
 impl<T> Default for Pool<T> {
     fn default() -> Self {
-        Self { held: HashSet::new(), sweep_at: 0 }
+        Self { held: HashSet::default(), sweep_at: 0 }
     }
 }
 

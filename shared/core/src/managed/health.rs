@@ -11,9 +11,9 @@ use crate::{
     roll::Settings,
     step::Decision,
 };
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::collections::{HashMap, HashSet};
 
 /// What is stored while the workloads are awaited, and then bake.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,7 +7,8 @@ use crate::{
     kube::{Kind, Object, PdbStatus, Pod, WorkloadKind},
     some_of,
 };
-use std::collections::{BTreeSet, HashSet};
+use foldhash::HashSet;
+use std::collections::BTreeSet;
 
 pub fn gaps<'a>(
     objects: &Inventory,
@@ -60,7 +61,7 @@ fn gap(what: &str, objects: impl IntoIterator<Item = String>, fix: &str) -> Opti
 }
 
 fn without_pods(objects: &Inventory, pods: &[&Pod]) -> Vec<String> {
-    let mut running = HashSet::new();
+    let mut running = HashSet::default();
     for pod in pods {
         let direct = pod.meta.owner.as_deref().map(|it| (&*it.kind, &*it.name));
         running.extend(

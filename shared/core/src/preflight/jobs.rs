@@ -9,10 +9,10 @@ use crate::{
     kube::{Kind, Object},
     some_of,
 };
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 pub(super) fn check(scene: &Scene, outlook: &Outlook) -> Option<Finding> {
-    let mut evicted = HashMap::<(&str, &str), u32>::new();
+    let mut evicted = HashMap::<(&str, &str), u32>::default();
     for pod in scene.displaced.iter().map(|it| it.pod) {
         if let Some(("Job", name)) = pod.workload()
             && !(pod.is_terminating() || outlook.finishing.contains_key(&pod.meta.key()))

@@ -12,7 +12,8 @@ use crate::{
     kube::{HOSTNAME_LABEL, Node, Pod, Resources, UNSCHEDULABLE_TAINT, Volume},
     some_of,
 };
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use foldhash::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     let mut hosts = Hosts::new(scene);

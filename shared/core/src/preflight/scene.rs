@@ -2,11 +2,9 @@
 
 use super::{Group, Subject, allowance::must_stay, coverage::Coverage};
 use crate::{Code, Waivers, drain::moves, kube::*, waiver};
+use foldhash::HashMap;
 use jiff::Timestamp;
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 /// The objects of each kind that could be read. A kind that could not has no entry.
 pub type Inventory = BTreeMap<Kind, Vec<Object>>;
@@ -41,7 +39,7 @@ pub(super) struct Scene<'a> {
     pub nodes: Vec<&'a Node>,
     /// By namespace and name.
     pub displaced: Vec<Displaced<'a>>,
-    pub coverage: Coverage<'a>,
+    pub coverage: Coverage<&'a Pdb>,
     /// Those that were given, and those of annotations.
     pub waivers: Waivers,
     doomed: HashMap<&'a str, (&'a Node, &'a Group)>,
@@ -64,7 +62,7 @@ impl<'a> Scene<'a> {
         let mut nodes: Vec<&Node> = listed!(inventory, Node: Node).collect();
         nodes.sort_by_key(|node| node.meta.name.as_str());
         let doomed = doomed(subject, &nodes);
-        let mut on_node = HashMap::<&str, Vec<&Pod>>::new();
+        let mut on_node = HashMap::<&str, Vec<&Pod>>::default();
         let mut displaced = Vec::new();
         for pod in listed!(inventory, Pod: Pod).filter(|pod| !pod.is_finished()) {
             let Some(name) = pod.node.as_deref() else { continue };

@@ -527,7 +527,7 @@ fn the_obstacle_is_the_budget_that_waiting_will_not_open() {
     assert_eq!(obstacle(&pods[1..], &[], &[], now()), None);
 }
 
-fn owned_by(kind: &str) -> Option<Arc<Owner>> {
+fn owner_of_kind(kind: &str) -> Option<Arc<Owner>> {
     let api_version = if kind == "Job" { "batch/v1" } else { "example.com/v1" };
     Some(
         Owner {
@@ -544,7 +544,7 @@ fn owned_by(kind: &str) -> Option<Arc<Owner>> {
 fn budgets_overlap_for_certain_unless_one_operator_has_them_all() {
     let severities = |owners: [&str; 2]| {
         let budgets = owners.into_iter().zip(["a", "b"]).map(|(owner, name)| {
-            let owner = owned_by(owner).filter(|it| !it.kind.is_empty());
+            let owner = owner_of_kind(owner).filter(|it| !it.kind.is_empty());
             Pdb { meta: Meta { owner, ..Meta::named("shop", name) }, ..at_most("db", Count(1)) }
         });
         budgets.fold(Case::managed().app("db", &["old-a", "kept"]), Case::with).budget_severities()
@@ -573,7 +573,7 @@ fn a_job_is_named_when_its_evictions_would_use_up_its_retries() {
     let severities = |retries, ignores_disruption| {
         let job = Job { meta: Meta::named("shop", "it"), retries, ignores_disruption };
         let case = Case::managed().app("work", &["old-a", "old-b", "kept"]).with(job);
-        case.pods("work", |pod| pod.meta.owner = owned_by("Job")).severities(Code::JobWillFail)
+        case.pods("work", |pod| pod.meta.owner = owner_of_kind("Job")).severities(Code::JobWillFail)
     };
     assert_eq!(
         [severities(1, false), severities(2, false), severities(0, true)],

@@ -9,7 +9,8 @@ use crate::{
     kube::{HOSTNAME_LABEL, Kind, Node, NodeTerm, Object, Operator, Pvc, Volume},
     some_of,
 };
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use foldhash::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     let doomed: Vec<&Node> = scene
@@ -21,7 +22,7 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     let by_name: HashMap<&str, &Node> =
         doomed.iter().flat_map(|node| names(node).map(move |name| (name, *node))).collect();
     // A hostPath volume without an affinity is wherever its pod is.
-    let mut used_on = HashMap::new();
+    let mut used_on = HashMap::default();
     for node in &scene.nodes {
         for pod in scene.pods_on(node) {
             for claim in &pod.claims {

@@ -19,7 +19,7 @@ use crate::{
     span,
     step::{CallFailure, Context},
 };
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 /// `seen` is absent if the group could not be read. The state must be saved before any action.
 pub fn decide(

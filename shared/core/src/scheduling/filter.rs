@@ -2,10 +2,8 @@
 
 use super::{Shape, Simulation};
 use crate::kube::{Labels, Node, PodTerm, Resources, Selector, SpreadConstraint, Text, Volume};
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    fmt,
-};
+use foldhash::{HashMap, HashSet};
+use std::{collections::BTreeMap, fmt};
 
 /// Why a node does not take a pod. Those that no eviction could mend come first.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -162,20 +160,21 @@ fn crowded<'a>(
                 && !(constraint.honours_taints && placement.untolerated(node).is_some());
         node.meta.labels.get(&constraint.topology_key).filter(|_| counts)
     };
-    let Some(selector) = &constraint.selector else { return HashSet::new() };
+    let Some(selector) = &constraint.selector else { return HashSet::default() };
     let alike =
         pod.labels.filtered(|key, _| constraint.match_label_keys.iter().any(|it| it == key));
     // The scheduler counts no pod for a selector that would match them all.
     let counts_any = *selector != Selector::default() || !alike.is_empty();
     let is_sibling = |it: &Labels| counts_any && selector.matches(it) && it.includes(&alike);
 
-    let mut counts: HashMap<&str, u32> =
-        simulation.nodes().filter_map(domain_of).map(|domain| (domain, 0)).collect();
+    let mut counts = HashMap::<&str, u32>::default();
     let siblings = simulation.pods(|namespace| *namespace == pod.namespace, is_sibling);
     for domain in siblings.filter(|(_, ends)| !ends).filter_map(|(node, _)| domain_of(node)) {
         *counts.entry(domain).or_default() += 1;
     }
-    let has_enough_domains = counts.len() >= constraint.min_domains as usize;
+    let samples = simulation.samples(&constraint.topology_key, |node| domain_of(node).is_some());
+    let is_anywhere_absent = samples.filter_map(domain_of).any(|it| !counts.contains_key(it));
+    let has_enough_domains = !is_anywhere_absent && counts.len() >= constraint.min_domains as usize;
     let least = counts.values().copied().min().filter(|_| has_enough_domains).unwrap_or(0);
     let itself = u32::from(selector.matches(&pod.labels));
     counts.retain(|_, count| *count + itself - least > constraint.max_skew);

@@ -4,11 +4,8 @@ use crate::kube::{
     HostPort, Key, Kind, Labels, NAMESPACE_NAME_LABEL, Node, Object, Pod, PodSpec, PodTerm, Pvc,
     Resources, Text, Volume,
 };
-use std::{
-    collections::{BTreeMap, HashMap},
-    hash::Hash,
-    sync::Arc,
-};
+use foldhash::HashMap;
+use std::{collections::BTreeMap, hash::Hash, sync::Arc};
 
 /// What the scheduler sees of a pod, and of the pod that would replace it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -58,11 +55,13 @@ pub(super) struct Binding {
 #[derive(Debug, Default)]
 pub struct Layout {
     pub(super) nodes: BTreeMap<Text, Arc<Node>>,
+    by_name: HashMap<Text, Arc<Node>>,
+    pub(super) by_zone: BTreeMap<Text, BTreeMap<Text, Arc<Node>>>,
     loads: HashMap<Text, Load>,
     /// By namespace, then by labels.
     pub(super) pods: HashMap<Text, HashMap<Labels, Vec<Binding>>>,
-    /// The pods that have each anti-affinity, by their namespace and the term.
-    pub(super) repelling: HashMap<(Text, PodTerm), Vec<Binding>>,
+    /// The pods that have each anti-affinity: by [`reach`], then by their namespace and the term.
+    pub(super) repelling: HashMap<Text, HashMap<(Text, PodTerm), Vec<Binding>>>,
     claims: HashMap<Key, Arc<Pvc>>,
     volumes: HashMap<Text, Arc<Volume>>,
     namespaces: HashMap<Text, Labels>,
@@ -73,7 +72,17 @@ impl Layout {
     pub fn put(&mut self, object: &Object) {
         let name = object.meta().name.clone();
         match object {
-            Object::Node(node) => drop(self.nodes.insert(name, Arc::clone(node))),
+            Object::Node(node) => {
+                self.remove_node(&name);
+                if let Some(zone) = node.zone() {
+                    self.by_zone
+                        .entry(zone.into())
+                        .or_default()
+                        .insert(name.clone(), Arc::clone(node));
+                }
+                self.by_name.insert(name.clone(), Arc::clone(node));
+                self.nodes.insert(name, Arc::clone(node));
+            }
             Object::Pvc(claim) => drop(self.claims.insert(claim.meta.key(), Arc::clone(claim))),
             Object::Volume(volume) => drop(self.volumes.insert(name, Arc::clone(volume))),
             Object::Namespace(it) => drop(self.namespaces.insert(name, it.meta.labels.clone())),
@@ -82,7 +91,9 @@ impl Layout {
     }
 
     pub fn remove_node(&mut self, name: &str) {
+        let Some(node) = self.by_name.remove(name) else { return };
         self.nodes.remove(name);
+        node.zone().and_then(|zone| self.by_zone.get_mut(zone)?.remove(name));
     }
 
     pub fn clear(&mut self, kind: Kind) {
@@ -101,7 +112,12 @@ impl Layout {
         let binding = Binding { node: node.clone(), terminating };
         for term in &pod.spec.placement.anti_affinity {
             let key = (pod.namespace.clone(), term.clone());
-            self.repelling.entry(key).or_default().push(binding.clone());
+            self.repelling
+                .entry(reach(term, pod))
+                .or_default()
+                .entry(key)
+                .or_default()
+                .push(binding.clone());
         }
         let by_labels = self.pods.entry(pod.namespace.clone()).or_default();
         // Every pod of a StatefulSet has labels of its own.
@@ -118,7 +134,11 @@ impl Layout {
         }
         let binding = Binding { node: node.clone(), terminating };
         for term in &pod.spec.placement.anti_affinity {
-            unlist(&mut self.repelling, &(pod.namespace.clone(), term.clone()), &binding);
+            unlist(
+                self.repelling.entry(reach(term, pod)).or_default(),
+                &(pod.namespace.clone(), term.clone()),
+                &binding,
+            );
         }
         if let Some(by_labels) = self.pods.get_mut(&pod.namespace) {
             unlist(by_labels, &pod.labels, &binding);
@@ -131,7 +151,7 @@ impl Layout {
     }
 
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
-        self.nodes.get(name)
+        self.by_name.get(name)
     }
 
     pub fn load(&self, node: &str) -> Option<&Load> {
@@ -171,6 +191,12 @@ impl Load {
             self.placeholders = apply(self.placeholders, pod.footprint());
         }
     }
+}
+
+/// The one namespace that a pod's term is about, or else the empty text.
+fn reach(term: &PodTerm, pod: &Shape) -> Text {
+    let is_own = term.namespace_selector.is_none() && term.namespaces.is_empty();
+    if is_own { pod.namespace.clone() } else { Text::default() }
 }
 
 fn remove_one<T: PartialEq>(list: &mut Vec<T>, item: &T) {

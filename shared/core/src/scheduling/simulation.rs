@@ -1,8 +1,9 @@
 //! A layout with changes tried on top of it.
 
 use super::{Filter, Layout, Shape, layout::Binding};
-use crate::kube::{HostPort, Labels, Node, PodTerm, Resources, Text};
-use std::{collections::HashSet, sync::Arc};
+use crate::kube::{HostPort, Labels, Node, PodTerm, Resources, Text, ZONE_LABEL};
+use foldhash::HashSet;
+use std::sync::Arc;
 
 pub struct Simulation<'a> {
     pub(super) base: &'a Layout,
@@ -75,9 +76,20 @@ impl<'a> Simulation<'a> {
         self.layers().filter_map(move |layer| layer.load(node)).flat_map(|load| &load.ports)
     }
 
-    pub(super) fn nodes(&self) -> impl Iterator<Item = &Node> {
-        let all = self.layers().flat_map(Layout::nodes).map(Arc::as_ref);
-        all.filter(|node| self.keeps_nodes || !self.is_removed(&node.meta.name))
+    /// Some nodes that `counts` accepts, among them one for each value that such nodes have for `key`.
+    pub(super) fn samples<'t>(
+        &'t self,
+        key: &str,
+        counts: impl Fn(&'t Node) -> bool + Copy,
+    ) -> impl Iterator<Item = &'t Node> {
+        let counts = move |node: &&'t Node| {
+            (self.keeps_nodes || !self.is_removed(&node.meta.name)) && counts(node)
+        };
+        let is_zone = key == ZONE_LABEL;
+        let zones = self.layers().filter(move |_| is_zone).flat_map(|layer| layer.by_zone.values());
+        let all = self.layers().filter(move |_| !is_zone).flat_map(Layout::nodes);
+        let one_each = zones.filter_map(move |nodes| nodes.values().map(Arc::as_ref).find(counts));
+        one_each.chain(all.map(Arc::as_ref).filter(counts))
     }
 
     fn hosts<'t>(&'t self, bindings: &'t [Binding]) -> impl Iterator<Item = (&'t Node, bool)> {
@@ -104,7 +116,9 @@ impl<'a> Simulation<'a> {
         &'t self,
         pod: &'t Shape,
     ) -> impl Iterator<Item = (&'t PodTerm, &'t Node)> {
-        (self.layers().flat_map(|layer| &layer.repelling))
+        let within_reach =
+            |layer: &'t Layout| [&*pod.namespace, ""].map(|it| layer.repelling.get(it));
+        (self.layers().flat_map(within_reach).flatten().flatten())
             .filter(|((own, term), _)| {
                 self.base.term_covers(term, own, &pod.namespace) && term.selects(&pod.labels)
             })

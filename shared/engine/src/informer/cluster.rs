@@ -29,7 +29,8 @@ const LISTED_KINDS: [Kind; 4] = [Kind::Namespace, Kind::Service, Kind::Pvc, Kind
 const LIST_EVERY: SignedDuration = SignedDuration::from_mins(5);
 const LIST_VOLUMES_AFTER: SignedDuration = SignedDuration::from_secs(5);
 
-/// Share one among a cluster's steps. Its watches run while any of them has a [`Subscription`].
+/// Share one among a cluster's steps. Its watches run while any of them has a [`Subscription`]
+/// or [`Watches`].
 #[derive(Clone, Default)]
 pub struct SharedInformer(Arc<Mutex<Weak<Running>>>);
 
@@ -48,6 +49,7 @@ pub(crate) struct ClusterStore {
     subscribers: BTreeMap<Text, (Arc<Notify>, News)>,
     subscriber_of_instance: HashMap<String, Text>,
     fan_out: PodFanOut,
+    has_served: bool,
     /// When all of [`LISTED_KINDS`], and when the volumes, were last listed.
     listed: (Timestamp, Timestamp),
 }
@@ -61,24 +63,29 @@ pub(crate) struct Subscription {
     pub is_second_hand: bool,
 }
 
+/// Keeps the watches running.
+pub(crate) struct Watches(Arc<Running>);
+
 impl SharedInformer {
-    pub(crate) fn subscribe(&self, cluster: &Arc<dyn Cluster>, name: &str) -> Subscription {
+    pub(crate) fn watch(&self, cluster: &Arc<dyn Cluster>) -> Watches {
         let mut shared = lock(&self.0);
-        let (earlier, notify) = (shared.upgrade(), Arc::<Notify>::default());
-        let is_second_hand = earlier.is_some();
-        let running = earlier.unwrap_or_else(|| {
+        let running = shared.upgrade().unwrap_or_else(|| {
             let informer =
                 Informer::of(WATCHED_KINDS.map(|kind| (kind, cluster.watch(Query::all(kind)))));
             let (listing, exclusive) = (Semaphore::new(1), Semaphore::new(1).into());
             Arc::new(Running { cluster: Arc::clone(cluster), informer, listing, exclusive })
         });
         *shared = Arc::downgrade(&running);
-        running
-            .informer
-            .lock()
-            .store
-            .subscribers
-            .insert(name.into(), (notify.clone(), News::Nodes));
+        Watches(running)
+    }
+
+    pub(crate) fn subscribe(&self, cluster: &Arc<dyn Cluster>, name: &str) -> Subscription {
+        let (Watches(running), notify) = (self.watch(cluster), Arc::<Notify>::default());
+        let is_second_hand = {
+            let store = &mut running.informer.lock().store;
+            store.subscribers.insert(name.into(), (notify.clone(), News::Nodes));
+            std::mem::replace(&mut store.has_served, true)
+        };
         Subscription { running, name: name.into(), notify, is_second_hand }
     }
 }

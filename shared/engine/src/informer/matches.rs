@@ -1,27 +1,21 @@
 //! Which of the watched disruption budgets select a pod.
 
 use super::Objects;
-use noderoll_core::kube::{Key, Labels, Pdb, Pod, Text};
-use std::collections::HashMap;
+use noderoll_core::{
+    kube::{Key, Pdb, Pod},
+    preflight::Coverage,
+};
+use std::sync::Arc;
 
-/// The budgets that select each set of labels, so that they are searched once for a workload and
-/// not once for each of its pods.
+/// An index of the budgets, made again when one comes or goes or its spec changes.
 #[derive(Default)]
-pub(crate) struct Matches {
-    generation: u64,
-    found: HashMap<(Text, Labels), Vec<Key>>,
-}
+pub(crate) struct Matches(Option<(u64, Coverage<Arc<Pdb>>)>);
 
 impl Matches {
     pub fn of(&mut self, pod: &Pod, view: &Objects<Pdb>) -> Vec<Key> {
-        if std::mem::replace(&mut self.generation, view.generation) != view.generation {
-            self.found.clear();
-        }
-        let search = || {
-            let covering = view.within(&pod.meta.namespace).filter(|budget| budget.covers(pod));
-            covering.map(|budget| budget.meta.key()).collect()
-        };
-        let likeness = (pod.meta.namespace.clone(), pod.meta.labels.clone());
-        self.found.entry(likeness).or_insert_with(search).clone()
+        self.0.take_if(|(generation, _)| *generation != view.generation);
+        let (_, coverage) =
+            self.0.get_or_insert_with(|| (view.generation, Coverage::new(view.all().cloned())));
+        coverage.of(pod).into_iter().map(|at| coverage.budgets[at].meta.key()).collect()
     }
 }

@@ -1,7 +1,8 @@
 //! A store of whole objects of one kind, for the few that a drain follows.
 
 use super::watched::{Informer, Store, Waiters};
-use noderoll_core::kube::{Key, Kind, Meta, Object, Text, Typed};
+use foldhash::HashMap;
+use noderoll_core::kube::{Key, Kind, Meta, Object, Typed};
 use noderoll_ports::cluster::{Change, Cluster, Query};
 use std::{collections::BTreeMap, sync::Arc};
 use tokio::sync::Notify;
@@ -10,11 +11,11 @@ pub type ObjectInformer<T> = Informer<Objects<T>>;
 
 #[derive(Default)]
 pub struct Objects<T> {
-    objects: BTreeMap<Key, Arc<T>>,
+    objects: HashMap<Key, Arc<T>>,
     /// Rises when an object comes or goes or its spec changes, but not with its status.
     pub(crate) generation: u64,
     on_any: Waiters,
-    on_next_change: BTreeMap<Key, Waiters>,
+    on_next_change: HashMap<Key, Waiters>,
 }
 
 impl<T: Typed + Default + Send + Sync + 'static> ObjectInformer<T> {
@@ -32,15 +33,21 @@ impl<T: Typed + Default + Send + Sync + 'static> ObjectInformer<T> {
         self.lock().store.objects.get(&(namespace.into(), name.into())).cloned()
     }
 
+    /// By namespace and name.
     pub fn all(&self) -> Vec<Arc<T>> {
-        self.lock().store.objects.values().cloned().collect()
+        let mut all: Vec<Arc<T>> = self.lock().store.all().cloned().collect();
+        all.sort_unstable_by(|one, other| {
+            let (one, other) = (one.meta(), other.meta());
+            (&one.namespace, &one.name).cmp(&(&other.namespace, &other.name))
+        });
+        all
     }
 }
 
 impl<T: Typed> Objects<T> {
-    pub(crate) fn within<'a>(&'a self, namespace: &'a Text) -> impl Iterator<Item = &'a Arc<T>> {
-        let from = self.objects.range((namespace.clone(), Text::default())..);
-        from.take_while(move |(key, _)| key.0 == *namespace).map(|(_, object)| object)
+    /// In no order.
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.objects.values()
     }
 
     pub(crate) fn get(&self, key: &Key) -> Option<&Arc<T>> {
@@ -72,7 +79,8 @@ impl<T: Typed + Default + Send + Sync + 'static> Store for Objects<T> {
         match change {
             Change::Reset(objects) => {
                 self.objects = objects.iter().filter_map(entry).collect();
-                std::mem::take(&mut self.on_next_change).values().for_each(Waiters::notify);
+                // In a fixed order, so that a run on the model replays.
+                BTreeMap::from_iter(self.on_next_change.drain()).values().for_each(Waiters::notify);
             }
             Change::Put(object) => {
                 self.objects.extend(entry(&object));

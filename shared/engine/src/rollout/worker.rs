@@ -79,7 +79,7 @@ async fn hold(
 ) {
     let done_enough = async {
         while !(guard.read(enough) || host.is_leaving()) {
-            sleep(GLANCE).await;
+            sleep(host.asked_every()).await;
         }
     };
     let chores = join(listen(&guard), history::continually(&guard, host));
@@ -106,16 +106,18 @@ async fn advance(guard: &LeaseGuard<'_>, host: &dyn Host) -> Result<(), LeaseLos
     if guard.read(|record| !record.planned && record.outcome.is_none()) {
         plan(guard).await?;
     }
+    let mut watches = None;
     while guard.read(|record| record.outcome.is_none()) {
         let outcome = tokio::select! {
             biased;
-            outcome = Box::pin(step::run(guard)) => outcome?,
+            outcome = Box::pin(step::run(guard, &mut watches)) => outcome?,
             outcome = overrun(guard) => outcome,
         };
         leftovers::keep(guard).await;
         let why_stopped = guard.why_stopped();
         guard.save(|record| record.end_step(outcome, why_stopped)).await?;
     }
+    drop(watches);
     host.deliver(&guard.read(Record::clone)).await;
     Ok(())
 }

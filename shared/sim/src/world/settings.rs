@@ -13,6 +13,8 @@ pub struct Settings {
     pub version: Minor,
     /// Off, instances still boot, and a subscriber can join them to a real cluster.
     pub kubernetes: bool,
+    /// Off, calls are only counted. A long rehearsal makes millions.
+    pub logs_calls: bool,
     pub timings: Timings,
 }
 
@@ -25,6 +27,7 @@ impl Default for Settings {
             cluster: "demo".to_owned(),
             version: Minor(34),
             kubernetes: true,
+            logs_calls: true,
             timings: Timings::default(),
         }
     }

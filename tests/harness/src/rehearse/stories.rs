@@ -76,7 +76,6 @@ impl Story {
         let mut story =
             Self { host: Host::Terminal, nodes: rng.u32(2..=5), is_managed, ..Self::default() };
         story.settings.extend([("BakeSeconds", "1"), ("PodReadyTimeoutSeconds", LIMIT_SECONDS)]);
-        story.objects.push(objects::daemon_set(NAMESPACE, "agent"));
         for number in 0..rng.usize(2..=4) {
             story.add_workload(&format!("app{number}"), rng);
         }
@@ -100,6 +99,10 @@ impl Story {
                 story.mishap = Some(("not-ready", WhatIf::BadImage(Flaw::NeverReady)))
             }
             _ => {}
+        }
+        // The stand-in kubelet breaks all of a node's pods or none.
+        if story.mishap != Some(BROKEN_PODS) {
+            story.objects.push(objects::daemon_set(NAMESPACE, "agent"));
         }
         story.traits.extend(story.mishap.map(|(name, _)| name));
         story

@@ -84,8 +84,7 @@ pub async fn run(story: &Story, times: Times) -> Result<Twins> {
         false => world.add_group(Group::new(GROUP, story.nodes).template(GROUP, 1)),
     }
     let _joined = Joined::start(&world, &harness).await?;
-    harness.apply_all(story.objects.clone()).await?;
-    settle(&harness, story).await?;
+    set_up(&harness, story).await?;
 
     let rehearsed = rehearse(&world, &harness, story, times).await?;
     ensure!(world.machines().len() == story.nodes as usize, "the rehearsal launched an instance");
@@ -97,8 +96,12 @@ pub async fn run(story: &Story, times: Times) -> Result<Twins> {
     Ok(Twins { rehearsed, real })
 }
 
-/// Until every pod is ready or has been turned down, and the budgets have counted them.
-async fn settle(harness: &Kubernetes, story: &Story) -> Result<()> {
+/// Returns when every pod is ready or has been turned down, and the budgets have counted them.
+async fn set_up(harness: &Kubernetes, story: &Story) -> Result<()> {
+    // Kubernetes tells only one of a pod's budgets about a change, so the budgets come last.
+    let (budgets, workloads): (Vec<Value>, Vec<Value>) =
+        story.objects.iter().cloned().partition(|it| it["kind"] == "PodDisruptionBudget");
+    harness.apply_all(workloads).await?;
     let has_settled = |pod: &Value| {
         let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
         conditions.any(|it| {
@@ -110,7 +113,8 @@ async fn settle(harness: &Kubernetes, story: &Story) -> Result<()> {
         Ok((pods.len() >= story.pods() && pods.iter().all(has_settled)).then_some(pods))
     };
     let pods = eventually("the pods to settle", settled).await?;
-    for budget in story.objects.iter().filter(|it| it["kind"] == "PodDisruptionBudget") {
+    for budget in budgets {
+        harness.apply(budget.clone()).await?;
         let app = &budget["spec"]["selector"]["matchLabels"]["app"];
         let running = pods.iter().filter(|it| {
             it["metadata"]["labels"]["app"] == *app && it["status"]["phase"] == "Running"

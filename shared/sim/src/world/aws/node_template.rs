@@ -1,14 +1,12 @@
 //! What a group's new nodes will be like, judged by those that a snapshot shows.
 
 use crate::world::state::{AutoScalingGroup, is_movable};
+use foldhash::{HashMap, HashSet};
 use noderoll_core::{
     fleet::{Instance, Member},
     kube::{Node, Object, Pod, Taint, Typed},
 };
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 /// Taints that describe a node's present condition, which its replacement will not share.
 const PASSING_TAINTS: [&str; 8] = [
@@ -35,7 +33,7 @@ impl Details {
         let nodes: Vec<_> = objects.iter().filter_map(Node::of).collect();
         let by_name: HashMap<&str, &Node> =
             nodes.iter().map(|it| (&*it.meta.name, &**it)).collect();
-        let mut later_taints = HashSet::new();
+        let mut later_taints = HashSet::default();
         for pod in objects.iter().filter_map(Pod::of).filter(|pod| is_movable(pod)) {
             let Some(node) = pod.node.as_deref().and_then(|name| by_name.get(name)) else {
                 continue;

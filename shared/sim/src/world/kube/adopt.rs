@@ -50,7 +50,8 @@ impl State {
         let mut unsettled = Vec::new();
         for ((_, kind, name), pods) in families {
             let mut controller = self.infer_controller(&kind, name, &pods);
-            if learns_starts {
+            // A DaemonSet's pod starts while its node boots, so most of its time is counted there.
+            if learns_starts && controller.control != Control::Daemon {
                 controller.habits.start = pod_start_time(pods.iter().map(Arc::as_ref));
             }
             let index = self.kube.controllers.add(controller);

@@ -22,9 +22,12 @@ impl State {
         let budget = self.kube.store.put_as(budget);
         let budgets = &mut self.kube.budgets;
         let index = budgets.all.len();
-        let label = budget.selector.as_ref().and_then(|selector| selector.labels.iter().next());
-        let (key, value) = label.unwrap_or_default();
         let keys = budgets.by_label.entry(budget.meta.namespace.clone()).or_default();
+        let labels = budget.selector.iter().flat_map(|selector| selector.labels.iter());
+        let filed = |(key, value): &(&str, &str)| {
+            keys.get(*key).and_then(|it| it.get(*value)).map(Vec::len)
+        };
+        let (key, value) = labels.min_by_key(filed).unwrap_or_default();
         keys.entry(key.into()).or_default().entry(value.into()).or_default().push(index);
         budgets.all.push(Counts {
             budget,

@@ -60,6 +60,7 @@ pub(crate) struct Gate {
     pub stalled: BTreeMap<Arc<str>, Jaws>,
     pub counts: BTreeMap<Arc<str>, u64>,
     pub log: Vec<CallRecord>,
+    logs_calls: bool,
     pub answers: BTreeMap<(String, String), (Duration, Box<dyn Any + Send>)>,
 }
 
@@ -72,6 +73,7 @@ impl Gate {
             stalled: BTreeMap::new(),
             counts: BTreeMap::new(),
             log: Vec::new(),
+            logs_calls: settings.logs_calls,
             answers: BTreeMap::new(),
         }
     }
@@ -108,7 +110,7 @@ impl Gate {
             }
             trap.remaining > 0
         });
-        self.log.push(call);
+        self.log.extend(self.logs_calls.then_some(call));
         passage
     }
 

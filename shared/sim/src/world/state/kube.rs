@@ -7,12 +7,13 @@ use super::{
     workloads::{Budgets, Controllers},
 };
 use crate::world::settings::Settings;
+use foldhash::HashMap;
 use noderoll_core::{
     drain::Eviction,
     kube::{Key, Text},
 };
 use noderoll_ports::cluster::{Event, Lease};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub(crate) struct Kube {

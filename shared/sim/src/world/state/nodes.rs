@@ -1,6 +1,7 @@
 //! Nodes, and the pods and volumes that are placed on them.
 
 use super::ec2::Flaw;
+use foldhash::HashMap;
 use noderoll_core::kube::{Effect, Node, Pod, Resources, Text, VolumeAttachment};
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -60,7 +61,7 @@ pub(crate) struct Host {
 #[derive(Default)]
 pub(crate) struct Hosts {
     pub all: Vec<Host>,
-    pub by_name: BTreeMap<Text, usize>,
+    pub by_name: HashMap<Text, usize>,
     /// For each tier, its hosts by load.
     pub ranked: [BTreeSet<(u64, usize)>; 3],
 }

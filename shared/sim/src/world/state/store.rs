@@ -1,27 +1,23 @@
 //! The API server's objects, and those who watch them.
 
+use foldhash::{HashMap, HashSet};
 use noderoll_core::{
     kube::{Key, Kind, Labels, Object, Text, Typed},
     scheduling::{Layout, Shape},
 };
 use noderoll_ports::cluster::{Change, Query};
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, hash::BuildHasher, sync::Arc};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-
-pub(crate) type Shelf = BTreeMap<Key, Object>;
 
 #[derive(Default)]
 pub(crate) struct Store {
-    pub kinds: BTreeMap<Kind, Shelf>,
-    pub pods_by_node: BTreeMap<Text, Shelf>,
+    /// A listing sorts, so the order of a hash map never shows.
+    pub kinds: BTreeMap<Kind, HashMap<Key, Object>>,
+    pub pods_by_node: HashMap<Text, HashMap<Key, Object>>,
     /// By `label_hash`. A listing checks the labels again, so a collision does no harm.
-    pods_by_label: HashMap<u64, BTreeSet<Key>>,
+    pods_by_label: HashMap<u64, HashSet<Key>>,
     /// By kind, then by the node or name that the query asks for, or the empty text.
-    pub watchers: BTreeMap<Kind, BTreeMap<Text, Vec<Watcher>>>,
+    pub watchers: BTreeMap<Kind, HashMap<Text, Vec<Watcher>>>,
     pub version: u64,
     /// The scheduler's view of the same objects.
     pub layout: Layout,
@@ -37,7 +33,14 @@ pub(crate) fn cluster_key(name: &Text) -> Key {
 }
 
 fn label_hash(namespace: &str, key: &str, value: &str) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one((namespace, key, value))
+    foldhash::fast::FixedState::default().hash_one((namespace, key, value))
+}
+
+fn in_order<'a>(objects: impl Iterator<Item = &'a Object>) -> impl Iterator<Item = &'a Object> {
+    let named = objects.map(|it| ((it.meta().namespace.as_str(), it.meta().name.as_str()), it));
+    let mut named: Vec<_> = named.collect();
+    named.sort_unstable_by_key(|(name, _)| *name);
+    named.into_iter().map(|(_, object)| object)
 }
 
 pub(crate) fn node_of(object: &Object) -> Option<&Text> {
@@ -77,7 +80,7 @@ impl Store {
     }
 
     pub fn on_node(&self, node: &str) -> impl Iterator<Item = &Object> {
-        self.pods_by_node.get(node).into_iter().flat_map(Shelf::values)
+        in_order(self.pods_by_node.get(node).into_iter().flat_map(HashMap::values))
     }
 
     pub fn list(&self, query: &Query) -> Vec<Object> {
@@ -88,20 +91,20 @@ impl Store {
         let Some(shelf) = shelf else { return Vec::new() };
         let namespace = Text::from(query.namespace.as_deref().unwrap_or_default());
         let one_namespace = query.namespace.is_some() || !query.kind.is_namespaced();
-        let label = query.labels.iter().find_map(|(key, value)| Some((key, value.as_ref()?)));
-        let candidates: Box<dyn Iterator<Item = &Object>> = match (&query.name, label) {
-            _ if !one_namespace => Box::new(shelf.values()),
-            (Some(name), _) => Box::new(shelf.get(&(namespace, name.into())).into_iter()),
-            (None, Some((key, value))) if query.kind == Kind::Pod => {
-                let keys = self.pods_by_label.get(&label_hash(&namespace, key, value));
+        let labelled = query.labels.iter().filter_map(|(key, value)| {
+            Some(self.pods_by_label.get(&label_hash(&namespace, key, value.as_ref()?)))
+        });
+        let rarest = labelled.min_by_key(|keys| keys.map(HashSet::len));
+        let candidates: Box<dyn Iterator<Item = &Object>> = match (&query.name, rarest) {
+            (Some(name), _) if one_namespace => {
+                Box::new(shelf.get(&(namespace, name.into())).into_iter())
+            }
+            (None, Some(keys)) if one_namespace && query.kind == Kind::Pod => {
                 Box::new(keys.into_iter().flatten().filter_map(|key| shelf.get(key)))
             }
-            (None, _) => Box::new(
-                (shelf.range((namespace.clone(), Text::default())..).map(|(_, object)| object))
-                    .take_while(move |object| object.meta().namespace == namespace),
-            ),
+            _ => Box::new(shelf.values()),
         };
-        candidates.filter(|object| answers(query, object)).cloned().collect()
+        in_order(candidates.filter(|object| answers(query, object))).cloned().collect()
     }
 
     /// Stores an object under a new resource version, and gives it back as stored.

@@ -1,6 +1,7 @@
 //! Workload controllers and PodDisruptionBudgets, as the model holds them.
 
 use super::nodes::recount;
+use foldhash::HashMap;
 use noderoll_core::kube::{Key, Kind, Pdb, Pod, Text};
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -117,8 +118,8 @@ pub(crate) struct Counts {
 #[derive(Default)]
 pub(crate) struct Budgets {
     pub all: Vec<Counts>,
-    /// By namespace and by one label that the selector requires, or an empty one.
-    pub by_label: BTreeMap<Text, BTreeMap<Text, BTreeMap<Text, Vec<usize>>>>,
+    /// By namespace and by a rare label that the selector requires, or an empty one.
+    pub by_label: HashMap<Text, HashMap<Text, HashMap<Text, Vec<usize>>>>,
     pub changed: BTreeSet<usize>,
 }
 

@@ -23,6 +23,15 @@ async fn noderoll(words: &str, paths: &[&PathBuf], aws: &str) -> Result<(i32, Va
     Ok((ran.code, ran.json()))
 }
 
+const JOB_WITH_NO_RETRY: &str = "
+apiVersion: batch/v1
+kind: Job
+metadata: {namespace: default, name: backup}
+spec:
+  backoffLimit: 0
+  template: {spec: {restartPolicy: Never, containers: [{name: main, image: app}]}}
+";
+
 const UNSERVED_WEBHOOK: &str = "
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -54,6 +63,13 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
         .await?;
     harness.wait_for_deployment("default", "csi").await?;
     harness.wait_for_budget("default", "agent", 1).await?;
+    harness.apply_yaml(JOB_WITH_NO_RETRY).await?;
+    let has_started = async || {
+        let pods = harness.list("v1", "Pod", "default").await?;
+        Ok((pods.iter().filter(|pod| pod["status"]["phase"] == "Running").count() == 4)
+            .then_some(()))
+    };
+    noderoll_harness::process::eventually("the Job's pod", has_started).await?;
     harness.apply_yaml(UNSERVED_WEBHOOK).await?;
 
     let account = Snapshot::load(&example("managed"))?;
@@ -74,7 +90,7 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
     let (ours, theirs) = (folder.path().join("ours"), folder.path().join("theirs"));
     let (status, saved) =
         noderoll("snapshot --cluster store --kubeconfig", &[&kubeconfig, &ours], &aws).await?;
-    assert_eq!((status, &saved["nodes"], &saved["pods"]), (0, &json!(1), &json!(3)), "{saved:#}");
+    assert_eq!((status, &saved["nodes"], &saved["pods"]), (0, &json!(1), &json!(4)), "{saved:#}");
     for file in fs::read_dir(&ours)? {
         assert!(!fs::read_to_string(file?.path())?.contains("hunter2"));
     }
@@ -82,7 +98,7 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
     fs::create_dir(&theirs)?;
     fs::copy(ours.join("nodegroups.json"), theirs.join("nodegroups.json"))?;
     fs::copy(ours.join("scaling-groups.json"), theirs.join("groups.json"))?;
-    for (kinds, format) in [("nodes,pods", "json"), ("deploy,rs,pdb,pods", "yaml")] {
+    for (kinds, format) in [("nodes,pods", "json"), ("deploy,rs,jobs,pdb,pods", "yaml")] {
         let mut kubectl = tokio::process::Command::from(harness.kubectl()?);
         let printed = kubectl.args(["get", kinds, "-A", "--show-managed-fields", "-o", format]);
         fs::write(theirs.join(format), printed.output().await?.stdout)?;
@@ -100,6 +116,7 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
         assert_eq!(named[0], "PodDisruptionBudget/default/agent");
         assert!(named[1].as_str().is_some_and(|pod| pod.starts_with("Pod/default/agent-")));
         assert_eq!(with_code(&plan, "pod-returns")[0]["objects"][0], "Deployment/default/csi");
+        assert_eq!(with_code(&plan, "job-will-fail")[0]["objects"], json!(["Job/default/backup"]));
     }
 
     let stranger = harness.kubeconfig(User::Nobody);

@@ -56,10 +56,11 @@ async fn a_role_that_lacks_any_action_turns_the_stack_red_and_names_the_action()
     let (world, stack) = created().await;
     let before = world.call_counts();
     assert_green(&stack.deploy(changes.clone()).await);
-    // Without these a check is reported as not run, or tidying up fails, and the rollout goes on.
+    // Without these a check or the estimate has less to go by, or tidying up fails, and the rollout goes on.
     let optional = [
         "eks:ListInsights",
         "eks:ListUpdates",
+        "ec2:DescribeInstances",
         "ec2:DescribeSubnets",
         "signed-url:Put",
         "dynamodb:DeleteItem",
