@@ -110,6 +110,13 @@ pub(super) fn check<'a>(
         let (queued, rounds) = slowest.get(&std::ptr::from_ref(group)).copied().unwrap_or_default();
         let unhidden = queued * WAVES_IN_STEP / schedule.drains.max(WAVES_IN_STEP);
         schedule.draining = unhidden.max(all / at_once(group, nodes.len()));
+        // We count a new node only once its DaemonSets' pods are ready.
+        let has_daemons =
+            nodes.iter().take(1).flat_map(|it| scene.pods_on(it)).any(|it| it.is_daemon());
+        if has_daemons && !group.is_managed() {
+            schedule.fixed +=
+                scene.subject.times.pod_start.unwrap_or(USUAL_POD_START) * schedule.boots;
+        }
         // A wide wave that falls out of step leaves the zones uneven, and a further node mends that.
         let zones = group.zones().len() as u32;
         let is_uneven = (2..group.at_once).contains(&zones) && rounds > schedule.drains;

@@ -207,7 +207,12 @@ fn remove_one<T: PartialEq>(list: &mut Vec<T>, item: &T) {
 
 fn unlist<K: Eq + Hash>(lists: &mut HashMap<K, Vec<Binding>>, key: &K, binding: &Binding) {
     let Some(list) = lists.get_mut(key) else { return };
-    remove_one(list, binding);
+    // A DaemonSet's list is as long as the cluster, and comparing addresses reads no name.
+    let is_same = |it: &Binding| Text::ptr_eq(&it.node, &binding.node) && it == binding;
+    match list.iter().position(is_same) {
+        Some(at) => drop(list.swap_remove(at)),
+        None => remove_one(list, binding),
+    }
     if list.is_empty() {
         lists.remove(key);
     }

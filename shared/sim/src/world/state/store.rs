@@ -15,7 +15,7 @@ pub(crate) struct Store {
     pub kinds: BTreeMap<Kind, HashMap<Key, Object>>,
     pub pods_by_node: HashMap<Text, HashMap<Key, Object>>,
     /// By `label_hash`. A listing checks the labels again, so a collision does no harm.
-    pods_by_label: HashMap<u64, HashSet<Key>>,
+    by_label: HashMap<u64, HashSet<Key>>,
     /// By kind, then by the node or name that the query asks for, or the empty text.
     pub watchers: BTreeMap<Kind, HashMap<Text, Vec<Watcher>>>,
     pub version: u64,
@@ -32,8 +32,10 @@ pub(crate) fn cluster_key(name: &Text) -> Key {
     (Text::default(), name.clone())
 }
 
-fn label_hash(namespace: &str, key: &str, value: &str) -> u64 {
-    foldhash::fast::FixedState::default().hash_one((namespace, key, value))
+/// Pods are looked for by a label's value in one namespace, and other kinds by its key.
+fn label_hash(kind: Kind, namespace: &str, key: &str, value: &str) -> u64 {
+    let narrower = (kind == Kind::Pod).then_some((namespace, value));
+    foldhash::fast::FixedState::default().hash_one((kind, key, narrower))
 }
 
 fn in_order<'a>(objects: impl Iterator<Item = &'a Object>) -> impl Iterator<Item = &'a Object> {
@@ -92,14 +94,16 @@ impl Store {
         let namespace = Text::from(query.namespace.as_deref().unwrap_or_default());
         let one_namespace = query.namespace.is_some() || !query.kind.is_namespaced();
         let labelled = query.labels.iter().filter_map(|(key, value)| {
-            Some(self.pods_by_label.get(&label_hash(&namespace, key, value.as_ref()?)))
+            let is_indexed = query.kind != Kind::Pod || (one_namespace && value.is_some());
+            let value = value.as_deref().unwrap_or_default();
+            is_indexed.then(|| self.by_label.get(&label_hash(query.kind, &namespace, key, value)))
         });
         let rarest = labelled.min_by_key(|keys| keys.map(HashSet::len));
         let candidates: Box<dyn Iterator<Item = &Object>> = match (&query.name, rarest) {
             (Some(name), _) if one_namespace => {
                 Box::new(shelf.get(&(namespace, name.into())).into_iter())
             }
-            (None, Some(keys)) if one_namespace && query.kind == Kind::Pod => {
+            (None, Some(keys)) => {
                 Box::new(keys.into_iter().flatten().filter_map(|key| shelf.get(key)))
             }
             _ => Box::new(shelf.values()),
@@ -150,16 +154,16 @@ impl Store {
     }
 
     fn index_labels(&mut self, was: Option<&Object>, is: Option<&Object>) {
-        let [was, is] =
-            [was, is].map(|it| it.filter(|it| it.kind() == Kind::Pod).map(Object::meta));
+        let Some(kind) = is.or(was).map(Object::kind) else { return };
+        let [was, is] = [was, is].map(|it| it.map(Object::meta));
         if was.map(|it| &it.labels) == is.map(|it| &it.labels) {
             return;
         }
         for (meta, exists) in [(was, false), (is, true)] {
             let Some(meta) = meta else { continue };
             for (key, value) in meta.labels.iter() {
-                let label = label_hash(&meta.namespace, key, value);
-                let keys = self.pods_by_label.entry(label).or_default();
+                let label = label_hash(kind, &meta.namespace, key, value);
+                let keys = self.by_label.entry(label).or_default();
                 match exists {
                     true => keys.insert(meta.key()),
                     false => keys.remove(&meta.key()),
