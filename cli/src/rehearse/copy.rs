@@ -16,24 +16,13 @@ pub fn copy(mut snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &
     let usual = Settings::seeded(scenario.seed);
     let name = spec.cluster.clone().unwrap_or(usual.cluster.clone());
     plan.outlook.assume_the_best(&mut snapshot.objects);
-    let mut pods = snapshot.objects.get(&Kind::Pod).into_iter().flatten().filter_map(Pod::of);
-    let has_cluster_autoscaler =
-        pods.any(|pod| pod.workload().is_some_and(|(_, name)| is_cluster_autoscaler(name)));
-    // EKS tags every managed group for Cluster Autoscaler, whether or not the cluster runs it.
-    let autoscaled = snapshot.scaling_groups.values().filter(|group| {
-        group.is_autoscaled()
-            && (has_cluster_autoscaler || managing_node_group(&group.tags).is_none())
-    });
-    let autoscaled: Vec<String> = autoscaled.map(|group| group.name.clone()).collect();
+    let autoscaled = autoscaled_groups(&snapshot);
     // The plan has said if it could not check the skew, so an unknown control plane is new enough.
-    let newest = plan.groups.iter().filter_map(|group| group.version).max();
-    let groups = snapshot.node_groups.values().map(|group| group.version);
-    let assumed = newest
-        .into_iter()
-        .chain(groups)
-        .max()
-        .filter(|_| newest.is_some())
-        .map(|it| it.to_string());
+    let versions = plan
+        .groups
+        .iter()
+        .flat_map(|it| it.version.or(it.node_group.as_ref().map(|it| it.version)));
+    let assumed = versions.max().map(|version| version.to_string());
     let Snapshot { mut clusters, mut templates, mut node_groups, .. } = snapshot;
     node_groups.retain(|(cluster, _), _| *cluster == name);
 
@@ -85,6 +74,17 @@ pub fn copy(mut snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &
     autoscaled.iter().for_each(|group| world.add_autoscaler_that_only_adds(group));
     world.add_provisioner();
     world
+}
+
+/// EKS tags every managed group for Cluster Autoscaler, whether or not the cluster runs it.
+fn autoscaled_groups(snapshot: &Snapshot) -> Vec<String> {
+    let mut pods = snapshot.objects.get(&Kind::Pod).into_iter().flatten().filter_map(Pod::of);
+    let is_running =
+        pods.any(|pod| pod.workload().is_some_and(|(_, name)| is_cluster_autoscaler(name)));
+    let autoscaled = snapshot.scaling_groups.values().filter(|group| {
+        group.is_autoscaled() && (is_running || managing_node_group(&group.tags).is_none())
+    });
+    autoscaled.map(|group| group.name.clone()).collect()
 }
 
 /// The groups that have work, then those that were named and have none, if they exist.

@@ -18,18 +18,20 @@ mod policy;
 mod room;
 mod scene;
 mod subject;
+mod subnets;
 mod volumes;
 mod webhooks;
 mod zones;
 
 pub use coverage::Coverage;
 pub use gaps::gaps;
-pub use groups::{check_groups, check_insights, check_subnets, check_versions};
+pub use groups::{check_groups, check_insights, check_versions};
 pub use obstacle::obstacle;
 pub use outlook::Outlook;
 pub use policy::{Mode, Policy};
 pub use scene::Inventory;
 pub use subject::{Group, Subject};
+pub use subnets::check_subnets;
 pub use webhooks::{guarded_services, unserved_services};
 
 use crate::{Finding, Waivers, fleet::Instance};

@@ -1,7 +1,7 @@
 //! What is asked of EKS, and what the stack hears back.
 
 use super::*;
-use noderoll_core::{Amount, Minor};
+use noderoll_core::{Amount, Minor, fleet::UpdateStatus};
 use noderoll_sim::world::{Script, TemplateSpec, Trouble};
 
 fn change_to(world: &World, version: u64) -> VersionChange {
@@ -313,4 +313,30 @@ async fn the_record_says_what_the_groups_owner_must_hold_even_if_the_health_chec
         steps[0].owner_values.to_string(),
         "launch template version 2, Kubernetes version 1.35, release version 1.35.0-20261210"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttle_after_a_long_freeze_does_not_leave_the_lease_to_expire() {
+    let (world, stack) = created().await;
+    let freeze = async {
+        while world.updates().iter().all(|it| it.update.status != UpdateStatus::Successful) {
+            sleep(Duration::from_millis(100)).await;
+        }
+        world.inject(Trouble::slow("update leases", 4 * MINUTE).times(1));
+        world.inject(Trouble::throttle("update leases").times(1));
+    };
+    let changes = json!({"LaunchTemplateVersion": "2", "BakeSeconds": "0"});
+    assert_green(&deploy_while(&stack, changes, freeze).await);
+    assert_eq!(world.leases().into_iter().map(|it| it.holder).collect::<Vec<_>>(), [None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_rollout_that_a_late_write_opens_again_is_found_finished() {
+    let (_, stack) = created().await;
+    assert_green(&stack.deploy(version("2")).await);
+    assert_comes_to_rest(&stack).await;
+    let (mut late, store) = (stack.closed_records().remove(0), stack.host("reader").engine.store);
+    let outcome = late.outcome.take();
+    assert!(store.write(("open", &late.id), &late, None).await.unwrap());
+    assert_eq!(store.find(&late.id).await.unwrap().map(|it| it.outcome), Some(outcome));
 }

@@ -51,3 +51,18 @@ async fn rollouts_share_their_watches_and_do_not_wake_for_each_others_nodes() {
     let reads = |world: &World| world.count("autoscaling:DescribeAutoScalingGroups");
     assert!(reads(&together) < 15 * reads(&alone), "{} and {}", reads(&alone), reads(&together));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_pods_are_listed_once_for_all_of_a_rollouts_groups() {
+    let world = World::new(Settings::default());
+    world.add_template("pool", &["ami-1", "ami-2"]);
+    ["a", "b", "c"]
+        .iter()
+        .for_each(|name| world.add_group(Group::new(name, 2).template("pool", 1)));
+    world.add_app(App::deployment("web", 12).max_unavailable(4));
+    let changes =
+        json!({"AutoScalingGroups": "a,b,c", "LaunchTemplateVersion": "2", "BakeSeconds": "0"});
+    assert_green(&Stack::new(&world).deploy(changes).await);
+    // The stack's first answer and `status` are two workers.
+    assert!(world.count("watch pods") <= 2, "{}", world.count("watch pods"));
+}
