@@ -46,7 +46,12 @@ pub async fn run(args: Args, globals: &Globals) -> Exit {
 
 /// Prints the plan as the command's result.
 pub fn show(plan: &Plan, summary: &Markdown, globals: &Globals) -> Exit {
-    summary.add(&verdict(plan), &plan.steps, findings(plan), globals);
+    summary.add(
+        &verdict(plan),
+        &plan.steps,
+        [plan.caveats.clone(), findings(plan)].concat(),
+        globals,
+    );
     globals.print(plan, lines(plan));
     Ok(plan.verdict != Verdict::Refused)
 }
@@ -94,10 +99,11 @@ pub fn lines(plan: &Plan) -> Vec<String> {
     if !plan.replace.is_empty() {
         lines.push(format!("Instances: {}", some_of(&plan.replace, INSTANCES_SHOWN)));
     }
-    lines.push(verdict(plan));
+    lines.push(sentences([&verdict(plan), &plan.caveats.join(" ")]));
     lines
 }
 
+/// In our own words alone.
 fn verdict(plan: &Plan) -> String {
     let count = |severity, noun| {
         counted(plan.findings.iter().filter(|finding| finding.severity == severity).count(), noun)
@@ -114,5 +120,5 @@ fn verdict(plan: &Plan) -> String {
         }
         Verdict::NothingToDo => "Nothing to do, as far as can be seen.".to_owned(),
     };
-    sentences([verdict.trim_end(), &plan.caveats.join(" ")])
+    verdict.trim_end().to_owned()
 }

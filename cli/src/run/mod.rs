@@ -72,7 +72,7 @@ struct Run<'a> {
 
 enum Ending {
     /// It was refused, or had nothing to do.
-    Plan(Plan),
+    Plan(Box<Plan>),
     Rollout(Box<Record>),
 }
 
@@ -126,7 +126,7 @@ impl<'a> Run<'a> {
                     if host.earlier(&self.spec, &groups).await?.is_some() {
                         continue;
                     } else if plan.verdict != Verdict::Ready {
-                        return Ok(Ending::Plan(plan));
+                        return Ok(Ending::Plan(plan.into()));
                     }
                     let shown = Timestamp::now();
                     signals

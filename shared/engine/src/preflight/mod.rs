@@ -123,11 +123,11 @@ async fn control_plane(
 fn not_run(checks: &str, error: &CallError) -> Finding {
     let CallError { action, message, .. } = error;
     let (severity, cause, fix) = match error.fault {
-        Fault::NotInSnapshot => (
-            Severity::Note,
-            message.clone(),
-            format!("Add the output of {action} to the snapshot."),
-        ),
+        Fault::NotInSnapshot => {
+            let listing = action.strip_prefix("list ").map(|kind| format!("kubectl get {kind} -A"));
+            let call = listing.as_ref().unwrap_or(action);
+            (Severity::Note, message.clone(), format!("Add the output of {call} to the snapshot."))
+        }
         Fault::Denied => (
             Severity::Warning,
             format!("{action} was denied"),

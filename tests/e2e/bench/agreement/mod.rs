@@ -25,7 +25,7 @@ const BRISK: Times = Times {
 pub async fn outcomes() -> Result<()> {
     println!("| Seed | Group | Nodes | It has | Rehearsed | `noderoll run` | Same |");
     println!("|---|---|---|---|---|---|---|");
-    let runs = (0..CLUSTERS).map(async |seed| {
+    let runs = (0..CLUSTERS).map(|seed| async move {
         let story = Story::generated(seed);
         (seed, twin::run(&story, BRISK).await, story)
     });
