@@ -93,10 +93,13 @@ impl GroupAfter {
     }
 }
 
+fn ready_by_workload(account: &Account) -> BTreeMap<&String, u32> {
+    account.workloads.iter().map(|it| (&it.workload, it.ready)).collect()
+}
+
 /// The hardest hit come first.
 pub fn availability(before: &Account, after: &Account) -> Vec<Workload> {
-    let at_first: BTreeMap<_, _> =
-        before.workloads.iter().map(|w| (&w.workload, w.ready)).collect();
+    let at_first = ready_by_workload(before);
     let mut workloads: Vec<Workload> = (after.workloads.iter())
         .map(|found| Workload {
             workload: found.workload.clone(),
@@ -113,8 +116,7 @@ pub fn availability(before: &Account, after: &Account) -> Vec<Workload> {
 
 /// A waiver lets a rollout end green with a workload short. A rehearsal does not call that a success.
 pub fn stranded(before: &Account, after: &Account) -> Option<noderoll_core::Cause> {
-    let at_first: BTreeMap<_, _> =
-        before.workloads.iter().map(|it| (&it.workload, it.ready)).collect();
+    let at_first = ready_by_workload(before);
     let short = after.workloads.iter().filter(|it| {
         it.is_kept_running && at_first.get(&it.workload).is_some_and(|ready| it.ready < *ready)
     });

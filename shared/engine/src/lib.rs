@@ -16,3 +16,6 @@ pub mod roll;
 pub mod rollout;
 pub mod stack;
 mod step;
+
+/// Enough of a group to tell its operating system, role, types and boot time.
+const SAMPLED_INSTANCES: usize = 20;

@@ -16,6 +16,7 @@ pub use decide::*;
 pub use estimate::{REPORTED_BATCH_PAUSE, REPORTED_PHASES, schedule};
 pub use explain::*;
 pub use health::{HealthCheck, Recovery};
+pub(crate) use progress::EKS_LIMIT_SECONDS;
 pub use progress::Tracker;
 pub use proof::*;
 pub use state::*;

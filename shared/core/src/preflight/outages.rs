@@ -35,7 +35,7 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
 }
 
 /// Whether one batch of a managed group can take them all.
-pub(super) fn go_together<'a>(scene: &Scene<'a>, pods: &[&'a Pod]) -> bool {
+fn go_together<'a>(scene: &Scene<'a>, pods: &[&'a Pod]) -> bool {
     let nodes = pods.iter().filter_map(|pod| pod.node.as_deref());
     fit_one_batch(scene, nodes)
         && !pods.iter().any(|pod| scene.is_kept_by_budget(pod, pods.len() as i32))

@@ -1,10 +1,11 @@
 //! Times each group by the cluster's own timestamps, and finds what would not end in time.
 
-use super::{Group, Outlook, budgets::Guarded, scene::Scene, subject::EKS_LIMIT_SECONDS};
+use super::{Group, Outlook, budgets::Guarded, scene::Scene};
 use crate::{
     Code, Finding, counted,
     fleet::Instance,
     kube::{Pdb, Pod},
+    managed::EKS_LIMIT_SECONDS,
     pace::{USUAL_POD_START, boot_time, pod_start_time},
     span,
 };

@@ -3,12 +3,10 @@
 use crate::{
     GroupName, Minor, drain,
     fleet::{NodeGroup, ScalingGroup},
+    managed::EKS_LIMIT_SECONDS,
     pace::{GivenTimes, Schedule},
 };
 use std::collections::BTreeSet;
-
-/// EKS gives a node this long to drain, and a new one to join, whatever we would.
-pub(super) const EKS_LIMIT_SECONDS: u32 = 900;
 
 #[derive(Debug, Clone, Default)]
 pub struct Subject {

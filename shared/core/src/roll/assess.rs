@@ -75,10 +75,8 @@ pub fn assess(mut spec: GroupSpec, survey: &Survey) -> Assessment {
         spec.drain.move_single_replicas = false;
         spec.drain.waivers.extend(&[Code::LastReadyPod.to_string()].into_iter().collect());
     }
-    let met = |member: &Member| match group.source.still_offers(member) {
-        true => goal.is_met_by(member, survey.instances.get(&member.id)),
-        false => Some(false),
-    };
+    let met =
+        |member: &Member| goal.is_met_in(&group.source, member, survey.instances.get(&member.id));
     let outdated: Vec<&Member> = members.iter().copied().filter(|m| met(m) != Some(true)).collect();
     let stale_pool = survey.warm_pool.iter().any(|m| !m.is_leaving() && met(m) == Some(false));
     let has_work = !outdated.is_empty() || stale_pool || goal != survey.launches;

@@ -105,9 +105,8 @@ fn first_run(group: &Group, cache: &ClusterCache, launches: &Goal) -> Run {
     let mut capacity = CapacityTracker::open(asg.sizes, now);
     unfinished.inspect(|it| capacity.inherit(it.original, it.raised, asg));
     let members = || asg.members.iter().filter(|member| member.holds_capacity());
-    let outdated = |m: &&Member| {
-        goal.is_met_by(m, seen.instances.get(&m.id)) != Some(true) || !asg.source.still_offers(m)
-    };
+    let outdated =
+        |m: &&Member| goal.is_met_in(&asg.source, m, seen.instances.get(&m.id)) != Some(true);
     let old: Vec<&Member> = members().filter(outdated).collect();
     let inherited = seen.inherited.suspended.intersection(&asg.suspended);
     let misplaced = Spread::of_members(asg, members()).misplaced();

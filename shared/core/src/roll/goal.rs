@@ -57,7 +57,7 @@ impl Launch {
 
 impl Goal {
     /// `None` while the answer depends on an AMI that EC2 has not told us yet.
-    pub fn is_met_by(&self, member: &Member, instance: Option<&Instance>) -> Option<bool> {
+    fn is_met_by(&self, member: &Member, instance: Option<&Instance>) -> Option<bool> {
         let launches = match self {
             Self::Configuration(name) => return Some(member.configuration.as_ref() == Some(name)),
             Self::Templates(launches) => launches,
@@ -77,6 +77,17 @@ impl Goal {
             }
         }
         met
+    }
+
+    /// Whether the member is up to date, in a type that the group still launches. `None` where
+    /// only the instance's image can tell, and it is not given.
+    pub fn is_met_in(
+        &self,
+        source: &LaunchSource,
+        member: &Member,
+        instance: Option<&Instance>,
+    ) -> Option<bool> {
+        if source.still_offers(member) { self.is_met_by(member, instance) } else { Some(false) }
     }
 
     pub fn depends_on_images(&self) -> bool {

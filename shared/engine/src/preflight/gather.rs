@@ -1,6 +1,7 @@
 //! Lists the Kubernetes objects that the checks need, and no others.
 
 use super::{no_cluster_access, not_run};
+use crate::SAMPLED_INSTANCES;
 use noderoll_core::{
     Finding, Severity,
     fleet::Instance,
@@ -17,7 +18,6 @@ use std::{collections::HashSet, time::Duration};
 use tokio::time::Instant;
 
 const WEBHOOKS: &str = "admission webhooks";
-const SAMPLED: usize = 20;
 /// How long an outage is waited out, over all the reads together.
 const PATIENCE: Duration = Duration::from_secs(150);
 
@@ -53,8 +53,9 @@ pub(super) async fn instances(
     let joined: HashSet<&str> = nodes.iter().filter_map(|node| node.instance_id()).collect();
     let has_unclaimed = nodes.iter().any(|node| node.provider_id.is_empty());
     let all = subject.groups.iter().flat_map(|group| group.replace.iter().enumerate());
-    let wanted =
-        all.filter(|(at, id)| *at < SAMPLED || (has_unclaimed && !joined.contains(id.as_str())));
+    let wanted = all.filter(|(at, id)| {
+        *at < SAMPLED_INSTANCES || (has_unclaimed && !joined.contains(id.as_str()))
+    });
     let ids: Vec<String> = wanted.map(|(_, id)| id.clone()).collect();
     if ids.is_empty() {
         return Vec::new();

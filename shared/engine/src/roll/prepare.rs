@@ -1,7 +1,7 @@
 //! Looks at a group without changing it.
 
 use super::resolve;
-use crate::preflight::check_alarms;
+use crate::{SAMPLED_INSTANCES, preflight::check_alarms};
 use noderoll_core::{
     Amount, Code, Finding, Target, drain,
     fleet::{AuthenticationMode, Instance, ScalingGroup},
@@ -19,8 +19,6 @@ use std::{
     sync::Arc,
 };
 
-/// Enough to tell the operating system and the role.
-const SAMPLED_INSTANCES: usize = 20;
 /// AWS's default, for a snapshot.
 const USUAL_DEREGISTRATION_SECONDS: u32 = 300;
 

@@ -1,5 +1,6 @@
 //! Refuses, before anything changes, the self-managed groups that our own role could not roll.
 
+use crate::SAMPLED_INSTANCES;
 use noderoll_core::{
     Finding, GroupName,
     fleet::ScalingGroup,
@@ -7,8 +8,6 @@ use noderoll_core::{
 };
 use noderoll_ports::{Call, access::InstanceRoles};
 use std::{collections::BTreeSet, sync::Arc};
-
-const SAMPLED_INSTANCES: usize = 20;
 
 /// The stack's parameters that limit its roles.
 #[derive(Clone)]
