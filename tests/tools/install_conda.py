@@ -1,6 +1,7 @@
 """Installs programs from conda-forge: install_conda.py FOLDER PACKAGE..."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -18,3 +19,6 @@ async def main(folder: Path, packages: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(main(Path(sys.argv[1]).resolve(), sys.argv[2:]))
+    # rattler's threads may still call into Python while it shuts down, which crashes it:
+    # https://github.com/PyO3/pyo3-async-runtimes/issues/40
+    os._exit(0)
