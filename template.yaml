@@ -8,7 +8,7 @@ Metadata:
       - Label: {default: "Cluster and groups (noderoll init prints these)"}
         Parameters: [EksClusterName, EksNodeGroup, AutoScalingGroups, EKSNodeGroupTemplateVersion, ClusterAccess]
       - Label: {default: "Other targets"}
-        Parameters: [KubernetesVersion, ReleaseVersion, EKSNodeGroupTemplateName, GroupTag, AllowDowngrade]
+        Parameters: [KubernetesVersion, ReleaseVersion, MoveTo, EKSNodeGroupTemplateName, GroupTag, AllowDowngrade]
       - Label: {default: "Pace and health"}
         Parameters: [MaxUnavailable, MaxSurge, BakeSeconds, Alarms, OnFailure, JoinTimeoutSeconds, PodReadyTimeoutSeconds, AllowControlPlaneDowntime, Wait, WaitSlot]
       - Label: {default: "Checks and draining"}
@@ -31,6 +31,7 @@ Metadata:
       ClusterAccess: {default: Cluster access}
       KubernetesVersion: {default: Kubernetes version}
       ReleaseVersion: {default: AMI release}
+      MoveTo: {default: Group to move to}
       EKSNodeGroupTemplateName: {default: Launch template}
       GroupTag: {default: Tag of more groups}
       AllowDowngrade: {default: Allow a lower version}
@@ -123,6 +124,12 @@ Parameters:
     Type: String
     Default: ""
     Description: An EKS AMI release, or latest. Empty keeps each group's.
+  MoveTo:
+    Type: String
+    Default: ""
+    AllowedPattern: '[^:]*'
+    ConstraintDescription: must be one group's name, with no version
+    Description: A group of either kind that you have created. The groups' workloads move to it, and they go to zero.
 
   # How to wait
   Wait:
@@ -274,7 +281,7 @@ Parameters:
     Default: ""
     AllowedPattern: '([^,:]+(,[^,:]+)*)?'
     ConstraintDescription: must be group names or patterns such as shop-*, separated by commas
-    Description: Names or patterns of the Auto Scaling groups that noderoll may change, separated by commas. Empty means those with this cluster's tag, and only if this stack names self-managed groups.
+    Description: Names or patterns of the Auto Scaling groups that noderoll may change, separated by commas. Empty means those with this cluster's tag, and only if this stack names self-managed groups or MoveTo.
   NodeRoleScope:
     Type: String
     Default: ""
@@ -388,6 +395,13 @@ Rules:
         AssertDescription: With PatchSchedule, ReleaseVersion must be empty or latest.
       - Assert: !Not [!And [!Equals [!Ref EksNodeGroup, ""], !Equals [!Ref AutoScalingGroups, ""], !Equals [!Ref GroupTag, ""]]]
         AssertDescription: PatchSchedule has no groups to patch. Set EksNodeGroup, AutoScalingGroups or GroupTag, or leave it empty.
+  MovesHaveSources:
+    RuleCondition: !Not [!Equals [!Ref MoveTo, ""]]
+    Assertions:
+      - Assert: !Not [!And [!Equals [!Ref EksNodeGroup, ""], !Equals [!Ref AutoScalingGroups, ""], !Equals [!Ref GroupTag, ""]]]
+        AssertDescription: MoveTo has no groups to empty. Name them in EksNodeGroup, AutoScalingGroups or GroupTag.
+      - Assert: !Equals [!Ref PatchSchedule, ""]
+        AssertDescription: PatchSchedule would patch the groups that MoveTo empties. Leave it empty until the stack names the new group.
   NodeRolesAreNamed:
     RuleCondition: !And [!Equals [!Ref NodeRoleScope, "*"], !Equals [!Ref IAMStackName, ""]]
     Assertions:
@@ -413,7 +427,8 @@ Conditions:
   HasTopic: !Not [!Equals [!Ref NotificationTopicArn, ""]]
   HasScope: !Not [!Equals [!Ref AutoScalingGroupScope, ""]]
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
-  NamesScalingGroups: !Not [!Equals [!Sub "${AutoScalingGroups}${GroupTag}", ""]]
+  # A move drains, protects and terminates the instances of managed groups too.
+  NamesScalingGroups: !Not [!Equals [!Sub "${AutoScalingGroups}${GroupTag}${MoveTo}", ""]]
   NamesGroups: !Or [!Condition NamesScalingGroups, !Not [!Equals [!Ref EksNodeGroup, ""]]]
   GrantsSelfManaged: !And [!Condition OwnRoles, !Or [!Condition NamesScalingGroups, !Condition HasScope]]
   GrantsByName: !And [!Condition OwnRoles, !Condition HasScope]
@@ -510,6 +525,7 @@ Resources:
       KubeconfigSecret: !Ref KubeconfigSecret
       KubernetesVersion: !Ref KubernetesVersion
       ReleaseVersion: !Ref ReleaseVersion
+      MoveTo: !Ref MoveTo
       MaxUnavailable: !Ref MaxUnavailable
       MaxSurge: !Ref MaxSurge
       Force: !Ref Force
@@ -759,7 +775,7 @@ Resources:
       Proxy: !Ref HttpsProxy
       Images: !Sub ${ImageRepository}:${Version}
       # An image from sam build changes no property, so the check also comes before each new target.
-      Target: !Sub ${EksNodeGroup} ${AutoScalingGroups} ${GroupTag} ${EKSNodeGroupTemplateVersion} ${KubernetesVersion} ${ReleaseVersion} ${WaitSlot}
+      Target: !Sub ${EksNodeGroup} ${AutoScalingGroups} ${GroupTag} ${EKSNodeGroupTemplateVersion} ${KubernetesVersion} ${ReleaseVersion} ${MoveTo} ${WaitSlot}
 
   # State and logs
 

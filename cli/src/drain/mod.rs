@@ -95,8 +95,8 @@ impl Args {
             keep_bare_pods: self.bare_pods == Handling::Wait,
             keep_empty_dir_pods: self.empty_dir_pods == Handling::Wait,
             volume_wait_seconds: self.volume_wait,
-            delete_broken_pods: false,
             waivers: waivers.map_err(|error| Problem::BadInput(error.0))?,
+            ..Options::default()
         })
     }
 }

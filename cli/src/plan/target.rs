@@ -4,13 +4,14 @@ use crate::output::Problem;
 use clap::builder::NonEmptyStringValueParser;
 use noderoll_core::{
     Amount, BadProperty, GroupName, Minor, Properties, Release, Target, TemplateVersion,
+    group_move::MoveTo,
     rollout::{GroupTag, RolloutSpec},
 };
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 
 /// Properties that say what to replace, and the flags that stand for them.
-const TARGET_FLAGS: [(&str, &str); 9] = [
+const TARGET_FLAGS: [(&str, &str); 10] = [
     ("ClusterName", "--cluster"),
     ("KubeconfigSecret", "--kubeconfig"),
     ("NodeGroups", "--nodegroup"),
@@ -20,9 +21,10 @@ const TARGET_FLAGS: [(&str, &str); 9] = [
     ("LaunchTemplateVersion", "--template-version"),
     ("KubernetesVersion", "--kubernetes-version"),
     ("ReleaseVersion", "--release-version"),
+    ("MoveTo", "--move-to"),
 ];
 
-/// The stack's parameters that `start` takes over: those for any group, and for self-managed ones.
+/// The stack's parameters that `start` takes over: those for any group, and for those that we drain.
 /// Those that waive a check are left out, since each was accepted for some other rollout.
 const INHERITED: [&str; 6] = [
     "MaxUnavailable",
@@ -65,6 +67,9 @@ pub struct TargetArgs {
     /// An EKS AMI release, or latest
     #[arg(long, value_name = "V")]
     release_version: Option<Release>,
+    /// Empty the groups into this one, of either kind, and take them to zero
+    #[arg(long, value_name = "NAME")]
+    move_to: Option<MoveTo>,
 
     /// Nodes that may be out at once: a count or a percentage
     #[arg(long, value_name = "AMOUNT", help_heading = "Settings")]
@@ -104,7 +109,7 @@ impl TargetArgs {
         &self,
         parameters: &BTreeMap<String, String>,
     ) -> Result<(RolloutSpec, Vec<String>), Problem> {
-        let is_self_managed = !self.asg.is_empty() || self.tag.is_some();
+        let is_self_managed = !self.asg.is_empty() || self.tag.is_some() || self.move_to.is_some();
         let names =
             INHERITED.iter().chain(INHERITED_IF_SELF_MANAGED.iter().filter(|_| is_self_managed));
         let (mut spec, mut inherited, mut taken) = (self.spec()?, Map::new(), Vec::new());
@@ -128,6 +133,7 @@ impl TargetArgs {
                 kubernetes_version: self.kubernetes_version,
                 release: self.release_version.clone(),
             },
+            move_to: self.move_to.clone(),
             ..settings
         };
         let bad = |flag| move |problem| Problem::BadInput(format!("{flag} {problem}."));

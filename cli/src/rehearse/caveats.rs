@@ -44,6 +44,7 @@ impl Played<'_> {
             self.found(Code::ZoneAtRisk).next().map(|_| {
                 "This depends on which zones Auto Scaling leaves a node in, and it may choose others.".to_owned()
             }),
+            self.described_destination(),
             self.autoscaler(),
             self.labels(),
             self.learnt_times(),
@@ -137,7 +138,10 @@ impl Played<'_> {
         let is_unknown = |it: &&Machine| {
             !known.contains(&(&it.group, &*it.instance_type)) && !known.contains(&(&it.group, ""))
         };
-        let unknown = new.iter().filter(is_unknown).filter(|_| self.account.pods > 0);
+        let unknown = new
+            .iter()
+            .filter(is_unknown)
+            .filter(|_| self.account.pods > 0 && self.spec.move_to.is_none());
         unknown.map(|machine| machine.instance_type.clone()).collect()
     }
 
@@ -156,6 +160,20 @@ impl Played<'_> {
         }
         (added > 0)
             .then(|| format!("This depends on the autoscaler adding {}.", counted(added, "node")))
+    }
+
+    fn described_destination(&self) -> Option<String> {
+        let route = self
+            .plan
+            .steps
+            .first()?
+            .route
+            .as_ref()
+            .filter(|_| !self.plan.outlook.described_nodes.is_empty())?;
+        Some(format!(
+            "This depends on the nodes of {} being as described, and otherwise like the old ones.",
+            route.destination
+        ))
     }
 
     fn labels(&self) -> Option<String> {

@@ -7,7 +7,7 @@ use noderoll_core::{
     health::is_cluster_autoscaler,
     kube::{Kind, Pod, Typed},
     ownership::managing_node_group,
-    rollout::{Plan, RolloutSpec},
+    rollout::{Plan, RolloutSpec, Step},
 };
 use noderoll_files::Snapshot;
 use noderoll_sim::world::{Inventory, Settings, World};
@@ -69,7 +69,9 @@ pub fn copy(mut snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &
     let world = World::from_inventory(settings, inventory);
     spec.roll.alarms.iter().for_each(|alarm| world.set_alarm(alarm, false));
     for (step, schedule) in plan.steps.iter().zip(&plan.outlook.schedules) {
-        world.set_boot_time(&scaling_group(&world, &step.group).name, schedule.boot);
+        let group = scaling_group(&world, launching(step)).name;
+        world.set_boot_time(&group, schedule.boot);
+        world.describe_nodes(&group, &plan.outlook.described_nodes);
     }
     autoscaled.iter().for_each(|group| world.add_autoscaler_that_only_adds(group));
     world.add_provisioner();
@@ -89,23 +91,28 @@ fn autoscaled_groups(snapshot: &Snapshot) -> Vec<String> {
 
 /// The groups that have work, then those that were named and have none, if they exist.
 pub fn groups(snapshot: &Snapshot, spec: &RolloutSpec, plan: &Plan) -> Vec<GroupName> {
-    let mut groups: Vec<GroupName> = plan.steps.iter().map(|step| step.group.clone()).collect();
+    let mut groups: Vec<GroupName> = plan.steps.iter().flat_map(Step::groups).cloned().collect();
     let exists = |group: &&GroupName| match group {
-        GroupName::SelfManaged(name) => snapshot.scaling_groups.contains_key(name),
         GroupName::Managed(name) => {
             let key = (spec.cluster.clone().unwrap_or_default(), name.clone());
             snapshot.node_groups.contains_key(&key)
         }
+        _ => snapshot.scaling_groups.contains_key(group.name()),
     };
     let idle = spec.groups.iter().filter(|group| !groups.contains(group)).filter(exists);
     groups.extend(idle.cloned().collect::<Vec<_>>());
     groups
 }
 
+/// The group in which the step launches instances.
+pub fn launching(step: &Step) -> &GroupName {
+    step.route.as_ref().map_or(&step.group, |route| &route.destination)
+}
+
 /// A node group can share its name with an Auto Scaling group that is not its own.
 pub fn scaling_group(world: &World, group: &GroupName) -> ScalingGroup {
     match group {
-        GroupName::SelfManaged(name) => world.group(name),
         GroupName::Managed(name) => world.group(&world.node_group(name).scaling_groups[0]),
+        _ => world.group(group.name()),
     }
 }

@@ -5,8 +5,8 @@ use noderoll_core::{
     Amount, GroupName,
     fleet::ScalingGroup,
     kube::{Kind, Pdb, Pod},
-    preflight::Coverage,
-    rollout::{Plan, RolloutSpec},
+    preflight::{Coverage, Group},
+    rollout::{Plan, RolloutSpec, Step},
 };
 use noderoll_ports::cluster::Query;
 use noderoll_sim::{
@@ -28,12 +28,19 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
     let replace: BTreeSet<&String> = plan.replace.iter().collect();
     let coverage = Coverage::new(world.objects::<Pdb>(&Query::all(Kind::Pdb)).into_iter());
     let bake = Duration::from_secs(spec.roll.bake_seconds.into());
-    let of_group = |name: &GroupName, boot: Duration| {
-        let group = scaling_group(world, name);
-        let mut old = world.running(&group.name);
+    let of_step = |step: &Step, planned: &Group, boot: Duration| {
+        let (name, group) = (&step.group, scaling_group(world, step.groups()[0]));
+        let mut old = Vec::from_iter(
+            step.groups().into_iter().flat_map(|it| world.running(&scaling_group(world, it).name)),
+        );
         old.retain(|machine| {
             matches!(name, GroupName::Managed(_)) || replace.contains(&machine.id)
         });
+        let balancer = if group.target_groups.is_empty() {
+            Duration::ZERO
+        } else {
+            scenario.deregistration_delay
+        };
         let pods: Vec<Vec<Arc<Pod>>> = old.iter().map(|it| movable_pods(world, it)).collect();
         let grace = |pods: &Vec<Arc<Pod>>| pods.iter().map(|pod| pod.spec.grace_seconds).max();
         let least_grace = pods.iter().map(grace).min().flatten().unwrap_or(0);
@@ -57,23 +64,21 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
                     .managed(timings.eks_settle)
                     + bake
             }
+            GroupName::Move(_) => {
+                let has_launched = planned.surge > 0;
+                let boot = if has_launched { floor.boot } else { Duration::ZERO };
+                Floor { unavailable: planned.at_once, boot, balancer, bake, ..floor }.moved()
+            }
             GroupName::SelfManaged(_) => {
                 let mut nodes = old.iter().filter_map(|machine| world.node(&machine.node_name));
                 let (surge, unavailable) =
                     limits(spec, &group, nodes.any(|n| n.is_control_plane()));
-                let balancer = match group.target_groups.is_empty() {
-                    true => Duration::ZERO,
-                    false => scenario.deregistration_delay,
-                };
                 Floor { surge, unavailable, balancer, bake, ..floor }.self_managed()
             }
         }
     };
-    plan.steps
-        .iter()
-        .zip(&plan.outlook.schedules)
-        .map(|(step, it)| of_group(&step.group, it.boot))
-        .sum()
+    let steps = plan.steps.iter().zip(&plan.groups).zip(&plan.outlook.schedules);
+    steps.map(|((step, planned), it)| of_step(step, planned, it.boot)).sum()
 }
 
 /// The surge and the unavailable nodes, by the documented defaults.

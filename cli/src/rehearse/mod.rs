@@ -24,6 +24,7 @@ use noderoll_core::{
     rollout::RolloutSpec,
 };
 use noderoll_files::Snapshot;
+use noderoll_ports::OrAbsent;
 use scenario::Scenario;
 use std::{path::PathBuf, sync::Arc};
 
@@ -84,6 +85,10 @@ async fn snapshot(
     let live = source.open(spec, globals).await?;
     let named = spec.groups.iter().filter(|group| matches!(group, GroupName::SelfManaged(_)));
     let mut groups: Vec<String> = named.map(|group| group.name().to_owned()).collect();
+    // An empty destination has no node to be found by.
+    if let Some(name) = spec.move_to.as_ref().map(|it| it.name()) {
+        groups.extend(live.cloud.scaling.group(name).await.or_absent()?.map(|group| group.name));
+    }
     if let Some(tag) = &spec.tag {
         let tagged = live.cloud.scaling.groups_tagged(&tag.key, tag.value.as_deref()).await?;
         groups.extend(tagged.into_iter().map(|group| group.name));

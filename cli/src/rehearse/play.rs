@@ -21,7 +21,7 @@ use noderoll_files::Snapshot;
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::Stack,
-    world::{self, Flaw, World},
+    world::{self, Flaw, WhatIf, World},
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::sleep;
@@ -43,7 +43,11 @@ pub async fn play(
     let world = copy(Arc::unwrap_or_clone(snapshot), &spec, &plan, &scenario);
     scenario.note_times(&plan, &world);
     let rolled: BTreeMap<String, String> = (plan.steps.iter())
-        .map(|step| (scaling_group(&world, &step.group).name, step.group.to_string()))
+        .flat_map(|step| {
+            step.groups()
+                .into_iter()
+                .map(|it| (scaling_group(&world, it).name, step.group.to_string()))
+        })
         .collect();
     let names: Vec<&str> = rolled.keys().map(String::as_str).collect();
     let ignored = world.ignored(&names);
@@ -59,7 +63,18 @@ pub async fn play(
             (Ending::Succeeded, cause.ends(Status::Succeeded), 0, Course::default())
         }
         None => {
-            scenario.what_ifs().for_each(|what_if| world.what_if(what_if, &names));
+            let launching =
+                plan.steps.iter().map(|step| scaling_group(&world, copy::launching(step)).name);
+            let launching = Vec::from_iter(launching);
+            for what_if in scenario.what_ifs() {
+                let is_about_launches = !matches!(what_if, WhatIf::SpotLoss(_));
+                let names = if is_about_launches {
+                    launching.iter().map(String::as_str).collect()
+                } else {
+                    names.clone()
+                };
+                world.what_if(what_if, &names);
+            }
             let (record, outcome, mut history) = roll(&world, &spec, &plan).await?;
             settle(&world, &scenario).await;
             // The model knows more of each node than the record does, above all in a managed group.

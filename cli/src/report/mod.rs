@@ -94,8 +94,10 @@ pub fn write(path: &Path, page: &Page) -> Result<(), Problem> {
 /// Such as "workers in shop, to launch template version 7".
 pub fn describe_spec(spec: &RolloutSpec, steps: &[Step]) -> String {
     let mut groups: Vec<&str> = spec.groups.iter().map(|group| group.name()).collect();
-    let found = steps.iter().filter(|step| !spec.groups.contains(&step.group));
-    groups.extend(found.map(|step| step.group.name()));
+    let found = steps.iter().flat_map(|step| {
+        step.route.as_ref().map_or(std::slice::from_ref(&step.group), |it| &it.sources)
+    });
+    groups.extend(found.filter(|it| !spec.groups.contains(it)).map(|it| it.name()));
     let mut text = match &spec.tag {
         Some(tag) if groups.is_empty() => format!("groups tagged {tag}"),
         _ => some_of(groups, GROUPS_NAMED),
@@ -103,6 +105,7 @@ pub fn describe_spec(spec: &RolloutSpec, steps: &[Step]) -> String {
     text.extend(spec.cluster.as_ref().map(|cluster| format!(" in {cluster}")));
     let Target { template_version, kubernetes_version, release, .. } = &spec.target;
     let goals = [
+        spec.move_to.as_ref().map(|it| it.name().to_owned()),
         match spec.versions.is_empty() {
             true => template_version.map(|version| format!("launch template version {version}")),
             false => Some("each group's launch template version".to_owned()),

@@ -61,7 +61,11 @@ async fn clean_up(site: &InCluster, record: Record, globals: &Globals) -> Result
 
 fn notes(record: &Record, steer: Steer) -> Vec<String> {
     let managed = record.step().is_some_and(|step| matches!(step.group, GroupName::Managed(_)));
+    let is_move = record.step().is_some_and(|step| step.route.is_some());
     let effect = match (steer, managed) {
+        (Steer::Abort, _) if is_move => {
+            "The pods return to their old nodes, unless the last bake has passed."
+        }
         (Steer::Resume, _) => "It goes on within seconds.",
         (Steer::Pause, true) => {
             "EKS cannot pause a managed update: one that has begun runs on, and the pause takes effect between groups."

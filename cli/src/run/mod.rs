@@ -28,7 +28,7 @@ use confirm::Consent;
 use jiff::Timestamp;
 use noderoll_core::{
     GroupName,
-    rollout::{Control, Overlap, Plan, Record, RolloutSpec, Verdict},
+    rollout::{Control, Overlap, Plan, Record, RolloutSpec, Step, Verdict},
     span,
 };
 use noderoll_engine::{
@@ -122,7 +122,7 @@ impl<'a> Run<'a> {
                 None => {
                     let plan = signals.unless_received(self.plan()).await?;
                     // A tag's groups are known only now, and another command may have begun meanwhile.
-                    groups.extend(plan.steps.iter().map(|step| step.group.clone()));
+                    groups.extend(plan.steps.iter().flat_map(Step::groups).cloned());
                     if host.earlier(&self.spec, &groups).await?.is_some() {
                         continue;
                     } else if plan.verdict != Verdict::Ready {

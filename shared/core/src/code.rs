@@ -27,6 +27,7 @@ codes! {
         NodeNotReady, NodeMissing, GroupNotInCluster, WebhookAtRisk, VersionSkew, Al2Ended,
         GroupUnhealthy, SubnetAddresses, CanaryUnproven, UpgradeInsight, UpdateInProgress, NotRun,
         BudgetTooSlow, JobWillFail, NotSafeToEvict, SlowToJoin, ZoneAtRisk,
+        DestinationEmpty, TargetGroupMissing, ArchitectureChanges, OsChanges, NodeRoleChanges,
     }
     other {
         // About the request and its groups.
@@ -37,7 +38,7 @@ codes! {
         Downgrade, MaxUnavailableRange, WaitTooShort, SettingNotApplied, VersionNotApplied,
         OverridePinned, NodeRoleNotNamed, ProcessSuspended, NoWindow, AlarmFiring, NoSuchAlarm,
         ControlPlaneDowntime, WindowsRoleMapping, StandbyLeft, InstanceRefresh,
-        ProtectedReplaced, RunsOnOldNode, ClockSkew,
+        ProtectedReplaced, RunsOnOldNode, ClockSkew, GroupNotMovable,
 
         // About a drain.
         BudgetClosed, EvictionRefused, NoAnswer, NamespaceTerminating, ReplacementNotReady,
@@ -45,7 +46,7 @@ codes! {
         MoveUndone, MoveNotUndone, VolumesAttached, VolumesUnknown, CallRefused, CallFailed,
 
         // How a rollout ended.
-        Replaced, NothingToDo, Drained, EksUpdateFailed, UpdateUnconfirmed, GroupBusy, LaunchFailed,
+        Replaced, Moved, NothingToDo, Drained, EksUpdateFailed, UpdateUnconfirmed, GroupBusy, LaunchFailed,
         NodeNotJoined, PodNotReady, CanaryUnstable, DrainBlocked, Stalled, LaunchSettingsChanged,
         OutdatedKeepAppearing, MarkUnreadable, RecordUnreadable, RecordMissing, Aborted,
         StackRolledBack, ResourceDeleted, Superseded, TimedOut, WindowClosed, Stopped, Crashed,

@@ -11,6 +11,7 @@ mod digest;
 pub mod drain;
 mod finding;
 pub mod fleet;
+pub mod group_move;
 pub mod health;
 pub mod kube;
 pub mod lock;

@@ -51,6 +51,10 @@ pub enum Leftover {
         wanted: u32,
         why: Option<String>,
     },
+    MinSize {
+        now: u32,
+        wanted: u32,
+    },
     MaxSize {
         now: u32,
         wanted: u32,
@@ -181,6 +185,7 @@ impl fmt::Display for Leftover {
             Self::DesiredCapacity { now, wanted, why } => {
                 write!(f, "desired capacity {now} instead of {wanted}{}", if_known(why))
             }
+            Self::MinSize { now, wanted } => write!(f, "minimum size {now} instead of {wanted}"),
             Self::MaxSize { now, wanted } => write!(f, "maximum size {now} instead of {wanted}"),
             Self::ReadyCapacity { now, wanted, why } => {
                 write!(f, "ready capacity of {now} instead of {wanted}{}", if_known(why))

@@ -20,11 +20,13 @@ pub enum GroupName {
     Managed(String),
     /// An Auto Scaling group.
     SelfManaged(String),
+    /// The step that empties some groups into the one of this name.
+    Move(String),
 }
 
 impl GroupName {
     pub fn name(&self) -> &str {
-        let (Self::Managed(name) | Self::SelfManaged(name)) = self;
+        let (Self::Managed(name) | Self::SelfManaged(name) | Self::Move(name)) = self;
         name
     }
 }
@@ -34,6 +36,7 @@ impl fmt::Display for GroupName {
         match self {
             Self::Managed(name) => write!(f, "Nodegroup/{name}"),
             Self::SelfManaged(name) => write!(f, "AutoScalingGroup/{name}"),
+            Self::Move(name) => write!(f, "Move/{name}"),
         }
     }
 }

@@ -6,6 +6,7 @@
 pub mod access;
 pub mod drain;
 pub mod foreground;
+mod group_move;
 pub mod informer;
 mod lock;
 mod managed;

@@ -17,6 +17,8 @@ use tokio::{sync::watch::Receiver, time::sleep};
 const NAMESPACE: &str = "kube-system";
 const GUARDS: &str = "noderoll.io/guards";
 const UNDO: &str = "noderoll.io/undo";
+/// A move's own, since only another move can put back what it lists.
+const MOVE_UNDO: &str = "noderoll.io/move";
 const CHANGED_BY: &str = "noderoll.io/changed-by";
 /// Outlasts a crashed worker's handover, and the replacement of a single master.
 const SECONDS: u32 = 900;
@@ -27,6 +29,7 @@ const RELEASE_PATIENCE: SignedDuration = SignedDuration::from_secs(180);
 fn lease_name(group: &GroupName) -> String {
     let key = match group {
         GroupName::SelfManaged(name) => digest(&[name]),
+        GroupName::Move(name) => digest(&["move", name]),
         GroupName::Managed(name) => digest(&["managed", name]),
     };
     format!("noderoll-group-{}", &key[..20])
@@ -59,6 +62,8 @@ pub(crate) struct GroupLock<'a, Undo> {
     /// Whether to let reads catch up after another rollout's release. A managed group that we did
     /// not have to wait for is spared that, so that the stack's answer can name its update.
     awaits_reads: bool,
+    /// The annotation that carries `undo`.
+    undo_key: &'static str,
     /// Why the Lease lacks what we last gave it to carry.
     uncarried: Option<CallError>,
     /// What the group's Lease carries.
@@ -88,10 +93,15 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
             names,
             renewed,
             awaits_reads,
+            undo_key: UNDO,
             uncarried,
             undo,
             changed_by,
         }
+    }
+
+    pub fn for_a_move(self) -> Self {
+        Self { awaits_reads: true, undo_key: MOVE_UNDO, ..self }
     }
 
     pub async fn hold(&mut self) -> Result<LockStatus, StepError> {
@@ -148,6 +158,13 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
             self.awaits_reads = true;
             return Ok(LockStatus::Taken(text));
         }
+        if self.undo_key != MOVE_UNDO && found.annotations.contains_key(MOVE_UNDO) {
+            let other = clip(&changed_by, HOLDER_BYTES);
+            return Ok(LockStatus::Taken(format!(
+                "Rollout {other} left a move of {guarded} unfinished. Finish or abort that move, or \
+                 remove the annotation {MOVE_UNDO} from Lease/{NAMESPACE}/{name}."
+            )));
+        }
         let is_just_released = holder.is_none() && now < after(found.renewed, READ_LAG_SECONDS);
         if self.awaits_reads && is_just_released && !["", self.rollout].contains(&&*changed_by) {
             let other = clip(&changed_by, HOLDER_BYTES);
@@ -157,9 +174,12 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
         if undo.is_some() {
             self.rollout.clone_into(&mut changed_by);
         }
-        let annotations = [(GUARDS, guarded), (CHANGED_BY, &changed_by)];
-        let annotations = annotations.map(|(key, value)| (key.to_owned(), value.clone())).into();
-        let carried = || serde_json::from_str(found.annotations.get(UNDO)?).ok();
+        let mut annotations = found.annotations.clone();
+        annotations.extend(
+            [(GUARDS, guarded), (CHANGED_BY, &changed_by)]
+                .map(|(key, value)| (key.to_owned(), value.clone())),
+        );
+        let carried = || serde_json::from_str(found.annotations.get(self.undo_key)?).ok();
         let undo = undo.or_else(carried).unwrap_or_default();
         let lease = Lease {
             namespace: NAMESPACE.to_owned(),
@@ -168,7 +188,7 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
             holder: Some(self.rollout.to_owned()),
             renewed: now,
             seconds: SECONDS,
-            annotations: with_undo(annotations, &undo),
+            annotations: with_undo(annotations, self.undo_key, &undo),
         };
         let _guard = self.fence.guard_write().await?;
         self.cluster.put_lease(&lease).await?;
@@ -207,7 +227,7 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
         let found = self.cluster.lease(NAMESPACE, name).await?;
         if let Some(mut lease) = found.filter(|it| it.holder.as_deref() == Some(self.rollout)) {
             if let Some(undo) = undo {
-                lease.annotations = with_undo(lease.annotations, undo);
+                lease.annotations = with_undo(lease.annotations, self.undo_key, undo);
                 lease.annotations.insert(CHANGED_BY.to_owned(), self.rollout.to_owned());
             }
             let _guard = self.fence.guard_write().await?;
@@ -221,10 +241,11 @@ impl<'a, Undo: Default + PartialEq + Serialize + DeserializeOwned> GroupLock<'a,
 
 fn with_undo<Undo: Default + PartialEq + Serialize>(
     mut annotations: BTreeMap<String, String>,
+    key: &str,
     undo: &Undo,
 ) -> BTreeMap<String, String> {
-    annotations.remove(UNDO);
+    annotations.remove(key);
     let text = serde_json::to_string(undo).ok().filter(|_| *undo != Undo::default());
-    annotations.extend(text.map(|text| (UNDO.to_owned(), text)));
+    annotations.extend(text.map(|text| (key.to_owned(), text)));
     annotations
 }

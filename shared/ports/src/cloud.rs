@@ -7,8 +7,8 @@ use noderoll_core::{
     Minor, TemplateVersion,
     fleet::{
         Activity, EksCluster, Insight, Instance, LaunchTemplateVersion, LifecycleAction,
-        LifecycleHook, Member, NodeGroup, ScalingGroup, Subnet, TargetHealth, Update, UpdateConfig,
-        VersionChange,
+        LifecycleHook, Member, NodeGroup, ScalingGroup, SizeChange, Subnet, TargetHealth, Update,
+        UpdateConfig, VersionChange,
     },
 };
 use std::sync::Arc;
@@ -44,6 +44,14 @@ pub trait Eks: Send + Sync {
         cluster: &str,
         group: &str,
         config: &UpdateConfig,
+        token: &str,
+    ) -> Call<Update>;
+    /// UpdateNodegroupConfig, with only the sizes given. They change some time after it answers.
+    async fn resize(
+        &self,
+        cluster: &str,
+        group: &str,
+        change: SizeChange,
         token: &str,
     ) -> Call<Update>;
     async fn upgrade_insights(&self, cluster: &str) -> Call<Vec<Insight>>;

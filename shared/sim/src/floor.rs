@@ -43,6 +43,17 @@ impl Floor {
         self.boot + drains
     }
 
+    /// All the new nodes boot at once. Then come a canary and its bake, windows of `unavailable`
+    /// nodes, and the last bake, during which the last nodes leave their load balancers.
+    pub fn moved(&self) -> Duration {
+        let Some(rest) = self.nodes.checked_sub(1) else { return Duration::ZERO };
+        let first_bake = if rest > 0 { self.bake } else { Duration::ZERO };
+        let drains = self.drain * (1 + rest.div_ceil(self.unavailable.max(1))) + first_bake;
+        self.boot
+            + drains.max(self.budget + self.drain)
+            + self.bake.max(self.balancer.saturating_sub(self.drain))
+    }
+
     /// A replacement holds one place while its new node boots and while its old node leaves.
     fn waves(&self, nodes: u32) -> Duration {
         let width = self.surge.saturating_add(self.unavailable).max(1);
@@ -100,6 +111,12 @@ mod tests {
     fn a_tight_budget_outweighs_a_wide_surge() {
         let budget = pace(100, 2, seconds(10));
         assert_eq!(Floor { budget, ..group(11, 10, 0) }.self_managed(), seconds(90 + 490 + 10));
+    }
+
+    #[test]
+    fn a_move_boots_once_and_bakes_twice() {
+        let moved = |nodes| Floor { bake: seconds(60), ..group(nodes, 0, 5) }.moved();
+        assert_eq!([0, 1, 12].map(moved), [0, 90 + 10 + 60, 90 + 40 + 120].map(seconds));
     }
 
     #[test]

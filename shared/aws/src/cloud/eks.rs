@@ -7,9 +7,10 @@ use aws_sdk_eks::{Client, types as sdk};
 use noderoll_core::{
     Amount, Minor, TemplateVersion,
     fleet::{
-        AuthenticationMode, EksCluster, EksProblem, Insight, NodeGroup, Sizes, TemplateRef, Update,
-        UpdateConfig, UpdateStatus, VersionChange,
+        AuthenticationMode, EksCluster, EksProblem, Insight, NodeGroup, NodeSettings, SizeChange,
+        Sizes, TemplateRef, Update, UpdateConfig, UpdateStatus, VersionChange,
     },
+    kube::{Effect, Taint},
 };
 use noderoll_ports::{Call, cloud::Eks};
 use std::sync::Arc;
@@ -97,6 +98,27 @@ impl Eks for EksApi {
         present(reply.update().and_then(read_update), ACTION, "update")
     }
 
+    async fn resize(
+        &self,
+        cluster: &str,
+        group: &str,
+        change: SizeChange,
+        token: &str,
+    ) -> Call<Update> {
+        const ACTION: &str = "eks:UpdateNodegroupConfig";
+        let sizes = sdk::NodegroupScalingConfig::builder()
+            .set_min_size(change.min.map(saturated))
+            .set_max_size(change.max.map(saturated))
+            .set_desired_size(change.desired.map(saturated));
+        let request = (self.client.update_nodegroup_config())
+            .cluster_name(cluster)
+            .nodegroup_name(group)
+            .scaling_config(sizes.build())
+            .client_request_token(token);
+        let reply = request.send().await.during(ACTION)?;
+        present(reply.update().and_then(read_update), ACTION, "update")
+    }
+
     async fn upgrade_insights(&self, cluster: &str) -> Call<Vec<Insight>> {
         let filter = sdk::InsightsFilter::builder().categories(sdk::Category::UpgradeReadiness);
         let request = self.client.list_insights().cluster_name(cluster).filter(filter.build());
@@ -157,6 +179,20 @@ fn read_group(group: &sdk::Nodegroup) -> Option<NodeGroup> {
                 resources: issue.resource_ids().to_vec(),
             })
             .collect(),
+        nodes: NodeSettings {
+            labels: group.labels.clone().into_iter().flatten().collect(),
+            taints: (group.taints().iter())
+                .map(|it| {
+                    Taint::new(
+                        word(it.key()),
+                        word(it.value()),
+                        Effect::from_eks(&word(it.effect())),
+                    )
+                })
+                .collect(),
+            instance_types: group.instance_types().to_vec(),
+            capacity_type: group.capacity_type().map(ToString::to_string),
+        },
     })
 }
 

@@ -10,7 +10,7 @@ mod siblings;
 mod tests;
 mod tracker;
 
-pub use options::{Job, LONGEST_SECONDS, Options};
+pub use options::{Arrivals, Job, LONGEST_SECONDS, Options, Selection};
 pub use permits::PdbPermits;
 pub use report::{Moved, Preview, Report, Status, Verdict, Why};
 pub use request::{Edit, Eviction, Removal};

@@ -1,8 +1,12 @@
 //! What a user can choose about a drain.
 
-use crate::{Code, Parsed, Properties, Waivers, kube::Pod};
+use crate::{
+    Code, Parsed, Properties, Waivers,
+    kube::{Pod, Text},
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 /// The longest that CloudFormation waits for anything.
 pub const LONGEST_SECONDS: u32 = 43_200;
@@ -25,6 +29,43 @@ pub struct Options {
     /// The node is known to break pods, so those that are down on it need no budget's consent.
     #[serde(skip)]
     pub delete_broken_pods: bool,
+    #[serde(skip)]
+    pub selection: Selection,
+}
+
+/// Which pods a drain removes. It leaves some only on a node that is not about to end.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Selection {
+    #[default]
+    All,
+    /// Not those that tolerate the cordon, which would only come back to the emptied node.
+    KeptOffByCordon,
+    Arrivals(Arrivals),
+}
+
+/// The pods that some workloads have made since a moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Arrivals {
+    pub since: Timestamp,
+    pub workloads: BTreeSet<Text>,
+}
+
+impl Arrivals {
+    pub fn includes(&self, workload: &str, created: Timestamp) -> bool {
+        created >= self.since && self.workloads.contains(workload)
+    }
+}
+
+impl Selection {
+    pub(super) fn includes(&self, pod: &Pod) -> bool {
+        match self {
+            Self::All => true,
+            Self::KeptOffByCordon => !pod.spec.placement.tolerates_cordon() || pod.is_bare(),
+            Self::Arrivals(it) => {
+                it.includes(&pod.workload_reference(), pod.meta.created.unwrap_or_default())
+            }
+        }
+    }
 }
 
 impl Default for Options {
@@ -38,6 +79,7 @@ impl Default for Options {
             volume_wait_seconds: 120,
             waivers: Waivers::default(),
             delete_broken_pods: false,
+            selection: Selection::All,
         }
     }
 }
@@ -68,6 +110,7 @@ impl Options {
                 .unwrap_or(default.volume_wait_seconds),
             waivers: Waivers::read(properties)?,
             delete_broken_pods: false,
+            selection: Selection::All,
         })
     }
 

@@ -153,6 +153,9 @@ impl EvictionTracker {
             if pod.is_mirror() || pod.is_daemon() {
                 plan.staying.push((pod.clone(), None));
                 continue;
+            } else if !self.job.options.selection.includes(pod) {
+                plan.staying.push((pod.clone(), Some(Why::Returned)));
+                continue;
             }
             let entry = self.entry(pod);
             let (asked, round) = (entry.asked, entry.round);

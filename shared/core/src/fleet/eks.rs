@@ -1,9 +1,13 @@
 //! EKS clusters, managed node groups and their updates.
 
 use super::{Sizes, TemplateRef};
-use crate::{Amount, Minor};
+use crate::{
+    Amount, Minor,
+    kube::{Effect, Taint},
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EksCluster {
@@ -43,6 +47,35 @@ pub struct NodeGroup {
     pub subnets: Vec<String>,
     pub update_config: UpdateConfig,
     pub health_issues: Vec<EksProblem>,
+    pub nodes: NodeSettings,
+}
+
+/// What EKS gives a group's nodes. A launch template's user data can add labels and taints.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct NodeSettings {
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    /// Empty if the launch template names the type.
+    pub instance_types: Vec<String>,
+    /// Such as `ON_DEMAND` or `SPOT`.
+    pub capacity_type: Option<String>,
+}
+
+impl Effect {
+    const IN_EKS: [(Self, &str); 3] = [
+        (Self::NoSchedule, "NO_SCHEDULE"),
+        (Self::PreferNoSchedule, "PREFER_NO_SCHEDULE"),
+        (Self::NoExecute, "NO_EXECUTE"),
+    ];
+
+    /// One that this release does not know is taken to keep pods off.
+    pub fn from_eks(word: &str) -> Self {
+        Self::IN_EKS.iter().find(|it| it.1 == word).map_or(Self::NoSchedule, |it| it.0)
+    }
+
+    pub fn in_eks(self) -> &'static str {
+        Self::IN_EKS.iter().find(|it| it.0 == self).map_or("", |it| it.1)
+    }
 }
 
 impl NodeGroup {

@@ -2,8 +2,10 @@
 
 mod compute;
 mod eks;
+mod instance_type;
 mod scaling;
 
 pub use compute::*;
 pub use eks::*;
+pub use instance_type::InstanceType;
 pub use scaling::*;

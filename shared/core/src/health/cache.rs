@@ -84,6 +84,7 @@ pub(super) struct CachedPod {
     pub ready: bool,
     /// It is not ready, and says that something is wrong.
     pub failing: bool,
+    pub created: Timestamp,
     /// A hash, which is smaller.
     uid: u64,
     has_been_ready: bool,
@@ -182,6 +183,7 @@ impl PodCache {
                 node: None,
                 ready: false,
                 failing: false,
+                created: Timestamp::UNIX_EPOCH,
                 uid: 0,
                 has_been_ready: false,
                 settles_at: None,
@@ -207,6 +209,7 @@ impl PodCache {
         let is_troubled = pod.trouble.as_deref().is_some_and(|it| !ROUTINE_WAITS.contains(&it));
         let cached = CachedPod {
             failing: !ready && (is_troubled || pod.restarts.is_some()),
+            created: pod.meta.created.unwrap_or_default(),
             uid: hash(&pod.meta.uid),
             has_been_ready: ready || held.as_ref().is_some_and(|held| held.has_been_ready),
             template,
@@ -398,7 +401,7 @@ impl UnsteadyPod {
             node: cached.node.clone(),
             trouble: pod.trouble.clone(),
             ready: cached.ready,
-            created: pod.meta.created.unwrap_or_default(),
+            created: cached.created,
             ready_changed: pod.ready_since.unwrap_or_default(),
             restarts: pod.restarts,
             has_failed: cached.has_been_ready || pod.restarts.is_some(),

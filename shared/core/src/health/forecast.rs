@@ -1,7 +1,11 @@
 //! Whether the pods of all outdated nodes will have a place at the end, judged by the first new one.
 
 use super::{Health, Role, Room, Unplaceable, cache::Template};
-use crate::kube::{Resources, Text};
+use crate::{
+    Cause, Code, Waivers,
+    kube::{Resources, Text},
+    waiver,
+};
 use foldhash::HashMap;
 use std::collections::BTreeSet;
 
@@ -14,10 +18,28 @@ pub struct Forecast {
     pub stranded: Option<Unplaceable>,
     /// The nodes with such a pod that an autoscaler might yet find a place for.
     pub in_doubt: BTreeSet<Text>,
+    /// With every new node that is to come, there is still too little room for the pods.
+    pub lacks_room: bool,
     /// The new nodes are smaller, and all of them together cannot hold the pods.
     pub is_too_small: bool,
     /// The outdated nodes have pods and a new one would take none. This is one of them.
     pub unused: Option<Unplaceable>,
+}
+
+impl Forecast {
+    /// The failure that it is for the step `subject` if nothing would ever run on a new node.
+    pub fn unproven(&self, subject: &str, waivers: &Waivers) -> Option<Cause> {
+        let is_waived = waivers.covers(Code::CanaryUnproven, subject);
+        let Unplaceable { workload, objection, .. } =
+            self.unused.as_ref().filter(|_| !is_waived)?;
+        let message = format!(
+            "No pod of the old nodes can run on a new one, so nothing would prove it: for {workload}, \
+             it {}. If that is intended, waive {}.",
+            objection.as_ref()?,
+            waiver(Code::CanaryUnproven, subject)
+        );
+        Some(Cause::new(Code::CanaryUnproven, message).about([workload]))
+    }
 }
 
 impl<'a> Health<'a> {
@@ -60,8 +82,9 @@ impl<'a> Health<'a> {
         let new_room = self.new_nodes().iter().fold(Resources::default(), |it, n| it.most(n.room));
         let free = room.hosts.iter().map(|host| room.simulation.room_on(host, 0));
         let supply = free.sum::<Resources>() + new_room.times(to_come.into());
+        forecast.lacks_room = !demand.fits_in(supply);
         forecast.is_too_small = !is_autoscaled
-            && !demand.fits_in(supply)
+            && forecast.lacks_room
             && outdated().any(|node| !self.room_when_empty(node).fits_in(new_room));
         let is_unused = demand.pods == 0 && !self.new_nodes_run_pods();
         let turned_away = turned_away.filter(|_| is_unused);

@@ -143,6 +143,26 @@ impl Monitor {
         })
     }
 
+    /// Looks again when the oldest shortfall has lasted `limit` seconds.
+    pub fn wake_at_limit<A>(&self, limit: u32, now: Timestamp, decision: &mut Decision<A>) {
+        if let Some(since) = self.short_since.values().min() {
+            decision.by(after(*since, limit), now);
+        }
+    }
+
+    /// Names a shortfall that is more than a pod on its way. While there is one, no drain starts.
+    pub fn report_worry<A>(&self, limit: u32, now: Timestamp, decision: &mut Decision<A>) -> bool {
+        let doubtful = self.shortfalls.values().filter(|it| it.why == Why::Failing && !it.proven);
+        let Some(it) = self.short_for(WORRYING_SECONDS, now).chain(doubtful).next() else {
+            return false;
+        };
+        match self.short_since.get(&it.workload).filter(|since| **since < now) {
+            Some(since) => decision.blocked_until(format!("{it}."), after(*since, limit)),
+            None => decision.blocked(format!("{it}.")),
+        }
+        true
+    }
+
     /// What a step leaves behind if it ends now.
     pub fn leftover(&self) -> Option<Leftover> {
         let (count, named) = (self.shortfalls.len(), self.shortfalls.keys().take(3));

@@ -3,7 +3,7 @@
 use super::{Health, Role, Shortfall, cache::Template};
 use crate::{
     Code,
-    kube::{HOSTNAME_LABEL, Kind, Node, Resources},
+    kube::{HOSTNAME_LABEL, INSTANCE_TYPE_LABEL, Kind, Node, Resources},
     scheduling::{Objection, Simulation},
 };
 use std::{
@@ -11,7 +11,6 @@ use std::{
     sync::Arc,
 };
 
-const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 /// Taints that Kubernetes or a rollout puts on a node, and that its successor will not have.
 const PASSING_TAINTS: [&str; 2] = ["node.kubernetes.io/", "noderoll.io/"];
 
@@ -69,8 +68,7 @@ impl<'a> Health<'a> {
     }
 
     pub(super) fn room_when_empty(&self, node: &Node) -> Resources {
-        let load = self.pods.layout.load(&node.meta.name);
-        node.allocatable.saturating_sub(load.map(|load| load.overhead).unwrap_or_default())
+        self.pods.layout.room_when_empty(node)
     }
 
     /// Why no new node would take the pod, even an empty one. The nearest miss is given.
@@ -163,8 +161,8 @@ fn instance_type(node: &Node) -> Option<&str> {
     node.meta.labels.get(INSTANCE_TYPE_LABEL)
 }
 
-/// `neighbour` is a node in that zone, which shows labels such as the zone's id.
-fn successor(sample: &Node, zone: &str, neighbour: Option<&Node>) -> Node {
+/// A new node like `sample` in `zone`. `neighbour` is a node in that zone, which shows labels such as the zone's id.
+pub fn successor(sample: &Node, zone: &str, neighbour: Option<&Node>) -> Node {
     const NAME: &str = "(new)";
     let labels = sample.meta.labels.iter().map(|(key, value)| match key {
         _ if key == HOSTNAME_LABEL || sample.meta.name == value => (key, NAME),

@@ -5,8 +5,11 @@ use super::{
     cache::{CachedPod, Control, Template},
 };
 use crate::{
+    Cause, Code,
+    drain::Arrivals,
     kube::{Node, Text},
     scheduling::{Objection, Simulation},
+    waiver,
 };
 use foldhash::HashMap;
 use jiff::Timestamp;
@@ -34,6 +37,26 @@ impl fmt::Display for Unplaceable {
             }
             (None, _) => f.write_str("no node that stays has room for it"),
         }
+    }
+}
+
+impl Unplaceable {
+    /// The failure that it is for the step `subject`. `new_nodes` says what those are.
+    pub fn cause(&self, subject: &str, new_nodes: impl fmt::Display) -> Cause {
+        let (code, object, fix) = match self.objection {
+            Some(_) => (
+                Code::PodPinned,
+                &*self.workload,
+                format!("Check {new_nodes}, or give the pod up:"),
+            ),
+            None => (
+                Code::NoRoom,
+                subject,
+                "Add a node that suits it, or if an autoscaler will,".into(),
+            ),
+        };
+        Cause::new(code, format!("{self}. {fix} waive {}.", waiver(code, object)))
+            .about([self.workload.to_string(), format!("Node/{}", self.node)])
     }
 }
 
@@ -122,8 +145,27 @@ impl<'a> Room<'a> {
         node: &'a Text,
         can_wait: fn(&Reach) -> bool,
     ) -> Result<(), Unplaceable> {
-        let guests = self.guests.get(node.as_str()).into_iter().flatten().copied();
-        let mut pods: Vec<&CachedPod> = self.health.replaced_on(node).chain(guests).collect();
+        self.vacate_of(node, self.health.replaced_on(node).collect(), can_wait)
+    }
+
+    /// As [`Self::vacate`], for only some of the node's pods.
+    pub fn vacate_arrivals(
+        &mut self,
+        node: &'a Text,
+        arrivals: &Arrivals,
+    ) -> Result<(), Unplaceable> {
+        let pods = self.health.replaced_on(node);
+        let pods = pods.filter(|pod| arrivals.includes(&pod.template.workload, pod.created));
+        self.vacate_of(node, pods.collect(), |_| false)
+    }
+
+    fn vacate_of(
+        &mut self,
+        node: &'a Text,
+        mut pods: Vec<&'a CachedPod>,
+        can_wait: fn(&Reach) -> bool,
+    ) -> Result<(), Unplaceable> {
+        pods.extend(self.guests.get(node.as_str()).into_iter().flatten());
         // A pod with an affinity follows the pod that it wants to be near.
         pods.sort_by_key(|CachedPod { template, .. }| {
             let (spec, claims) = (&template.shape.spec, &template.shape.claims);

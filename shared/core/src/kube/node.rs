@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
+pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 pub const NODE_POOL_LABEL: &str = "karpenter.sh/nodepool";
 pub const NODEGROUP_LABEL: &str = "eks.amazonaws.com/nodegroup";
 

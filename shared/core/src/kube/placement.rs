@@ -145,6 +145,11 @@ impl Placement {
         self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }
 
+    /// Other pods can keep it off a node.
+    pub fn minds_neighbours(&self) -> bool {
+        !(self.anti_affinity.is_empty() && self.spread.is_empty() && self.host_ports.is_empty())
+    }
+
     /// The scheduler may put the pod on a cordoned node.
     pub fn tolerates_cordon(&self) -> bool {
         self.tolerates(&Taint::new(UNSCHEDULABLE_TAINT, "", Effect::NoSchedule))

@@ -56,6 +56,7 @@ pub fn reading(
             subnets: Vec::new(),
             update_config: UpdateConfig { max_unavailable: Amount::Count(1), strategy: None },
             health_issues: Vec::new(),
+            nodes: Default::default(),
         },
         scaling: vec![ScalingGroup {
             name: "eks-workers".into(),

@@ -31,6 +31,8 @@ pub fn check_groups(subject: &Subject, cluster: Option<&EksCluster>) -> Vec<Find
         let managed = group.node_group.iter().flat_map(|managed| {
             [status(group, managed), health(managed), al2(group, managed), suspended(group)]
         });
+        let destination = group.destination.iter().flat_map(|it| &it.group.node_group);
+        let managed = managed.chain(destination.flat_map(|it| [health(it), al2(group, it)]));
         let found = managed.chain([unhealthy_members(group)]).flatten();
         findings.extend(found.map(|finding| finding.about([group.reference()])));
     }
@@ -82,7 +84,7 @@ fn health(managed: &NodeGroup) -> Option<Finding> {
 fn al2(group: &Group, managed: &NodeGroup) -> Option<Finding> {
     let NodeGroup { name, ami_type, .. } = managed;
     let target = group.version.unwrap_or(managed.version);
-    let fix = "Create an AL2023 or Bottlerocket node group: an update cannot change the AMI type.";
+    let fix = "Create an AL2023 or Bottlerocket node group, and set MoveTo to it: an update cannot change the AMI type.";
     ami_type.starts_with("AL2_").then(|| {
         let (severity, problem) = if target > LAST_AL2 {
             (Severity::Blocker, format!("ends at {LAST_AL2}, so it has no AMI for {target}"))

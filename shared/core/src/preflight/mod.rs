@@ -4,7 +4,9 @@
 
 mod allowance;
 mod budgets;
+mod changes;
 mod coverage;
+mod destination;
 mod gaps;
 mod groups;
 mod jobs;
@@ -59,6 +61,13 @@ pub fn check_cluster(
     findings.extend(pods::check(&scene, &mut outlook));
     let checks = [volumes::check, room::check, zones::check, webhooks::check, outages::check];
     findings.extend(checks.iter().flat_map(|check| check(&scene)));
+    for group in &subject.groups {
+        let moved = group
+            .destination
+            .as_ref()
+            .map(|it| destination::check(&scene, group, it, &mut outlook));
+        findings.extend(moved.into_iter().flatten());
+    }
     findings.extend(jobs::check(&scene, &outlook));
     findings.extend(pace::check(&scene, &guarded, instances, &mut outlook));
     for finding in &mut findings {

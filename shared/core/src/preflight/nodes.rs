@@ -43,7 +43,9 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
         }
         // A managed group's AMI type says this for certain.
         let mut old = scene.doomed_in(group);
-        old.retain(|node| !group.is_managed() && node.os_image == "Amazon Linux 2");
+        old.retain(|node| {
+            !group.is_managed() && group.destination.is_none() && node.os_image == "Amazon Linux 2"
+        });
         findings.extend(about(&old, |names| {
             Finding::note(
                 Code::Al2Ended,

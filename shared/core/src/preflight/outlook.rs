@@ -3,7 +3,7 @@
 use super::{Inventory, Subject};
 use crate::{
     Amount, Waivers,
-    kube::{Key, Kind, Object},
+    kube::{Key, Kind, Node, Object},
     pace::Schedule,
 };
 use std::{
@@ -23,6 +23,8 @@ pub struct Outlook {
     pub redundant: BTreeSet<Key>,
     /// The pods that hold a drain until they finish, each with its workload.
     pub finishing: BTreeMap<Key, String>,
+    /// For a move to an empty group: what its nodes are taken to be, in each of its zones.
+    pub described_nodes: Vec<Node>,
 }
 
 impl Outlook {

@@ -110,6 +110,8 @@ pub(super) fn check<'a>(
         let all: Duration = nodes.iter().filter_map(|node| drains.get(&*node.meta.name)).sum();
         let (queued, rounds) = slowest.get(&std::ptr::from_ref(group)).copied().unwrap_or_default();
         let unhidden = queued * WAVES_IN_STEP / schedule.drains.max(WAVES_IN_STEP);
+        // All of a move's nodes boot before its first drain.
+        let unhidden = if group.destination.is_some() { queued } else { unhidden };
         schedule.draining = unhidden.max(all / at_once(group, nodes.len()));
         // We count a new node only once its DaemonSets' pods are ready.
         let has_daemons =
@@ -121,7 +123,8 @@ pub(super) fn check<'a>(
         // A wide wave that falls out of step leaves the zones uneven, and a further node mends that.
         let zones = group.zones().len() as u32;
         let is_uneven = (2..group.at_once).contains(&zones) && rounds > schedule.drains;
-        schedule.boots += u32::from(is_uneven && !group.is_managed());
+        schedule.boots +=
+            u32::from(is_uneven && !group.is_managed() && group.destination.is_none());
     }
     findings
 }

@@ -1,6 +1,7 @@
 //! Whether displaced pods have somewhere to go.
 //!
-//! A new node is taken to be a copy of the one that it replaces, under another name.
+//! A new node is taken to be a copy of the one that it replaces, under another name. That does
+//! not hold for a move, which has checks of its own.
 
 use super::{
     Group, NAMED,
@@ -16,6 +17,9 @@ use foldhash::HashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn check(scene: &Scene) -> Vec<Finding> {
+    if scene.subject.groups.iter().any(|group| group.destination.is_some()) {
+        return Vec::new();
+    }
     let mut hosts = Hosts::new(scene);
     let pinned = pinned(scene, &hosts);
     let mut findings = Vec::from_iter(stranded(scene, &pinned));

@@ -3,6 +3,7 @@
 use crate::{
     GroupName, Minor, drain,
     fleet::{NodeGroup, ScalingGroup},
+    group_move::Destination,
     managed::EKS_LIMIT_SECONDS,
     pace::{GivenTimes, Schedule},
 };
@@ -40,6 +41,8 @@ pub struct Group {
     pub schedule: Schedule,
     /// The rollout will follow the update that is running, so that update is no obstacle.
     pub follows_update: bool,
+    /// Present for a move, whose sources the other fields describe as one group that we drain.
+    pub destination: Option<Destination>,
 }
 
 impl Group {
@@ -52,7 +55,11 @@ impl Group {
     }
 
     pub fn reference(&self) -> String {
-        let name = if self.is_managed() { GroupName::Managed } else { GroupName::SelfManaged };
+        let name = match self.destination {
+            Some(_) => GroupName::Move,
+            None if self.is_managed() => GroupName::Managed,
+            None => GroupName::SelfManaged,
+        };
         name(self.name.clone()).to_string()
     }
 
@@ -68,8 +75,12 @@ impl Group {
 
     /// The subnets that new nodes launch in, each once.
     pub fn subnets(&self) -> Vec<String> {
-        let managed = self.node_group.iter().flat_map(|group| &group.subnets);
-        let scaling = self.scaling_groups.iter().flat_map(|group| &group.subnets);
+        let (managed, scaling) = match &self.destination {
+            Some(Destination { group, .. }) => (&group.node_group, group.scaling_group.as_slice()),
+            None => (&self.node_group, &self.scaling_groups[..]),
+        };
+        let managed = managed.iter().flat_map(|group| &group.subnets);
+        let scaling = scaling.iter().flat_map(|group| &group.subnets);
         let mut subnets: Vec<String> = managed.chain(scaling).cloned().collect();
         subnets.sort();
         subnets.dedup();

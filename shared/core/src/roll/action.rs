@@ -117,6 +117,18 @@ pub enum Reply {
     Lost,
 }
 
+impl Reply {
+    /// There is nothing left to ask for.
+    pub(crate) fn is_over(self) -> bool {
+        matches!(self, Self::Done | Self::Gone)
+    }
+
+    /// Absent if nobody knows.
+    pub(crate) fn happened(self) -> Option<bool> {
+        (self != Self::Lost).then_some(self == Self::Done)
+    }
+}
+
 /// A decision that is being made.
 #[derive(Debug, Default)]
 pub struct Output {
@@ -126,17 +138,17 @@ pub struct Output {
     /// A change in any pod's readiness is worth another decision.
     pub follow_pods: bool,
     /// The sizes and members that were read can be acted on.
-    pub(super) settled: bool,
+    pub(crate) settled: bool,
     /// What would be left behind if the step ended now.
-    pub(super) left: Vec<Leftover>,
+    pub(crate) left: Vec<Leftover>,
 }
 
 impl Output {
-    pub(super) fn push(&mut self, action: Action) {
+    pub(crate) fn push(&mut self, action: Action) {
         self.actions.push(action);
     }
 
-    pub(super) fn ask_for_listing(&mut self) {
+    pub(crate) fn ask_for_listing(&mut self) {
         self.list_nodes = true;
         self.at_once();
     }

@@ -169,7 +169,7 @@ fn launched_from(outdated: &[&Member], survey: &Survey) -> String {
     if sources.is_empty() { survey.launches.to_string() } else { some_of(sources, 2) }
 }
 
-fn is_tagged_as_control_plane(group: &ScalingGroup) -> bool {
+pub(crate) fn is_tagged_as_control_plane(group: &ScalingGroup) -> bool {
     ["k8s.io/role/master", "k8s.io/role/control-plane"].iter().any(|k| group.tags.contains_key(*k))
         || group.tags.get("node.kubernetes.io/role").is_some_and(|role| role == "master")
 }

@@ -4,11 +4,12 @@ use super::{
     action::{Action, Output},
     group::{Group, InstanceStatus, NotReadyReason, target_group_name},
     memory::Memory,
-    state::Run,
+    readiness::NodeRules,
 };
 use crate::{
     READ_LAG_SECONDS, after,
     fleet::TargetHealth,
+    health::{Monitor, PodCache},
     kube::Text,
     mark::{Ingress, Registration},
 };
@@ -16,6 +17,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// For a Service's load balancer, which we cannot see, to find the moved pods and drop the node.
 const INGRESS_SECONDS: u32 = 30;
+/// One in so many of an ingress's pods may be on their way at once.
+const INGRESS_SHARE: u32 = 4;
 const SERVICES: &str = "the load balancers of its Services";
 
 fn takes_traffic(target: &TargetHealth) -> bool {
@@ -32,14 +35,45 @@ fn registrations<'a>(
 }
 
 /// The workloads on a node that a load balancer reaches through that node alone.
-pub(super) fn ingresses_on<'a>(group: &Group<'a>, run: &Run, node: &str) -> BTreeSet<&'a Text> {
+pub(crate) fn ingresses_on<'a>(
+    group: &Group<'a>,
+    rules: &NodeRules,
+    node: &str,
+) -> BTreeSet<&'a Text> {
     let Ok(pods) = group.cluster.map(|cache| &cache.pods) else { return BTreeSet::new() };
-    let is_target = |it: &&Text| run.pod_targets.values().any(|other| other == *it);
+    let is_target = |it: &&Text| rules.pod_targets.values().any(|other| other == *it);
     pods.ingresses_on(node).chain(pods.workloads_on(node).filter(is_target)).collect()
 }
 
+/// By workload, how many of the nodes that were just chosen for a drain have one of its ingress pods.
+#[derive(Default)]
+pub(crate) struct ChosenIngresses<'a>(BTreeMap<&'a Text, u32>);
+
+impl<'a> ChosenIngresses<'a> {
+    /// Whether one of `workloads` has as many pods on their way as it may, with those of `retiring`.
+    pub fn is_at_limit<'i>(
+        &self,
+        workloads: &BTreeSet<&Text>,
+        retiring: impl Iterator<Item = &'i InstanceStatus<'i>> + Clone,
+        pods: &PodCache,
+        monitor: &Monitor,
+    ) -> bool {
+        let serving = retiring.filter(|it| it.retiring.is_some_and(|it| it.ingress.is_some()));
+        workloads.iter().any(|workload| {
+            let leaving = (serving.clone().filter_map(InstanceStatus::node_name))
+                .filter(|node| monitor.moved_from(node).is_none_or(|it| it.contains(*workload)));
+            leaving.count() as u32 + self.0.get(*workload).unwrap_or(&0)
+                >= (pods.ready_pods(workload) / INGRESS_SHARE).max(1)
+        })
+    }
+
+    pub fn add(&mut self, workloads: BTreeSet<&'a Text>) {
+        workloads.into_iter().for_each(|it| *self.0.entry(it).or_default() += 1);
+    }
+}
+
 /// Where we will deregister the instance. Auto Scaling does the rest when it is terminated.
-pub(super) fn to_deregister(group: &Group, id: &str) -> Vec<Registration> {
+pub(crate) fn to_deregister(group: &Group, id: &str) -> Vec<Registration> {
     // Such a group might replace a deregistered instance before its drain is over.
     let is_safe = !group.seen.group.checks_targets;
     let targets = registrations(group, id).filter(|(_, it)| is_safe && takes_traffic(it));
@@ -47,7 +81,7 @@ pub(super) fn to_deregister(group: &Group, id: &str) -> Vec<Registration> {
 }
 
 /// For each target group, how many healthy instances we have not told to leave.
-pub(super) struct HealthyTargets<'a>(BTreeMap<&'a str, usize>);
+pub(crate) struct HealthyTargets<'a>(BTreeMap<&'a str, usize>);
 
 impl<'a> HealthyTargets<'a> {
     pub fn count(group: &Group<'a>, memory: &Memory) -> Self {
@@ -64,7 +98,7 @@ impl<'a> HealthyTargets<'a> {
     pub fn leave(
         &mut self,
         group: &Group<'a>,
-        run: &Run,
+        rules: &NodeRules,
         memory: &Memory,
         instance: &InstanceStatus<'a>,
         out: &mut Output,
@@ -74,10 +108,10 @@ impl<'a> HealthyTargets<'a> {
         match retirement.ingress {
             Some(Ingress::Serving) => {
                 let is_unchecked = |other: &InstanceStatus| match other.not_ready {
-                    Some(NotReadyReason::Target(arn, _)) => run.pod_targets.contains_key(arn),
+                    Some(NotReadyReason::Target(arn, _)) => rules.pod_targets.contains_key(arn),
                     _ => false,
                 };
-                let is_moving = run.is_forward()
+                let is_moving = group.is_forward
                     && (memory.workloads.shortfalls_of(known.name()).any(|it| it.on_new_node)
                         || group.awaited().any(is_unchecked));
                 if memory.is_drained(known.name()) && !is_moving {

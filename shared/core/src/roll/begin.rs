@@ -6,8 +6,8 @@ use super::{
     capacity::CapacityTracker,
     goal::Goal,
     group::Group,
-    readiness::{admission_check, excused, ongoing_check, pod_targets},
-    state::{Canary, RollStage, Run, State},
+    readiness::{NodeRules, admission_check, ongoing_check},
+    state::{Canary, RollStage, Run},
     undo::{Suspensions, Switch},
     zones::Spread,
 };
@@ -20,39 +20,22 @@ use crate::{
     span,
     step::{CallFailure, Context, DENIAL_SECONDS},
 };
+use jiff::Timestamp;
 
 /// For someone else's rollout or instance refresh, or for an alarm to clear.
 const WAIT_SECONDS: u32 = 3600;
 
-pub(super) enum NotBegun {
+pub(crate) enum NotBegun {
     /// It may pass by itself.
     Waiting(Cause),
     Refused(Cause),
 }
 
 pub(super) fn begin(group: &Group) -> Result<Run, NotBegun> {
-    let (seen, lasting) = (group.seen, group.context.failure.is_some_and(|it| it.lasting));
-    let unseen = |why: &str| CallFailure { text: why.to_owned(), lasting }.cause();
-    let (cache, launches) = match (&seen.lock, group.cluster, &seen.launches) {
-        (LockStatus::Taken(why), ..) => {
-            return Err(NotBegun::Waiting(Cause::new(Code::GroupBusy, why)));
-        }
-        (LockStatus::Unknown(why), ..) => return Err(NotBegun::Waiting(unseen(why))),
-        (_, Err(why), _) => return Err(NotBegun::Waiting(unseen(why))),
-        (_, Ok(cache), Some(launches)) => (cache, launches),
-        (_, _, None) => {
-            return Err(NotBegun::Refused(Cause::new(Code::NoSuchGroup, "It no longer exists.")));
-        }
+    let (seen, cache) = (group.seen, when_free(group).map_err(NotBegun::Waiting)?);
+    let Some(launches) = &seen.launches else {
+        return Err(NotBegun::Refused(Cause::new(Code::NoSuchGroup, "It no longer exists.")));
     };
-    let held =
-        (group.context.directive != Directive::Proceed).then(|| Cause::new(Code::Stopped, ""));
-    let refresh = seen
-        .refresh
-        .as_deref()
-        .map(|id| Cause::new(Code::InstanceRefresh, refresh_in_progress(id)));
-    if let Some(cause) = held.or(refresh).or(alarmed(&seen.firing)) {
-        return Err(NotBegun::Waiting(cause));
-    }
     // Hours may have passed since the plan was made.
     match obstacles(group.spec, &seen.group).first() {
         Some(finding) => Err(NotBegun::Refused(finding.into())),
@@ -60,11 +43,34 @@ pub(super) fn begin(group: &Group) -> Result<Run, NotBegun> {
     }
 }
 
+/// The cluster, once the group is ours and work may begin.
+pub(crate) fn when_free<'a>(group: &Group<'a>) -> Result<&'a ClusterCache, Cause> {
+    let (seen, lasting) = (group.seen, group.context.failure.is_some_and(|it| it.lasting));
+    let unseen = |why: &str| CallFailure { text: why.to_owned(), lasting }.cause();
+    let cache = match &seen.lock {
+        LockStatus::Taken(why) => return Err(Cause::new(Code::GroupBusy, why)),
+        LockStatus::Unknown(why) => return Err(unseen(why)),
+        LockStatus::Held => group.cluster.map_err(unseen)?,
+    };
+    let held =
+        (group.context.directive != Directive::Proceed).then(|| Cause::new(Code::Stopped, ""));
+    let refresh = seen.refresh.as_deref().map(refresh_in_progress);
+    let refresh = refresh.map(|message| Cause::new(Code::InstanceRefresh, message));
+    held.or(refresh).or(alarmed(&seen.firing)).map_or(Ok(cache), Err)
+}
+
 pub(super) fn refresh_in_progress(id: &str) -> String {
     format!("Instance refresh {id} is in progress. Let it finish or cancel it.")
 }
 
-pub(super) fn wait_or_refuse(state: &mut State, why: NotBegun, context: Context, out: &mut Output) {
+/// Keeps the clock of the wait in `since`, and sets the outcome when that is over.
+pub(crate) fn wait_or_refuse(
+    subject: String,
+    since: &mut Option<Timestamp>,
+    why: NotBegun,
+    context: Context,
+    out: &mut Output,
+) {
     let lasting = context.failure.is_some_and(|it| it.lasting);
     let limit = if lasting { DENIAL_SECONDS } else { WAIT_SECONDS };
     let (cause, status) = match (why, context.directive) {
@@ -73,19 +79,18 @@ pub(super) fn wait_or_refuse(state: &mut State, why: NotBegun, context: Context,
             (Cause::new(Code::Stopped, ""), Status::Stopped)
         }
         (_, Directive::Pause) => {
-            return (state.waiting_since, out.progress.phase) = (None, Phase::Paused);
+            return (*since, out.progress.phase) = (None, Phase::Paused);
         }
         (NotBegun::Waiting(cause), Directive::Proceed) => {
-            if context.now < after(*state.waiting_since.get_or_insert(context.now), limit) {
+            if context.now < after(*since.get_or_insert(context.now), limit) {
                 out.progress.phase = Phase::Waiting;
                 return out.blocked(cause.message);
             }
             (cause.between(&format!("After {}:", span(limit.into())), ""), Status::Failed)
         }
     };
-    let subject = state.spec.subject();
     let cause = cause.between(&format!("{subject} was not changed."), "").about([subject]);
-    state.outcome = Some(cause.ends(status));
+    out.outcome = Some(cause.ends(status));
 }
 
 fn first_run(group: &Group, cache: &ClusterCache, launches: &Goal) -> Run {
@@ -110,9 +115,10 @@ fn first_run(group: &Group, cache: &ClusterCache, launches: &Goal) -> Run {
     let old: Vec<&Member> = members().filter(outdated).collect();
     let inherited = seen.inherited.suspended.intersection(&asg.suspended);
     let misplaced = Spread::of_members(asg, members()).misplaced();
+    let mut rules = NodeRules { resumed: now, ..NodeRules::default() };
+    rules.learn(&old, cache, seen);
     let run = Run {
         began: unfinished.map_or(now, |it| it.began),
-        resumed: now,
         stage: if old.is_empty() {
             RollStage::Replacing
         } else {
@@ -122,9 +128,7 @@ fn first_run(group: &Group, cache: &ClusterCache, launches: &Goal) -> Run {
         capacity,
         window: group.spec.window(asg),
         total: old.len() as u32,
-        balancer_seconds: seen.balancer_seconds,
-        excused: excused(&old, cache, seen),
-        pod_targets: pod_targets(&old, cache, seen),
+        rules,
         protection: seen.inherited.protection.clone(),
         goal,
         suspended: Suspensions(inherited.map(|process| (process.clone(), Some(now))).collect()),
@@ -137,7 +141,7 @@ fn first_run(group: &Group, cache: &ClusterCache, launches: &Goal) -> Run {
     let counts = |member: &&Member| {
         cache.node_of(&member.id).is_some_and(|node| {
             ongoing_check(group, member, Some(node)).is_none()
-                && admission_check(group, &run, member, node).is_none()
+                && admission_check(group, &run.rules, member, node).is_none()
         })
     };
     let available = members().filter(counts).map(Member::units).sum();

@@ -15,7 +15,7 @@ use super::{
 use crate::{Cause, Code, after, health::Why};
 
 /// So many old nodes are drained in vain before the canary passes without a pod.
-const MOST_POD_SOURCES: usize = 3;
+pub(crate) const MOST_POD_SOURCES: usize = 3;
 
 /// Others' launches prove nothing, so once the canary is known only it counts.
 fn is_up(group: &Group, run: &Run) -> bool {
@@ -94,8 +94,8 @@ pub(super) fn judge_canary(
 
     if canary.baking_since.is_some() && has_failed {
         canary.baking_since = None;
-        run.strikes += 1;
-        if run.strikes >= CANARY_STRIKES {
+        run.joins.strikes += 1;
+        if run.joins.strikes >= CANARY_STRIKES {
             let fault = fault.unwrap_or_else(|| "it was terminated".to_owned());
             let message = format!("The canary did not stay well while baking: {fault}.");
             let instance = canary.instance.map(|id| format!("Instance/{id}"));
@@ -121,7 +121,7 @@ pub(super) fn judge_canary(
 
     match canary.baking_since.map(|since| after(since, group.spec.settings.bake_seconds)) {
         Some(baked) if is_well && now >= baked => {
-            run.strikes = 0;
+            run.joins.strikes = 0;
             run.enter(RollStage::Replacing, now);
         }
         baked => {

@@ -1,29 +1,22 @@
 //! Which nodes to drain next: as many as the window allows, and only where their pods have room.
 
 use super::{
-    balancers::ingresses_on,
+    balancers::{ChosenIngresses, ingresses_on},
     canary::{could_be_pod_source, is_kept_for_canary, needs_pod_source},
     group::{Group, InstanceStatus},
-    joins::may_yet_join,
     memory::Memory,
     retire::MOST_EDITS,
     state::Run,
     workloads::{Need, needs},
     zones::ZoneQueue,
 };
-use crate::{
-    health::{Reach, Room, Unplaceable},
-    kube::Text,
-};
-use std::collections::BTreeMap;
+use crate::health::{Reach, Room, Unplaceable};
 
 /// A node without room costs a look at every other, so while there is other work the search ends here.
-const MOST_REFUSALS: usize = 64;
-/// One in so many of an ingress's pods may be on their way at once.
-const INGRESS_SHARE: u32 = 4;
+pub(crate) const MOST_REFUSALS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Choice<'g> {
+pub(crate) struct Choice<'g> {
     pub chosen: Vec<&'g InstanceStatus<'g>>,
     /// The nodes that were passed over for want of room.
     pub refused: Vec<(&'g InstanceStatus<'g>, Unplaceable)>,
@@ -35,8 +28,7 @@ struct Chooser<'g, 'r> {
     memory: &'r Memory,
     /// Made on first use.
     room: Option<Room<'r>>,
-    /// By workload, the chosen nodes that have one of its ingress pods.
-    ingresses: BTreeMap<&'g Text, u32>,
+    ingresses: ChosenIngresses<'g>,
     choice: Choice<'g>,
 }
 
@@ -45,18 +37,8 @@ impl<'g: 'r, 'r> Chooser<'g, 'r> {
     fn consider(&mut self, instance: &'g InstanceStatus<'g>) -> bool {
         let (group, monitor) = (self.group, &self.memory.workloads);
         if let Some((known, scope)) = instance.node.zip(group.scope()) {
-            let ingresses = ingresses_on(group, self.run, known.name());
-            let is_at_limit = |workload: &&Text| {
-                let serving = group
-                    .retiring()
-                    .filter(|it| it.retiring.is_some_and(|it| it.ingress.is_some()));
-                let leaving = (serving.filter_map(InstanceStatus::node_name)).filter(|node| {
-                    monitor.moved_from(node).is_none_or(|it| it.contains(*workload))
-                });
-                leaving.count() as u32 + self.ingresses.get(workload).unwrap_or(&0)
-                    >= (scope.pods.ready_pods(workload) / INGRESS_SHARE).max(1)
-            };
-            if ingresses.iter().any(is_at_limit) {
+            let ingresses = ingresses_on(group, &self.run.rules, known.name());
+            if self.ingresses.is_at_limit(&ingresses, group.retiring(), scope.pods, monitor) {
                 return false;
             }
             let can_wait: fn(&Reach) -> bool = match self.run.window_now() {
@@ -69,7 +51,7 @@ impl<'g: 'r, 'r> Chooser<'g, 'r> {
                 self.choice.refused.push((instance, pod));
                 return false;
             }
-            ingresses.into_iter().for_each(|it| *self.ingresses.entry(it).or_default() += 1);
+            self.ingresses.add(ingresses);
         }
         self.choice.chosen.push(instance);
         true
@@ -113,7 +95,7 @@ pub(super) fn choose<'g>(group: &'g Group, run: &Run, memory: &Memory) -> Choice
     let coming = group.units(InstanceStatus::is_awaited) + unlaunched;
     let mut width_for_broken = width.saturating_sub(coming.saturating_sub(tolerated));
     let broken =
-        open().filter(|it| !it.serves() && !is_uncounted(it) && !may_yet_join(group, run, it));
+        open().filter(|it| !it.serves() && !is_uncounted(it) && !run.may_yet_join(group, it));
     let has_pod_source = is_canary && open().any(|it| it.serves() && it.units() <= spare);
     for it in broken.filter(|_| !has_pod_source || is_master) {
         if it.units() <= width_for_broken && !chooser.is_done(most) && chooser.consider(it) {
@@ -153,7 +135,7 @@ fn in_order<'g>(group: &'g Group, run: &Run, memory: &Memory) -> Vec<&'g Instanc
 }
 
 /// It has a pod that only an autoscaler could find a place for.
-pub(super) fn is_in_doubt(memory: &Memory, instance: &InstanceStatus) -> bool {
+pub(crate) fn is_in_doubt(memory: &Memory, instance: &InstanceStatus) -> bool {
     let forecast = memory.forecast.as_ref().zip(instance.node_name());
     forecast.is_some_and(|((_, forecast), node)| forecast.in_doubt.contains(node))
 }

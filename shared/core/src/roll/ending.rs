@@ -9,13 +9,13 @@ use crate::{Cause, Code, Status, clip};
 use jiff::Timestamp;
 
 /// Outside text must not swell the record or crowd the fix out of a reason.
-const REASON_BYTES: usize = 900;
+pub(crate) const REASON_BYTES: usize = 900;
 
 /// Why the rollout cannot go on.
-pub(super) struct Failure(pub Blame, pub Cause);
+pub(crate) struct Failure(pub Blame, pub Cause);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Blame {
+pub(crate) enum Blame {
     /// New nodes do not work, so `OnFailure` applies.
     NewNodes,
     /// Instances that are missing will not come.
@@ -23,7 +23,7 @@ pub(super) enum Blame {
     Other,
 }
 
-pub(super) type Checked<T = ()> = Result<T, Failure>;
+pub(crate) type Checked<T = ()> = Result<T, Failure>;
 
 pub(super) fn end(run: &mut Run, mut ending: Ending, now: Timestamp) {
     ending.distrust_new |= run.canary().is_some() || run.is_rolling_back();

@@ -5,17 +5,18 @@ use super::{
     spec::GroupSpec,
 };
 use crate::{
-    Directive, after,
+    Cause, Code, Directive, after,
     cache::CachedNode,
+    cordon::ROLLOUT_MARK,
     fleet::Member,
     health::{Nodes, Scope},
     mark::{Marker, Retirement},
     step::Context,
 };
 use jiff::Timestamp;
-use std::fmt;
+use std::{fmt, rc::Rc};
 
-pub(super) struct Group<'a> {
+pub(crate) struct Group<'a> {
     pub rollout: &'a str,
     pub spec: &'a GroupSpec,
     pub seen: &'a Observation,
@@ -23,11 +24,13 @@ pub(super) struct Group<'a> {
     pub context: Context<'a>,
     /// Those that hold capacity or run pods, in order of id.
     pub instances: Vec<InstanceStatus<'a>>,
-    /// What the health check needs to know of them.
-    pub nodes: Nodes<'a>,
+    /// What the health check needs to know of them, and of the step's other groups.
+    pub nodes: Rc<Nodes<'a>>,
+    /// Pods are being moved to new nodes, and not back.
+    pub is_forward: bool,
 }
 
-pub(super) struct InstanceStatus<'a> {
+pub(crate) struct InstanceStatus<'a> {
     pub member: &'a Member,
     pub node: Option<&'a CachedNode>,
     /// Launched from the settings that this rollout brings in.
@@ -41,7 +44,7 @@ pub(super) struct InstanceStatus<'a> {
 
 /// Why an instance does not count as capacity.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum NotReadyReason<'a> {
+pub(crate) enum NotReadyReason<'a> {
     NoNode,
     NodeNotReady,
     Interrupted,
@@ -79,7 +82,7 @@ impl fmt::Display for NotReadyReason<'_> {
     }
 }
 
-pub(super) fn target_group_name(arn: &str) -> String {
+pub(crate) fn target_group_name(arn: &str) -> String {
     format!("TargetGroup/{}", arn.split('/').nth(1).unwrap_or(arn))
 }
 
@@ -115,6 +118,16 @@ impl<'a> InstanceStatus<'a> {
         !self.unwanted && self.not_ready.is_some() && !self.is_interrupted()
     }
 
+    /// What a mark that cannot be read lists could not be put back.
+    pub fn check_mark(&self) -> Result<(), Cause> {
+        let Some(known) = self.node.filter(|known| known.mark.is_err()) else { return Ok(()) };
+        let message = format!(
+            "{self} has a {ROLLOUT_MARK} annotation that this release cannot read. \
+             Upgrade noderoll, or remove the annotation."
+        );
+        Err(Cause::new(Code::MarkUnreadable, message).about([known.node.reference()]))
+    }
+
     /// A sentence without its full stop.
     pub fn complaint(&self) -> String {
         self.not_ready.map_or_else(|| self.to_string(), |reason| format!("{self} {reason}"))
@@ -131,6 +144,17 @@ impl fmt::Display for InstanceStatus<'_> {
 }
 
 impl<'a> Group<'a> {
+    /// With no instance sorted in yet.
+    pub fn new(
+        rollout: &'a str,
+        spec: &'a GroupSpec,
+        (seen, cluster): (&'a Observation, Cluster<'a>),
+        context: Context<'a>,
+    ) -> Self {
+        let (instances, nodes, is_forward) = Default::default();
+        Self { rollout, spec, seen, cluster, context, instances, nodes, is_forward }
+    }
+
     pub fn now(&self) -> Timestamp {
         self.context.now
     }
@@ -164,7 +188,7 @@ impl<'a> Group<'a> {
         self.units(InstanceStatus::serves)
     }
 
-    pub fn retiring(&self) -> impl Iterator<Item = &InstanceStatus<'a>> {
+    pub fn retiring(&self) -> impl Iterator<Item = &InstanceStatus<'a>> + Clone {
         self.instances.iter().filter(|it| it.retiring.is_some())
     }
 

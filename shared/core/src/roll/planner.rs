@@ -9,12 +9,13 @@ use super::{
     observation::{Cluster, Observation},
     readiness::classify,
     replace::replace,
+    report::report_nodes,
     restore::restore,
     state::{Overdue, RollStage, Run, State},
     workloads,
 };
 use crate::{
-    Cause, Code, Leftover, NodeEvent, NodeStep, Phase, after,
+    Cause, Code, Leftover, Phase, after,
     lock::LockStatus,
     span,
     step::{CallFailure, Context},
@@ -39,14 +40,18 @@ pub fn decide(
             decide_unseen(state, memory, Context { failure, ..context }, &mut out);
         }
         Some((seen, cluster)) => {
-            let (instances, nodes) = Default::default();
-            let group =
-                Group { rollout, spec: &state.spec, seen, cluster, context, instances, nodes };
+            let group = Group::new(rollout, &state.spec, (seen, cluster), context);
             match &mut state.run {
                 Some(run) => decide_seen(group, run, memory, &mut out),
                 None => match begin(&group) {
                     Ok(run) => (state.run, ()) = (Some(run), out.at_once()),
-                    Err(why) => wait_or_refuse(state, why, context, &mut out),
+                    Err(why) => wait_or_refuse(
+                        state.spec.subject(),
+                        &mut state.waiting_since,
+                        why,
+                        context,
+                        &mut out,
+                    ),
                 },
             }
         }
@@ -64,7 +69,13 @@ fn decide_unseen(state: &mut State, memory: &mut Memory, context: Context, out: 
         return;
     };
     let State { spec, run: Some(run), .. } = state else {
-        return wait_or_refuse(state, NotBegun::Waiting(failure.cause()), context, out);
+        return wait_or_refuse(
+            state.spec.subject(),
+            &mut state.waiting_since,
+            NotBegun::Waiting(failure.cause()),
+            context,
+            out,
+        );
     };
     if stop_by.is_some() || run.ending().is_some() {
         memory.drains.clear();
@@ -102,7 +113,10 @@ fn decide_seen(mut group: Group, run: &mut Run, memory: &mut Memory, out: &mut O
     out.settled &= seen.read_at >= memory.quiet_until;
     classify(&mut group, run, memory);
     let group = &group;
-    report_nodes(group, run, memory, out);
+    let is_first_look = memory.reported.is_empty();
+    report_nodes(group, &run.joins, is_first_look, memory, out);
+    let old = group.instances.iter().filter(|it| !it.new && !it.member.is_warm()).count();
+    memory.replaced = run.total.saturating_sub(old as u32);
     if !out.settled {
         out.soon();
     }
@@ -161,37 +175,4 @@ fn advance(
         }
         Overdue::Stalled => Failure(Blame::Launches, Cause::new(Code::Stalled, stalled)),
     })
-}
-
-/// Adds to the history the instances that have been launched, become ready or been drained.
-fn report_nodes(group: &Group, run: &Run, memory: &mut Memory, out: &mut Output) {
-    let (is_first_look, at) = (memory.reported.is_empty(), group.now());
-    for it in &group.instances {
-        let mut note = |step| {
-            let (instance, node) = (it.id().to_owned(), it.node_name().map(str::to_owned));
-            out.events.push(NodeEvent { at, instance, node, step });
-        };
-        match memory.reported.get_mut(it.id()) {
-            Some(reported) if !*reported && it.serves() => {
-                *reported = true;
-                note(NodeStep::Ready);
-            }
-            Some(_) => {}
-            None => {
-                let is_old_news = is_first_look && !run.joining_since.contains_key(it.id());
-                memory.reported.insert(it.id().to_owned(), is_old_news);
-                if !is_first_look {
-                    note(NodeStep::Launched);
-                }
-            }
-        }
-        let is_drained =
-            it.retiring.and(it.node_name()).is_some_and(|node| memory.is_drained(node));
-        if is_drained && !memory.emptied.contains_key(it.id()) {
-            memory.emptied.insert(it.id().into(), at);
-            note(NodeStep::Drained);
-        }
-    }
-    let old = group.instances.iter().filter(|it| !it.new && !it.member.is_warm()).count();
-    memory.replaced = run.total.saturating_sub(old as u32);
 }

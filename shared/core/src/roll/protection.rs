@@ -12,7 +12,7 @@ use crate::{Leftover, READ_LAG_SECONDS, after, fleet::Member};
 use jiff::Timestamp;
 
 /// The most that SetInstanceProtection takes.
-const BATCH: usize = 50;
+pub(crate) const BATCH: usize = 50;
 /// For an instance to come into service, since only then can its protection be taken off.
 const PENDING_SECONDS: u32 = 180;
 
@@ -36,12 +36,7 @@ pub(super) fn protect(group: &Group, run: &mut Run, memory: &Memory, out: &mut O
         !it.protected && it.state == "InService" && !is_unread(memory.protected.get(&it.id))
     });
     let open: Vec<String> = open.map(|member| member.id.clone()).collect();
-    for id in &open {
-        match ours.of_launches {
-            true => ours.exceptions.remove(id),
-            false => ours.exceptions.insert(id.clone()),
-        };
-    }
+    open.iter().for_each(|id| ours.claim(id));
     set_protection(&open, true, out);
     covers_launches && open.is_empty()
 }
@@ -76,7 +71,7 @@ pub(super) fn unprotect(
         |seconds| launches_off.is_some_and(|at| group.seen.read_at < after(at, seconds));
     let is_left = |it: &&Member| {
         let is_pending = it.state.starts_with("Pending");
-        ours.of_launches != ours.exceptions.contains(&it.id)
+        ours.is_ours(&it.id)
             && (it.protected || if is_pending { is_within(PENDING_SECONDS) } else { !is_believed })
             && !(it.is_leaving() || it.is_warm() || memory.terminated.contains(&it.id))
             && memory.protected.get(&it.id).is_none_or(|(on, _)| *on)

@@ -10,7 +10,7 @@ use super::{
     choose::{Choice, choose},
     ending::{Blame, Checked, Failure, end, stop},
     group::{Group, InstanceStatus, NotReadyReason},
-    joins::{check_joins, check_launches},
+    joins::check_launches,
     memory::Memory,
     protection::{hold_capacity, protect},
     quorum::can_spare,
@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Cause, Code, Directive, READ_LAG_SECONDS, Status, TemplateVersion, after, alarms::alarmed,
-    cordon::ROLLOUT_MARK, counted, fleet::Member, health::Why, kube::Effect, some_of,
+    counted, fleet::Member, health::Why, kube::Effect, some_of,
 };
 
 const MOST_WARM_DISCARDS: usize = 50;
@@ -50,11 +50,14 @@ pub(super) fn replace(
         return Ok(());
     }
     let is_steady = check_launch_settings(group, run, memory, out)?;
-    check_launches(group, run, out)?;
+    if run.capacity.is_short(group) {
+        check_launches(group, run.began, out).map_err(|cause| Failure(Blame::Launches, cause))?;
+    }
     check_for_endless_work(group, run)?;
     if !run.is_rolling_back() {
         alarmed(&seen.firing).map_or(Ok(()), |cause| Err(Failure(Blame::NewNodes, cause)))?;
-        check_joins(group, run, out)?;
+        let joined = run.joins.check(group, (run.total, &run.goal), run.canary().is_some(), out);
+        joined.map_err(|cause| Failure(Blame::NewNodes, cause))?;
     }
     let hesitates = workloads::check(group, run, &memory.workloads, out)?;
     judge_canary(group, run, memory, out)?;
@@ -83,15 +86,16 @@ pub(super) fn replace(
     }
 
     let retiring = group.retiring().filter(|it| it.unwanted && !was_pod_source(run, it));
-    let Retirements { mut finished, blocked } = tend(group, run, memory, retiring, out);
+    let Retirements { mut finished, blocked } = tend(group, &run.rules, memory, retiring, out);
     if let Some((_, cause)) = blocked {
-        return Err(workloads::blame_for_blocked_drain(cause, run, &memory.workloads));
+        return Err(workloads::blame_for_blocked_drain(cause, group, &memory.workloads));
     }
     if !proceeding || foreseen.is_some() {
-        wait_out(foreseen.filter(|_| proceeding), group, run, out)?;
+        wait_out(foreseen.filter(|_| proceeding), group, &mut run.unplaceable_since, out)?;
     } else if out.settled && is_marked && group.knows_volumes() {
         let mut choice = if hesitates { Choice::default() } else { choose(group, run, memory) };
-        wait_out(make_room(group, run, memory, &mut choice, out), group, run, out)?;
+        let lacking = make_room(group, run, memory, &mut choice, out);
+        wait_out(lacking, group, &mut run.unplaceable_since, out)?;
         let may_start = choice.chosen.first().is_some_and(|it| can_spare(group, it, out));
         for it in choice.chosen.into_iter().filter(|_| may_start) {
             if let RollStage::Canary(canary) = &mut run.stage
@@ -99,7 +103,7 @@ pub(super) fn replace(
             {
                 canary.pod_source = Some(it.id().to_owned());
             }
-            out.actions.extend(retire(group, run, memory, it, false));
+            out.actions.extend(retire(group, &run.rules, memory, it, false));
             // Without a node it has nothing to drain.
             finished.extend(it.node.is_none().then_some(it));
         }
@@ -210,14 +214,7 @@ fn mark_nodes(group: &Group, run: &Run, memory: &mut Memory, out: &mut Output) -
     let effect = if has_doubts { Effect::NoSchedule } else { Effect::PreferNoSchedule };
     for it in &group.instances {
         let Some(known) = it.node else { continue };
-        if known.mark.is_err() {
-            let message = format!(
-                "{it} has a {ROLLOUT_MARK} annotation that this release cannot read. \
-                 Upgrade noderoll, or remove the annotation."
-            );
-            let cause = Cause::new(Code::MarkUnreadable, message).about([known.node.reference()]);
-            return Err(Failure(Blame::Other, cause));
-        }
+        it.check_mark().map_err(|cause| Failure(Blame::Other, cause))?;
         let steering = it.unwanted.then_some(effect);
         if (it.unwanted && it.retiring.is_some() && !was_pod_source(run, it))
             || known.mark().is_some_and(|mark| mark.holds(&known.node, group.rollout, steering))
@@ -290,7 +287,7 @@ fn terminate_finished(
         // Launches that are due pick their zones first, or they would fill the gap instead.
         if decrement && launching {
             out.soon();
-        } else if may_terminate(group, run, memory, it, out) {
+        } else if may_terminate(group, &run.rules, memory, it, out) {
             out.push(terminate(group, run, it, decrement));
             left -= it.units();
             if decrement {
@@ -305,7 +302,7 @@ fn terminate_finished(
 
 /// When the only new master never came up there is no API to drain it through.
 fn terminate_dead_master(group: &Group, run: &mut Run, out: &mut Output) {
-    let dead = group.unwanted().find(|it| run.join_timed_out.contains(it.id()));
+    let dead = group.unwanted().find(|it| run.joins.join_timed_out.contains(it.id()));
     if let Some(it) =
         dead.filter(|_| out.settled && run.is_rolling_back() && group.spec.expects_downtime())
     {

@@ -21,14 +21,8 @@ pub fn acknowledge(
     decision: &mut Decision<Action>,
 ) {
     let Some(run) = &mut state.run else { return };
-    let (done, is_over) = (reply == Reply::Done, matches!(reply, Reply::Done | Reply::Gone));
-    let happened = (reply != Reply::Lost).then_some(done);
-    decision.recheck = decision.recheck.min(if done { Duration::ZERO } else { AFTER_CONFLICT });
-    memory.nodes_in_doubt |= reply == Reply::Lost && action.is_on_node();
-    let mut note = |instance: &String, node: Option<&String>, step| {
-        let event = NodeEvent { at: now, instance: instance.clone(), node: node.cloned(), step };
-        decision.events.extend(done.then_some(event));
-    };
+    remember(memory, action, reply, now, decision);
+    let (done, is_over) = (reply == Reply::Done, reply.is_over());
     match action {
         Action::SetVersion(_) => run.switch.iter_mut().for_each(|it| it.applied = done),
         Action::RevertVersion(_) => run.switch.iter_mut().for_each(|it| it.reverted = done),
@@ -36,11 +30,40 @@ pub fn acknowledge(
             run.suspended.0.insert(process.clone(), Some(now));
         }
         Action::Resume(process) if done => drop(run.suspended.0.remove(process)),
+        Action::Resize { .. } => run.capacity.resized(reply.happened(), now),
+        Action::Terminate { instance, decrement, .. } => {
+            if *decrement {
+                run.capacity.decremented(instance, reply.happened(), now);
+            }
+            if is_over {
+                (run.terminations, run.last_progress) = (run.terminations + 1, now);
+            }
+        }
+        Action::DiscardWarm { .. } if is_over => run.terminations += 1,
+        _ => {}
+    }
+}
+
+/// The part that is not stored, and the history.
+pub(crate) fn remember<A>(
+    memory: &mut Memory,
+    action: &Action,
+    reply: Reply,
+    now: Timestamp,
+    decision: &mut Decision<A>,
+) {
+    let done = reply == Reply::Done;
+    decision.recheck = decision.recheck.min(if done { Duration::ZERO } else { AFTER_CONFLICT });
+    memory.nodes_in_doubt |= reply == Reply::Lost && action.is_on_node();
+    let mut note = |instance: &String, node: Option<&String>, step| {
+        let event = NodeEvent { at: now, instance: instance.clone(), node: node.cloned(), step };
+        decision.events.extend(done.then_some(event));
+    };
+    match action {
         Action::ProtectLaunches(on) => memory.protected_launches = done.then_some((*on, now)),
         Action::Protect { instances, on } if done => {
             memory.protected.extend(instances.iter().map(|id| (id.clone(), (*on, now))));
         }
-        Action::Resize { .. } => run.capacity.resized(happened, now),
         Action::Retire { instance, node, .. } => note(instance, Some(node), NodeStep::Draining),
         Action::Release { instance, node, .. } => {
             memory.admitted.remove(instance);
@@ -52,21 +75,16 @@ pub fn acknowledge(
         Action::Deregister { instance, .. } if done => {
             memory.deregistered.insert(instance.clone(), now);
         }
-        Action::Terminate { instance, node, decrement } => {
-            if *decrement {
-                run.capacity.decremented(instance, happened, now);
-            }
-            if is_over {
+        Action::Terminate { instance, node, .. } => {
+            if reply.is_over() {
                 memory.terminated.insert(instance.clone());
-                (run.terminations, run.last_progress) = (run.terminations + 1, now);
             } else if reply == Reply::Lost {
                 memory.quiet_until = after(now, READ_LAG_SECONDS);
             }
             note(instance, node.as_ref(), NodeStep::Terminated);
         }
-        Action::DiscardWarm { instance } if is_over => {
+        Action::DiscardWarm { instance } if reply.is_over() => {
             memory.terminated.insert(instance.clone());
-            run.terminations += 1;
         }
         _ => {}
     }

@@ -20,9 +20,9 @@ use jiff::SignedDuration;
 use std::collections::BTreeSet;
 
 /// After a failure or a stop, for moved pods to be ready before the result is given without them.
-const RECOVERY_SECONDS: u32 = 120;
+pub(crate) const RECOVERY_SECONDS: u32 = 120;
 /// A worker that arrives after the deadline still gets this long, for writes that need no waiting.
-const LATE_WORKER_SECONDS: u32 = 15;
+pub(crate) const LATE_WORKER_SECONDS: u32 = 15;
 
 /// Sets the outcome once nothing more can be put back, or the time for that is over.
 pub(super) fn restore(
@@ -177,7 +177,7 @@ fn restore_settings(group: &Group, run: &mut Run, ending: &Ending, busy: bool, o
 
 /// True while any mark is left, or may be. While some instances are `leaving` to give the surge
 /// back, the others are only reopened: their marks keep autoscalers and node events off the surge.
-fn clear_marks(
+pub(crate) fn clear_marks(
     group: &Group,
     memory: &mut Memory,
     leaving: Option<BTreeSet<&str>>,

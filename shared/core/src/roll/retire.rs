@@ -6,6 +6,7 @@ use super::{
     group::{Group, InstanceStatus},
     memory::{Drain, Memory},
     quorum::can_spare,
+    readiness::NodeRules,
     state::Run,
 };
 use crate::{
@@ -25,19 +26,19 @@ pub const LAST_LOOK_SECONDS: u32 = 30;
 /// Each decrement is written in the record before it is sent.
 const MOST_TERMINATIONS: usize = 50;
 /// Keeps each batch of actions short, so that a pause or a stop is obeyed soon.
-pub(super) const MOST_EDITS: usize = 500;
+pub(crate) const MOST_EDITS: usize = 500;
 
 /// Cordons the instance's node. `surplus` says that it goes to give the surge back.
-pub(super) fn retire(
+pub(crate) fn retire(
     group: &Group,
-    run: &Run,
+    rules: &NodeRules,
     memory: &mut Memory,
     it: &InstanceStatus,
     surplus: bool,
 ) -> Option<Action> {
     let known = it.node?;
     let (targets, is_ingress) =
-        (to_deregister(group, it.id()), !ingresses_on(group, run, known.name()).is_empty());
+        (to_deregister(group, it.id()), !ingresses_on(group, rules, known.name()).is_empty());
     let edit = group.marker(known).retire(group.now(), surplus, targets, is_ingress).keep();
     let node = known.name().to_owned();
     if it.retiring.is_some() {
@@ -52,7 +53,7 @@ pub(super) fn retire(
 }
 
 /// Writes a node's mark. If that calls off a retirement, the node returns to service.
-pub(super) fn rewrite(
+pub(crate) fn rewrite(
     group: &Group,
     memory: &mut Memory,
     known: &CachedNode,
@@ -73,7 +74,7 @@ pub(super) fn rewrite(
 
 /// Where some retiring instances stand.
 #[derive(Default)]
-pub(super) struct Retirements<'g> {
+pub(crate) struct Retirements<'g> {
     /// Empty, and out of their load balancers.
     pub finished: Vec<&'g InstanceStatus<'g>>,
     /// The first whose drain has failed, with the cause.
@@ -81,9 +82,9 @@ pub(super) struct Retirements<'g> {
 }
 
 /// Drives the drains and deregistrations of `instances`.
-pub(super) fn tend<'g>(
+pub(crate) fn tend<'g>(
     group: &'g Group,
-    run: &Run,
+    rules: &NodeRules,
     memory: &mut Memory,
     instances: impl Iterator<Item = &'g InstanceStatus<'g>>,
     out: &mut Output,
@@ -91,41 +92,46 @@ pub(super) fn tend<'g>(
     let (mut healthy, mut all) = (HealthyTargets::count(group, memory), Retirements::default());
     for it in instances {
         let Some((node, retirement)) = it.node_name().zip(it.retiring) else { continue };
-        match (healthy.leave(group, run, memory, it, out), memory.drains.get(node)) {
-            (_, None) => start_drain(group, run, memory, it),
+        match (healthy.leave(group, rules, memory, it, out), memory.drains.get(node)) {
+            (_, None) => start_drain(group, rules, memory, it),
             (_, Some(Drain::Blocked(cause))) => {
                 all.blocked.get_or_insert((it.id(), cause.clone()));
             }
             (_, Some(Drain::Running(blocker))) => {
-                out.blocked_until(blocker.clone(), drain_deadline(group, run, retirement))
+                out.blocked_until(blocker.clone(), drain_deadline(group, rules, retirement))
             }
             (_, Some(Drain::Due(_))) => {}
             (None, Some(Drain::Done { .. })) => all.finished.push(it),
             (Some(balancer), Some(Drain::Done { .. })) => {
                 out.blocked(format!("{it} is still leaving {balancer}."));
-                out.by(after(retirement.since, run.balancer_seconds), group.now());
+                out.by(after(retirement.since, rules.balancer_seconds), group.now());
             }
         }
     }
     all
 }
 
-fn drain_deadline(group: &Group, run: &Run, retirement: &Retirement) -> Timestamp {
-    after(retirement.since.max(run.resumed).min(group.now()), group.spec.drain.timeout_seconds)
+fn drain_deadline(group: &Group, rules: &NodeRules, retirement: &Retirement) -> Timestamp {
+    after(retirement.since.max(rules.resumed).min(group.now()), group.spec.drain.timeout_seconds)
 }
 
-fn start_drain(group: &Group, run: &Run, memory: &mut Memory, it: &InstanceStatus) {
+pub(crate) fn start_drain(
+    group: &Group,
+    rules: &NodeRules,
+    memory: &mut Memory,
+    it: &InstanceStatus,
+) {
     // A drain cordons its node, which a write whose reply was lost may just have released.
     let retiring = it.node_name().zip(it.retiring).filter(|_| !memory.nodes_in_doubt);
     let (Some((node, retirement)), now) = (retiring, group.now()) else { return };
-    let deadline = drain_deadline(group, run, retirement).max(after(now, LAST_LOOK_SECONDS));
+    let deadline = drain_deadline(group, rules, retirement).max(after(now, LAST_LOOK_SECONDS));
     memory.drains.insert(node.to_owned(), Drain::Due(deadline));
 }
 
 /// Whether there is a fresh proof that the instance runs no pod. If not, it asks for one.
-pub(super) fn may_terminate(
+pub(crate) fn may_terminate(
     group: &Group,
-    run: &Run,
+    rules: &NodeRules,
     memory: &mut Memory,
     it: &InstanceStatus,
     out: &mut Output,
@@ -152,7 +158,7 @@ pub(super) fn may_terminate(
     let is_proven = known.node.unschedulable
         && matches!(drain, Some(Drain::Done { at, .. }) if group.now() <= after(*at, PROOF_SECONDS));
     if !is_proven {
-        start_drain(group, run, memory, it);
+        start_drain(group, rules, memory, it);
     }
     is_proven
 }

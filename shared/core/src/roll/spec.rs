@@ -1,12 +1,14 @@
 //! What was asked for one group, and how many of its nodes that lets go at once.
 
-use super::settings::Settings;
+use super::{readiness::NodeRules, settings::Settings};
 use crate::{Amount, drain, fleet::ScalingGroup};
 use serde::{Deserialize, Serialize};
 
 const JOIN_SECONDS: u32 = 900;
 const WINDOWS_JOIN_SECONDS: u32 = 1800;
-const WORKER_SURGE: Amount = Amount::Percent(10);
+/// Added to the sum of one node's limits, for retries and a forced drain's overtime.
+const SLACK_SECONDS: u32 = 300;
+pub(crate) const WORKER_SURGE: Amount = Amount::Percent(10);
 
 /// What was asked, and what kind of group it is.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,18 +29,24 @@ impl GroupSpec {
         format!("AutoScalingGroup/{}", self.group)
     }
 
-    pub(super) fn join_seconds(&self) -> u32 {
+    pub(crate) fn join_seconds(&self) -> u32 {
         let default = if self.windows { WINDOWS_JOIN_SECONDS } else { JOIN_SECONDS };
         self.settings.join_seconds.unwrap_or(default)
     }
 
+    /// Longer than one node can take to come and another to go, within all their own limits.
+    pub(crate) fn node_seconds(&self, rules: &NodeRules) -> u32 {
+        let node = self.join_seconds() + self.drain.timeout_seconds + rules.balancer_seconds;
+        node + self.settings.pod_ready_seconds + SLACK_SECONDS
+    }
+
     /// Replacing a node takes the API down, and the user has accepted that.
-    pub(super) fn expects_downtime(&self) -> bool {
+    pub(crate) fn expects_downtime(&self) -> bool {
         self.control_plane.is_some_and(|size| size <= 2)
             && self.settings.allow_control_plane_downtime
     }
 
-    pub(super) fn window(&self, group: &ScalingGroup) -> Window {
+    pub(crate) fn window(&self, group: &ScalingGroup) -> Window {
         let node = group.members.iter().filter_map(|m| m.weight).max().unwrap_or(1).max(1);
         let units = |amount: Amount| match amount {
             Amount::Count(count) => count.saturating_mul(node),
@@ -59,7 +67,7 @@ impl GroupSpec {
 
 /// In capacity units, which are nodes unless the group weighs its instance types.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Window {
+pub(crate) struct Window {
     pub surge: u32,
     pub unavailable: u32,
     /// The weight of the heaviest instance.

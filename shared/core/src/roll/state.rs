@@ -3,7 +3,9 @@
 use super::{
     capacity::CapacityTracker,
     goal::Goal,
-    group::Group,
+    group::{Group, InstanceStatus},
+    joins::Joins,
+    readiness::NodeRules,
     spec::{GroupSpec, Window},
     undo::{Protection, Suspensions, Switch, Undo, Unfinished},
 };
@@ -19,12 +21,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Added to the sum of one node's limits, for retries and a forced drain's overtime.
-const SLACK_SECONDS: u32 = 300;
 /// The workloads of one full node.
 const MOST_OWED: usize = 110;
 /// Kept at the end for the writes that need no waiting.
-pub(super) const CLOSING_SECONDS: u32 = 30;
+pub(crate) const CLOSING_SECONDS: u32 = 30;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct State {
@@ -39,9 +39,6 @@ pub struct State {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Run {
     pub began: Timestamp,
-    /// When work last began after a time in which nobody attended to it. Drains count from here.
-    #[serde(default)]
-    pub resumed: Timestamp,
     pub stage: RollStage,
     pub goal: Goal,
     /// Present if the goal is a template version that we set.
@@ -52,17 +49,12 @@ pub(super) struct Run {
     pub total: u32,
     /// Capacity that was already missing at the start.
     pub missing_at_start: u32,
-    /// The longest deregistration delay.
-    pub balancer_seconds: u32,
-    /// DaemonSets, start-up taints and target groups that did not work on the old nodes either.
-    pub excused: BTreeSet<String>,
-    /// Target groups that are healthy only where a pod runs, each with that pod's workload.
-    #[serde(default)]
-    pub pod_targets: BTreeMap<String, Text>,
+    #[serde(flatten)]
+    pub rules: NodeRules,
     pub protection: Option<Protection>,
     pub suspended: Suspensions,
-    /// Some of the new instances that do not count yet, and since when.
-    pub joining_since: BTreeMap<String, Timestamp>,
+    #[serde(flatten)]
+    pub joins: Joins,
     /// Some of the workloads that have been short for a while, and since when.
     pub short_since: Clocks,
     /// Ready counts that the baseline has yet to take in, by workload.
@@ -70,15 +62,11 @@ pub(super) struct Run {
     pub counted: BTreeMap<Text, u32>,
     /// Since when a pod has had nowhere to go.
     pub unplaceable_since: Option<Timestamp>,
-    /// New instances that ran out of time to join.
-    pub join_timed_out: BTreeSet<String>,
     /// Launches can be relied on to even out the zones.
     pub keep_zones_even: bool,
     /// How many instances AZRebalance would have moved at the start.
     #[serde(default)]
     pub misplaced: u32,
-    /// How often a new node has vanished, failed or not joined.
-    pub strikes: u32,
     pub terminations: u32,
     pub last_termination: Timestamp,
     /// The stall deadline counts from here.
@@ -176,7 +164,7 @@ impl State {
     pub fn resume(&mut self, now: Timestamp) {
         self.waiting_since = None;
         let Some(run) = &mut self.run else { return };
-        (run.resumed, run.last_progress) = (now, now);
+        (run.rules.resumed, run.last_progress) = (now, now);
         (run.denied_since, run.short_since, run.unplaceable_since) = Default::default();
         match &mut run.stage {
             RollStage::Canary(canary) => canary.baking_since = None,
@@ -231,7 +219,7 @@ impl State {
 
     /// From when scaling activities are wanted: `recently`, or also those that we were away for.
     pub fn activities_since(&self, recently: Timestamp) -> Timestamp {
-        let resumed = self.run.as_ref().filter(|run| run.resumed >= recently);
+        let resumed = self.run.as_ref().filter(|run| run.rules.resumed >= recently);
         resumed.map_or(recently, |run| run.capacity.changed.max(run.began).min(recently))
     }
 
@@ -295,6 +283,10 @@ impl Run {
         if self.canary().is_some() { self.window.narrowed() } else { self.window }
     }
 
+    pub fn may_yet_join(&self, group: &Group, it: &InstanceStatus) -> bool {
+        self.joins.may_yet_join(group, it, if it.new { self.last_progress } else { self.began })
+    }
+
     /// What was missing before we came is not ours to supply.
     pub fn has_available(&self, group: &Group, units: u32) -> bool {
         group.available() + self.missing_at_start >= units
@@ -309,8 +301,7 @@ impl Run {
     /// Longer than one node can take within all its own limits.
     pub fn patience_seconds(&self, spec: &GroupSpec) -> u32 {
         let bake = self.canary().map_or(0, |_| spec.settings.bake_seconds);
-        let node = spec.join_seconds() + spec.drain.timeout_seconds + self.balancer_seconds;
-        node + spec.settings.pod_ready_seconds + bake + SLACK_SECONDS
+        spec.node_seconds(&self.rules) + bake
     }
 
     /// Keeps the two deadlines, and says which has passed.
@@ -330,7 +321,7 @@ impl Run {
 
     pub fn enter(&mut self, stage: RollStage, now: Timestamp) {
         (self.stage, self.last_progress) = (stage, now);
-        (self.denied_since, self.joining_since, self.short_since, self.unplaceable_since) =
+        (self.denied_since, self.joins.joining_since, self.short_since, self.unplaceable_since) =
             Default::default();
     }
 }

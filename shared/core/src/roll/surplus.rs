@@ -4,7 +4,6 @@ use super::{
     action::Output,
     capacity::Size,
     group::{Group, InstanceStatus},
-    joins::may_yet_join,
     memory::Memory,
     protection::hold_capacity,
     quorum::can_spare,
@@ -23,17 +22,17 @@ use jiff::Timestamp;
 use std::collections::BTreeSet;
 
 pub(super) const LAUNCH: &str = "Launch";
-pub(super) const CAUSE_BYTES: usize = 300;
+pub(crate) const CAUSE_BYTES: usize = 300;
 /// Before a stop's deadline, the least that is left for a drain that we could do without.
 const SPARE_SECONDS: u32 = 300;
 /// Before a stop's deadline, the least that is left to wait for an instance that is booting.
-const BOOT_SECONDS: u32 = 90;
+pub(crate) const BOOT_SECONDS: u32 = 90;
 /// For a launch that only evens out the zones, one of which may have no capacity.
 const LAUNCH_SECONDS: u32 = 120;
 /// In place of the moment at which a wait began, once it is over.
 const SPENT: Timestamp = Timestamp::UNIX_EPOCH;
 /// For the pods of a surplus node to have another, before we leave it in service.
-const UNSCHEDULED_SECONDS: u32 = 60;
+pub(crate) const UNSCHEDULED_SECONDS: u32 = 60;
 /// A pod that is not ready on a new node after this long is more than starting.
 const BROKEN_SECONDS: u32 = 30;
 
@@ -119,7 +118,8 @@ pub(super) fn give_back<'g>(
 
     leaving.extend(surplus.iter().filter(|it| it.retiring.is_some()).map(|it| it.id()));
     let (begun, fresh): (Vec<_>, Vec<_>) = surplus.into_iter().partition(|it| it.is_surplus());
-    let Retirements { mut finished, blocked } = tend(group, run, memory, begun.into_iter(), out);
+    let Retirements { mut finished, blocked } =
+        tend(group, &run.rules, memory, begun.into_iter(), out);
     let mut keep = |id: &str, why: &str| {
         ending.stuck = Some(clip(why, CAUSE_BYTES));
         leaving.remove(id);
@@ -148,7 +148,7 @@ pub(super) fn give_back<'g>(
         };
         it.not_ready.is_some()
             && !it.new
-            && (may_yet_join(group, run, it) || it.node.is_some_and(is_young))
+            && (run.may_yet_join(group, it) || it.node.is_some_and(is_young))
     };
     let starting =
         group.instances.iter().find(is_starting).filter(|_| has_time_to_drain(group, run));
@@ -161,17 +161,17 @@ pub(super) fn give_back<'g>(
         {
             out.blocked(format!("{}.", other.complaint()));
             out.soon();
-        } else if may_yet_join(group, run, it) && group.has_time(BOOT_SECONDS) {
+        } else if run.may_yet_join(group, it) && group.has_time(BOOT_SECONDS) {
             out.blocked(format!("{}.", it.complaint()));
         } else if it.node.is_none() && may_start {
             finished.push(it);
         } else if it.retiring.is_some() || (may_start && reopened) {
-            out.actions.extend(retire(group, run, memory, it, true));
+            out.actions.extend(retire(group, &run.rules, memory, it, true));
         }
     }
     let mut desired = expected.desired;
     for it in finished {
-        if may_terminate(group, run, memory, it, out) {
+        if may_terminate(group, &run.rules, memory, it, out) {
             out.push(terminate(group, run, it, desired > original.desired));
             desired = desired.saturating_sub(it.units());
         }
@@ -207,7 +207,7 @@ fn joined_meanwhile(run: &Run, it: &InstanceStatus) -> bool {
 }
 
 fn has_time_to_drain(group: &Group, run: &Run) -> bool {
-    group.has_time(run.balancer_seconds + SPARE_SECONDS)
+    group.has_time(run.rules.balancer_seconds + SPARE_SECONDS)
 }
 
 /// Moves the nodes that AZRebalance would otherwise terminate undrained, by one more surge: it

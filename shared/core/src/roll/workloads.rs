@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Cause, Code, after,
-    health::{Monitor, Reach, Remedy, Shortfall, WORRYING_SECONDS, Why},
+    health::{Monitor, Reach, Remedy, Shortfall, Why},
 };
 
 /// For the watch to show that a drained node's pods have left.
@@ -75,19 +75,8 @@ pub(super) fn check(
         let blame = if blames_image { Blame::NewNodes } else { Blame::Other };
         return Err(Failure(blame, it.overdue(limit, &run.goal)));
     }
-    let doubtful = monitor.shortfalls.values().filter(|it| it.why == Why::Failing && !it.proven);
-    let worrying =
-        monitor.short_for(WORRYING_SECONDS, now).chain(doubtful).find(|_| run.is_forward());
-    if let Some(since) = monitor.short_since.values().min() {
-        out.by(after(*since, limit), now);
-    }
-    if let Some(it) = worrying {
-        match monitor.short_since.get(&it.workload).filter(|since| **since < now) {
-            Some(since) => out.blocked_until(format!("{it}."), after(*since, limit)),
-            None => out.blocked(format!("{it}.")),
-        }
-    }
-    Ok(worrying.is_some())
+    monitor.wake_at_limit(limit, now, out);
+    Ok(run.is_forward() && monitor.report_worry(limit, now, out))
 }
 
 pub(super) fn need_of(shortfall: &Shortfall, run: &Run, monitor: &Monitor) -> Need {
@@ -114,7 +103,7 @@ pub(super) fn needs<'m>(
 }
 
 /// Its drain is over, but the watch has yet to show that, or what became of its pods.
-pub(super) fn seems_occupied(group: &Group, memory: &Memory, instance: &InstanceStatus) -> bool {
+pub(crate) fn seems_occupied(group: &Group, memory: &Memory, instance: &InstanceStatus) -> bool {
     let (Ok(cache), Some(node)) = (group.cluster, instance.node_name()) else { return false };
     let Some(Drain::Done { returned, .. }) = memory.drains.get(node) else { return false };
     let emptied = memory.emptied.get(instance.id());
@@ -123,8 +112,8 @@ pub(super) fn seems_occupied(group: &Group, memory: &Memory, instance: &Instance
 }
 
 /// A budget that a bad node keeps unmet is the node's fault, and not the budget's.
-pub(super) fn blame_for_blocked_drain(blocked: Cause, run: &Run, monitor: &Monitor) -> Failure {
-    let mut shortfalls = monitor.shortfalls.values().filter(|_| run.is_forward());
+pub(crate) fn blame_for_blocked_drain(blocked: Cause, group: &Group, monitor: &Monitor) -> Failure {
+    let mut shortfalls = monitor.shortfalls.values().filter(|_| group.is_forward);
     let Some(it) = shortfalls.find(|it| it.on_new_node && !it.proven) else {
         return Failure(Blame::Other, blocked);
     };

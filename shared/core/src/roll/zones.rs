@@ -7,10 +7,10 @@ use super::group::{Group, InstanceStatus};
 use crate::fleet::{Member, ScalingGroup};
 use std::{cmp::Reverse, collections::BTreeMap};
 
-pub(super) const REBALANCE: &str = "AZRebalance";
+pub(crate) const REBALANCE: &str = "AZRebalance";
 
 /// How many instances are in each of a group's zones.
-pub(super) struct Spread<'a>(BTreeMap<&'a str, u32>);
+pub(crate) struct Spread<'a>(BTreeMap<&'a str, u32>);
 
 impl<'a> Spread<'a> {
     pub fn of(group: &Group<'a>, counts: impl Fn(&InstanceStatus) -> bool) -> Self {

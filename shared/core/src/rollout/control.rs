@@ -21,6 +21,9 @@ pub struct Control {
     pub paused: bool,
     /// Never taken back.
     pub stop: Option<Stop>,
+    /// The limit of the first stop that a stack is waiting for, which an abort must keep too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited_by: Option<Timestamp>,
     /// The latest few, oldest first.
     pub steering: Vec<Steering>,
 }
@@ -86,8 +89,18 @@ impl Stop {
 
 /// How long before the end of a wait of `seconds` the work must stop.
 pub fn cleanup_seconds(steps: &[Step], seconds: u32) -> u32 {
-    let ours = steps.iter().any(|step| matches!(step.group, GroupName::SelfManaged(_)));
-    if ours { CLEANUP_SECONDS.min(seconds / 4) } else { MANAGED_CLEANUP_SECONDS }
+    let needs = steps.iter().map(|step| match step.group {
+        GroupName::Managed(_) => MANAGED_CLEANUP_SECONDS,
+        _ => CLEANUP_SECONDS.saturating_add(undo_seconds(step, 0)).min(seconds / 4),
+    });
+    needs.max().unwrap_or(MANAGED_CLEANUP_SECONDS)
+}
+
+/// Undoing a move takes every pod back, so beyond the usual time to clean up it gets twice what the
+/// move was to take, or has `taken`.
+fn undo_seconds(step: &Step, taken: u64) -> u32 {
+    let needs = step.estimate_seconds.max(taken).saturating_mul(2);
+    step.route.as_ref().map_or(0, |_| needs.try_into().unwrap_or(u32::MAX))
 }
 
 /// The directive in force, and the cause of a rollout that is ended by it.
@@ -102,7 +115,14 @@ pub fn directive(record: &Record, control: &Control, now: Timestamp) -> (Directi
         };
         Stop { by: record.deadline, cause: Cause::new(Code::TimedOut, message) }
     });
-    match control.stop.clone().into_iter().chain(overdue).min_by_key(|stop| stop.by) {
+    let stopped = control.stop.as_ref().map_or(record.created, |stop| stop.by);
+    let taken = stopped.duration_since(record.created).as_secs().unsigned_abs();
+    let undo = record.step().map_or(0, |step| undo_seconds(step, taken));
+    let asked = control.stop.clone().map(|stop| {
+        let latest = control.awaited_by.unwrap_or(record.deadline).min(record.deadline);
+        Stop { by: after(stop.by, undo).min(latest).max(stop.by), ..stop }
+    });
+    match asked.into_iter().chain(overdue).min_by_key(|stop| stop.by) {
         Some(Stop { mut by, cause }) => {
             // Where no stack waits, the time to clean up counts from when somebody is there to do it.
             let is_awaited = record.waiter != Waiter::Nobody
@@ -111,7 +131,7 @@ pub fn directive(record: &Record, control: &Control, now: Timestamp) -> (Directi
                     Code::StackRolledBack | Code::ResourceDeleted | Code::Superseded
                 );
             if let Some(resumed) = record.resumed.filter(|_| !is_awaited) {
-                by = by.max(after(resumed, CLEANUP_SECONDS));
+                by = by.max(after(resumed, CLEANUP_SECONDS.saturating_add(undo)));
             }
             (Directive::Stop { by: by - LAST_WRITES }, Some(cause))
         }

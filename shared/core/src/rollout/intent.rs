@@ -5,6 +5,9 @@ use crate::{Code, Finding, GroupName, Severity, TemplateVersion, drain, roll, so
 
 /// A setting that no group takes is a blocker. One that only some groups take is a warning.
 pub fn unapplied_settings(spec: &RolloutSpec, groups: &[GroupName]) -> Vec<Finding> {
+    if spec.move_to.is_some() {
+        return Vec::from_iter(unapplied_in_a_move(spec));
+    }
     let (managed, own): (Vec<&GroupName>, Vec<_>) =
         groups.iter().partition(|group| matches!(group, GroupName::Managed(_)));
     let set = |settings: &[(&'static str, bool)]| -> Vec<&str> {
@@ -45,6 +48,30 @@ pub fn unapplied_settings(spec: &RolloutSpec, groups: &[GroupName]) -> Vec<Findi
         findings.push(finding(severity, &for_own, &managed, why, fix));
     }
     findings
+}
+
+fn unapplied_in_a_move(
+    RolloutSpec { target, versions, roll, .. }: &RolloutSpec,
+) -> Option<Finding> {
+    let settings = [
+        ("a launch template", target.template.is_some()),
+        ("a launch template version", target.template_version.is_some() || !versions.is_empty()),
+        ("KubernetesVersion", target.kubernetes_version.is_some()),
+        ("ReleaseVersion", target.release.is_some()),
+        ("AllowControlPlaneDowntime", roll.allow_control_plane_downtime),
+    ];
+    let set = Vec::from_iter(settings.into_iter().filter(|it| it.1).map(|it| it.0));
+    let message = format!(
+        "A move takes its destination as it is, so {} would do nothing.",
+        set.join(" and ")
+    );
+    (!set.is_empty()).then(|| {
+        Finding::blocker(
+            Code::SettingNotApplied,
+            message,
+            "Leave that out, and name the groups with no version.",
+        )
+    })
 }
 
 /// Each template counts its own versions, so one number for several groups is easily wrong for some.

@@ -17,7 +17,9 @@ impl Record {
     pub fn overlap(&self, asked: &RolloutSpec, groups: &[GroupName]) -> Option<Overlap> {
         if !self.spec.has_same_goal(asked) {
             let mut left = self.steps.iter().filter(|step| !step.done);
-            return left.any(|step| groups.contains(&step.group)).then_some(Overlap::OtherGoal);
+            return left
+                .any(|step| step.groups().iter().any(|it| groups.contains(it)))
+                .then_some(Overlap::OtherGoal);
         }
         // The plan adds the waivers of annotations, and turns moves off for a cluster out of reach.
         let mut asked = RolloutSpec { groups: self.spec.groups.clone(), ..asked.clone() };

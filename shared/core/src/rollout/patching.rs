@@ -28,7 +28,7 @@ impl PatchWindow {
                 id,
                 OWNER,
                 now,
-                RolloutSpec { target, versions: [].into(), patching: true, ..spec },
+                RolloutSpec { target, versions: [].into(), move_to: None, patching: true, ..spec },
             )
         }
     }

@@ -3,7 +3,11 @@
 use super::{ClusterRef, Lease, OwnerValues, Plan, RolloutSpec, Steering, Waiter, cleanup_seconds};
 use crate::{
     Cause, Code, Finding, GroupName, LeftBehind, Outcome, Progress, Severity, Status, Target, clip,
-    counted, managed, nodeevents::Interruption, roll,
+    counted,
+    group_move::{self, Route},
+    managed,
+    nodeevents::Interruption,
+    roll,
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -85,9 +89,17 @@ pub struct Step {
     pub done: bool,
     #[serde(default)]
     pub owner_values: OwnerValues,
+    /// Present for a move.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<Route>,
 }
 
 impl Step {
+    /// The node groups and Auto Scaling groups that it changes.
+    pub fn groups(&self) -> Vec<&GroupName> {
+        self.route.as_ref().map_or_else(|| vec![&self.group], |route| route.groups().collect())
+    }
+
     /// Such as `from version 1 to version 2`.
     pub fn change(&self) -> String {
         let version = self.target.template_version.map(|it| format!("template version {it}"));
@@ -101,6 +113,7 @@ impl Step {
 pub enum StepState {
     Managed(Box<managed::State>),
     SelfManaged(Box<roll::State>),
+    Move(Box<group_move::State>),
     /// One node's drain after a lifecycle, Spot or health event. Its record has no steps.
     Interruption(Box<Interruption>),
 }
@@ -194,6 +207,7 @@ impl Record {
         match &mut self.step_state {
             Some(StepState::Managed(state)) => state.resume(now),
             Some(StepState::SelfManaged(state)) => state.resume(now),
+            Some(StepState::Move(state)) => state.resume(now),
             Some(StepState::Interruption(_)) | None => {}
         }
     }

@@ -1,8 +1,8 @@
 //! All that a user asked for.
 
 use crate::{
-    Amount, GroupName, Parsed, Properties, Target, TemplateVersion, clip, drain, pace::GivenTimes,
-    preflight, roll,
+    Amount, GroupName, Parsed, Properties, Target, TemplateVersion, clip, drain,
+    group_move::MoveTo, pace::GivenTimes, preflight, roll,
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -26,6 +26,9 @@ pub struct RolloutSpec {
     pub versions: BTreeSet<(GroupName, TemplateVersion)>,
     pub tag: Option<GroupTag>,
     pub target: Target,
+    /// Empties the groups into this one, and replaces no node in place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub move_to: Option<MoveTo>,
     pub max_unavailable: Option<Amount>,
     pub allow_downgrade: bool,
     pub drain: drain::Options,
@@ -49,6 +52,7 @@ impl RolloutSpec {
         "LaunchTemplateVersion",
         "KubernetesVersion",
         "ReleaseVersion",
+        "MoveTo",
         "Force",
         "MaxUnavailable",
         "AllowDowngrade",
@@ -72,6 +76,7 @@ impl RolloutSpec {
                 kubernetes_version: properties.optional("KubernetesVersion")?,
                 release: properties.optional("ReleaseVersion")?,
             },
+            move_to: properties.optional("MoveTo")?,
             max_unavailable: properties.optional("MaxUnavailable")?,
             allow_downgrade: properties.flag("AllowDowngrade")?.unwrap_or(false),
             drain: drain::Options {
@@ -148,6 +153,7 @@ impl RolloutSpec {
         let groups = |spec: &Self| spec.groups.iter().cloned().collect::<BTreeSet<_>>();
         (&self.cluster, groups(self), &self.versions, &self.tag, &self.target)
             == (&other.cluster, groups(other), &other.versions, &other.tag, &other.target)
+            && self.move_to == other.move_to
     }
 }
 

@@ -1,8 +1,8 @@
 //! A cluster's nodes, and what is bound to each.
 
 use crate::kube::{
-    HostPort, Key, Kind, Labels, NAMESPACE_NAME_LABEL, Node, Object, Pod, PodSpec, PodTerm, Pvc,
-    Resources, Text, Volume,
+    HOSTNAME_LABEL, HostPort, Key, Kind, Labels, NAMESPACE_NAME_LABEL, Node, Object, Pod, PodSpec,
+    PodTerm, Pvc, Resources, Text, Volume,
 };
 use foldhash::HashMap;
 use std::{collections::BTreeMap, hash::Hash, sync::Arc};
@@ -31,6 +31,24 @@ impl Shape {
 
     pub fn footprint(&self) -> Resources {
         Resources { pods: 1, ..self.spec.requests }
+    }
+
+    /// How many such pods can share a value of the topology `key`, if that is limited.
+    /// `has_empty_domain` says that some value has none of them, as an emptied node's name has.
+    pub fn most_together(&self, key: &str, has_empty_domain: bool) -> Option<u32> {
+        let placement = &self.spec.placement;
+        let mut terms = placement.anti_affinity.iter();
+        if terms.any(|it| it.topology_key == key && it.selects(&self.labels))
+            || (key == HOSTNAME_LABEL && !placement.host_ports.is_empty())
+        {
+            return Some(1);
+        }
+        let constraints = placement.spread.iter().filter(|it| {
+            it.topology_key == key
+                && !it.honours_taints
+                && it.selector.as_ref().is_some_and(|selector| selector.matches(&self.labels))
+        });
+        constraints.map(|it| it.max_skew.max(1)).min().filter(|_| has_empty_domain)
     }
 }
 
@@ -152,6 +170,12 @@ impl Layout {
 
     pub fn node(&self, name: &str) -> Option<&Arc<Node>> {
         self.by_name.get(name)
+    }
+
+    /// What the node's own pods leave of it.
+    pub fn room_when_empty(&self, node: &Node) -> Resources {
+        let overhead = self.load(&node.meta.name).map(|load| load.overhead);
+        node.allocatable.saturating_sub(overhead.unwrap_or_default())
     }
 
     pub fn load(&self, node: &str) -> Option<&Load> {

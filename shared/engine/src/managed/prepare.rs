@@ -122,6 +122,7 @@ fn work(
         replace,
         node_group: Some(seen.group),
         scaling_groups: seen.scaling,
+        destination: None,
     };
     (
         Step {
@@ -133,6 +134,7 @@ fn work(
             estimate_seconds: schedule.seconds(),
             done: false,
             owner_values: Default::default(),
+            route: None,
         },
         subject,
     )

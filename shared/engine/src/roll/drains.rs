@@ -21,18 +21,18 @@ use tokio::sync::Notify;
 
 type Reports = Arc<Mutex<BTreeMap<String, Drain>>>;
 
-pub(super) struct Drains {
+pub(crate) struct Drains {
     jobs: UnboundedSender<(Job, AbortRegistration)>,
     running: BTreeMap<String, AbortHandle>,
     reports: Reports,
 }
 
-pub(super) struct Runner {
+pub(crate) struct Runner {
     jobs: UnboundedReceiver<(Job, AbortRegistration)>,
     reports: Reports,
 }
 
-pub(super) fn drains() -> (Drains, Runner) {
+pub(crate) fn drains() -> (Drains, Runner) {
     let (sender, jobs) = unbounded();
     let reports = Reports::default();
     let runner = Runner { jobs, reports: Arc::clone(&reports) };
@@ -45,7 +45,11 @@ impl Drains {
     }
 
     /// Call with no await since [`Self::report_to`], so that no report outlives its drain.
-    pub fn follow(&mut self, drains: &mut BTreeMap<String, Drain>, options: Options) {
+    pub fn follow(
+        &mut self,
+        drains: &mut BTreeMap<String, Drain>,
+        options: impl Fn(&str) -> Options,
+    ) {
         self.running.retain(|node, handle| {
             let wanted = matches!(drains.get(node), Some(Drain::Running(_)));
             if !wanted {
@@ -56,12 +60,8 @@ impl Drains {
         for (node, drain) in drains {
             if let Drain::Due(deadline) = *drain {
                 let (handle, registration) = AbortHandle::new_pair();
-                let job = Job {
-                    node: node.clone(),
-                    deadline,
-                    options: options.clone(),
-                    ..Job::default()
-                };
+                let job =
+                    Job { node: node.clone(), deadline, options: options(node), ..Job::default() };
                 if self.jobs.unbounded_send((job, registration)).is_ok() {
                     self.running.insert(node.clone(), handle);
                     *drain = Drain::Running(None);

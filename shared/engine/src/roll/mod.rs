@@ -1,10 +1,12 @@
 //! Replaces the instances of one Auto Scaling group. The decisions are in `core::roll`.
 
-mod drains;
-mod drive;
-mod observe;
+pub(crate) mod calls;
+pub(crate) mod drains;
+pub(crate) mod drive;
+pub(crate) mod observe;
 mod prepare;
-mod resolve;
+pub(crate) mod resolve;
 
 pub use drive::drive;
+pub(crate) use prepare::USUAL_DEREGISTRATION_SECONDS;
 pub use prepare::{Request, prepare};

@@ -19,9 +19,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// For aliases, SSM images and instance refreshes, which others change without telling us.
 const REREAD_AFTER: SignedDuration = SignedDuration::from_secs(15);
-const ALARMS_AFTER: SignedDuration = SignedDuration::from_secs(5);
+pub(crate) const ALARMS_AFTER: SignedDuration = SignedDuration::from_secs(5);
 /// Auto Scaling's pauses between failed launches grow to minutes.
-const ACTIVITY_WINDOW: SignedDuration = SignedDuration::from_secs(300);
+pub(crate) const ACTIVITY_WINDOW: SignedDuration = SignedDuration::from_secs(300);
 /// A group is short, or reads as it was, for a moment after a termination or a raise.
 const ODD_FOR: SignedDuration = SignedDuration::from_secs(1);
 const PROBE_BYTES: usize = 160;
@@ -44,18 +44,7 @@ impl Observer {
         state: &State,
     ) -> Call<()> {
         let (name, seen) = (&state.spec.group, &mut self.seen);
-        seen.read_at = cloud.clock.now();
-        let deleted = || ScalingGroup { name: name.clone(), deleting: true, ..Default::default() };
-        seen.group = cloud.scaling.group(name).await.or_absent()?.unwrap_or_else(deleted);
-        (seen.asked, seen.warm_pool, seen.activities, seen.targets, seen.api_servers) =
-            Default::default();
-        for arn in &seen.group.target_groups {
-            let Some(listed) = cloud.balancers.targets(arn).await.or_absent()? else { continue };
-            let targets = seen.targets.entry(arn.clone()).or_default();
-            listed
-                .into_iter()
-                .for_each(|it| targets.entry(it.instance.clone()).or_default().push(it));
-        }
+        read_group(seen, cloud, name).await?;
         if seen.group.deleting || state.is_restoring() {
             (seen.launches, seen.refresh, self.resolved) = (None, None, None);
         } else {
@@ -76,7 +65,10 @@ impl Observer {
         if let Some(cluster) = cluster.filter(|_| state.spec.control_plane.is_some()) {
             seen.api_servers = probe(cluster, cache, &seen.group).await;
         }
-        read_instances(seen, cloud, cluster.is_some(), cache, state).await
+        let by_image = state.depends_on_images()
+            || seen.launches.iter().chain(&seen.asked).any(Goal::depends_on_images);
+        let finds_ended = state.is_restoring() || state.spec.control_plane.is_some();
+        read_instances(seen, cloud, cluster.is_some(), cache, (by_image, finds_ended)).await
     }
 
     /// What decides whether work may go on.
@@ -108,23 +100,38 @@ impl Observer {
     }
 }
 
-async fn read_instances(
+/// The group and its targets. What is read only now and then is cleared.
+pub(crate) async fn read_group(seen: &mut Observation, cloud: &Cloud, name: &str) -> Call<()> {
+    seen.read_at = cloud.clock.now();
+    let deleted = || ScalingGroup { name: name.to_owned(), deleting: true, ..Default::default() };
+    seen.group = cloud.scaling.group(name).await.or_absent()?.unwrap_or_else(deleted);
+    (seen.asked, seen.warm_pool, seen.activities, seen.targets, seen.api_servers) =
+        Default::default();
+    for arn in &seen.group.target_groups {
+        let Some(listed) = cloud.balancers.targets(arn).await.or_absent()? else { continue };
+        let targets = seen.targets.entry(arn.clone()).or_default();
+        listed.into_iter().for_each(|it| targets.entry(it.instance.clone()).or_default().push(it));
+    }
+    Ok(())
+}
+
+/// Reads the members that have no node, or with `by_image` all. With `finds_ended`, also asks
+/// whether the instances behind the group's other nodes have ended.
+pub(crate) async fn read_instances(
     seen: &mut Observation,
     cloud: &Cloud,
     sees_nodes: bool,
     cache: &Subscription,
-    state: &State,
+    (by_image, finds_ended): (bool, bool),
 ) -> Call<()> {
-    let by_image = state.depends_on_images()
-        || seen.launches.iter().chain(&seen.asked).any(Goal::depends_on_images);
     let (members, mut doubtful) = (&seen.group.members, Vec::new());
     let unknown: Vec<String> = {
         let cache = &cache.lock().store.cache;
-        if state.is_restoring() || state.spec.control_plane.is_some() {
+        if finds_ended {
             let ids: BTreeSet<&str> = members.iter().map(|m| m.id.as_str()).collect();
             let concerns = cache.nodes().filter(|known| {
                 seen.api_servers.get(known.name()).is_some_and(Option::is_some)
-                    || known.mark().is_some_and(|mark| mark.group == state.spec.group)
+                    || known.mark().is_some_and(|mark| mark.group == seen.group.name)
             });
             let outside = concerns.filter_map(|known| known.node.instance_id());
             doubtful.extend(

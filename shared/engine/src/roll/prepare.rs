@@ -20,7 +20,7 @@ use std::{
 };
 
 /// AWS's default, for a snapshot.
-const USUAL_DEREGISTRATION_SECONDS: u32 = 300;
+pub(crate) const USUAL_DEREGISTRATION_SECONDS: u32 = 300;
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {

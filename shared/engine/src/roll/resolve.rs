@@ -61,7 +61,7 @@ async fn launch(cloud: &Cloud, template: &TemplateRef, version: TemplateVersion)
 }
 
 /// The longest deregistration delay of the group's target groups.
-pub(super) async fn balancer_seconds(cloud: &Cloud, group: &ScalingGroup) -> Call<u32> {
+pub(crate) async fn balancer_seconds(cloud: &Cloud, group: &ScalingGroup) -> Call<u32> {
     let mut longest = 0;
     for arn in &group.target_groups {
         let delay = cloud.balancers.deregistration_delay_seconds(arn).await.or_absent()?;

@@ -18,7 +18,7 @@ use noderoll_ports::{Call, OrAbsent};
 pub fn group_key(cluster: Option<&str>, group: &GroupName) -> String {
     match group {
         GroupName::Managed(_) => format!("{group}/{}", cluster.unwrap_or_default()),
-        GroupName::SelfManaged(_) => group.to_string(),
+        _ => group.to_string(),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The read-only plan that `nodeupdate`, `plan` and `rehearse` share.
 
-use crate::{lock::is_in_work, managed, preflight, roll};
+use crate::{group_move, lock::is_in_work, managed, preflight, roll};
 use noderoll_core::{
     Code, Finding, GroupName, Severity, Target, TemplateVersion,
     fleet::ScalingGroup,
@@ -46,10 +46,15 @@ pub async fn prepare(
         return Ok(Plan::new(Vec::new(), Vec::new(), findings));
     }
     let mut plans = Vec::new();
-    for group in &groups {
+    if let Some(move_to) = &spec.move_to {
+        let mut plan = group_move::prepare(cloud, cluster, spec, &groups, move_to).await?;
+        findings.append(&mut plan.findings);
+        plans.push(plan);
+    }
+    for group in groups.iter().filter(|_| spec.move_to.is_none()) {
         let mut plan = match group {
             GroupName::Managed(name) => managed::prepare(cloud, cluster, spec, name).await?,
-            GroupName::SelfManaged(name) => self_managed(cloud, cluster, spec, name).await?,
+            _ => self_managed(cloud, cluster, spec, group.name()).await?,
         };
         // Every group heeds the same alarms.
         let is_about_alarms =
@@ -163,6 +168,7 @@ async fn self_managed(
         estimate_seconds: prepared.schedule.seconds(),
         done: false,
         owner_values: Default::default(),
+        route: None,
     };
     let subject = Group {
         name: name.to_owned(),

@@ -22,6 +22,13 @@ impl Scopes {
     pub(super) async fn check(&self, plan: &Plan) -> Call<Vec<Finding>> {
         let mut findings = Vec::new();
         for (step, planned) in plan.steps.iter().zip(&plan.groups) {
+            if let Some(destination) = &planned.destination {
+                // A move protects the instances of managed groups too, and launches from no new template.
+                let groups = planned.scaling_groups.iter().chain(&destination.group.scaling_group);
+                findings.extend(
+                    groups.filter_map(|it| group_out_of_scope(&self.groups, &self.cluster, it)),
+                );
+            }
             let (GroupName::SelfManaged(_), [group]) = (&step.group, &planned.scaling_groups[..])
             else {
                 continue;

@@ -50,8 +50,12 @@ impl Store {
     /// An earlier stop keeps its own cause and limit.
     pub async fn ask_to_stop(&self, id: &str, cause: &Cause) -> Call<()> {
         let stop = Stop::new(self.clock.now(), cause.clone());
-        self.change_control(id, |old| Control { stop: old.stop.or(Some(stop.clone())), ..old })
-            .await
+        self.change_control(id, |old| Control {
+            stop: old.stop.or(Some(stop.clone())),
+            awaited_by: old.awaited_by.or(Some(stop.by)),
+            ..old
+        })
+        .await
     }
 
     async fn change_control(&self, id: &str, change: impl Fn(Control) -> Control) -> Call<()> {

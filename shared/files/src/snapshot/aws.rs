@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use noderoll_core::{
     Amount, Minor, TemplateVersion, fleet,
     fleet::{AuthenticationMode, LaunchSource, Sizes, TemplateRef},
+    kube::{Effect, Taint},
 };
 use serde::{
     Deserialize, Deserializer,
@@ -148,7 +149,12 @@ shapes! {
         #[serde(default)] subnets: Vec<String>,
         update_config: Option<UpdateConfig>,
         health: Option<Health>,
+        labels: Option<BTreeMap<String, Parsed<String>>>,
+        taints: Option<Vec<GroupTaint>>,
+        instance_types: Option<Vec<String>>,
+        capacity_type: Option<String>,
     }
+    GroupTaint { key: String, value: Option<Parsed<String>>, effect: String }
     GroupTemplate {
         #[serde(default)] id: String,
         #[serde(default)] name: String,
@@ -305,6 +311,25 @@ impl NodeGroup {
                 strategy: self.update_config.and_then(|it| it.update_strategy),
             },
             health_issues: issues.collect(),
+            nodes: fleet::NodeSettings {
+                labels: self
+                    .labels
+                    .into_iter()
+                    .flatten()
+                    .map(|(key, value)| (key, value.0))
+                    .collect(),
+                taints: (self.taints.into_iter().flatten())
+                    .map(|it| {
+                        Taint::new(
+                            it.key,
+                            it.value.map(|it| it.0).unwrap_or_default(),
+                            Effect::from_eks(&it.effect),
+                        )
+                    })
+                    .collect(),
+                instance_types: self.instance_types.unwrap_or_default(),
+                capacity_type: self.capacity_type,
+            },
         }
     }
 }

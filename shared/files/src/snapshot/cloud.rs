@@ -68,6 +68,10 @@ impl Eks for Snapshot {
         Err(read_only("eks:UpdateNodegroupConfig"))
     }
 
+    async fn resize(&self, _: &str, _: &str, _: SizeChange, _: &str) -> Call<Update> {
+        Err(read_only("eks:UpdateNodegroupConfig"))
+    }
+
     async fn upgrade_insights(&self, _: &str) -> Call<Vec<Insight>> {
         self.insights.clone().ok_or_else(|| absent("eks:ListInsights", "insights"))
     }

@@ -124,6 +124,8 @@ fn node_group(cluster: &str, it: &NodeGroup) -> Value {
     let issues = (it.health_issues.iter())
         .map(|it| json!({"code": it.code, "message": it.message, "resourceIds": it.resources}));
     let groups = it.scaling_groups.iter().map(|name| json!({"name": name}));
+    let taints = (it.nodes.taints.iter())
+        .map(|it| json!({"key": it.key, "value": it.value, "effect": it.effect.in_eks()}));
     let Sizes { min, max, desired } = it.sizes;
     without_blanks(json!({"nodegroup": {
         "nodegroupName": it.name,
@@ -139,6 +141,10 @@ fn node_group(cluster: &str, it: &NodeGroup) -> Value {
         "subnets": it.subnets,
         "updateConfig": {limit: amount, "updateStrategy": it.update_config.strategy},
         "health": {"issues": Value::from_iter(issues)},
+        "labels": it.nodes.labels,
+        "taints": Value::from_iter(taints),
+        "instanceTypes": it.nodes.instance_types,
+        "capacityType": it.nodes.capacity_type,
     }}))
 }
 

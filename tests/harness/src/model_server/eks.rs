@@ -11,7 +11,7 @@ use axum::{
 };
 use noderoll_core::{
     Amount,
-    fleet::{EksProblem, NodeGroup, Update, UpdateConfig, UpdateStatus, VersionChange},
+    fleet::{EksProblem, NodeGroup, SizeChange, Update, UpdateConfig, UpdateStatus, VersionChange},
 };
 use noderoll_ports::{Call, CallError, Fault};
 use serde::Deserialize;
@@ -152,6 +152,14 @@ async fn update_config(
     Path((cluster, group)): Path<(String, String)>,
     Json(body): Json<Value>,
 ) -> Reply {
+    if let Some(sizes) = body.get("scalingConfig") {
+        let [min, max, desired] =
+            ["minSize", "maxSize", "desiredSize"].map(|it| sizes[it].as_u64().map(|it| it as u32));
+        let change = SizeChange { min, max, desired };
+        return Ok(update(
+            &server.cloud.eks.resize(&cluster, &group, change, token(&body)?).await?,
+        ));
+    }
     let wanted = &body["updateConfig"];
     let number = |name: &str| wanted[name].as_u64().map(|number| number as u32);
     let max_unavailable = match (number("maxUnavailable"), number("maxUnavailablePercentage")) {
@@ -195,6 +203,8 @@ fn strings(names: Vec<String>) -> Vec<Value> {
 
 fn group(cluster: &str, group: &NodeGroup) -> Value {
     let scaling_groups = group.scaling_groups.iter().map(|name| json!({ "name": name }));
+    let taints = (group.nodes.taints.iter())
+        .map(|it| json!({ "key": it.key, "value": it.value, "effect": it.effect.in_eks() }));
     let (limit, amount) = match group.update_config.max_unavailable {
         Amount::Count(count) => ("maxUnavailable", count),
         Amount::Percent(percent) => ("maxUnavailablePercentage", percent),
@@ -217,6 +227,10 @@ fn group(cluster: &str, group: &NodeGroup) -> Value {
         },
         "resources": { "autoScalingGroups": scaling_groups.collect::<Value>() },
         "subnets": group.subnets,
+        "labels": group.nodes.labels,
+        "taints": taints.collect::<Value>(),
+        "instanceTypes": group.nodes.instance_types,
+        "capacityType": group.nodes.capacity_type,
         "updateConfig": { limit: amount, "updateStrategy": group.update_config.strategy },
         "health": { "issues": problems(&group.health_issues, "code", "message") },
     })

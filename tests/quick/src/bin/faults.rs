@@ -1,7 +1,7 @@
 //! The full sweep and the long run of seeded faults. docs/faults.md lists the variables.
 
 use anyhow::{Context, Result, ensure};
-use noderoll_quick::faults::{self, Blow, Case, Hosts, Scenario};
+use noderoll_quick::faults::{self, Blow, Case, FIRST_MOVE_SEED, Hosts, Scenario};
 use std::{env, thread::available_parallelism, time::Instant};
 
 fn main() -> Result<()> {
@@ -10,14 +10,14 @@ fn main() -> Result<()> {
     }
     let threads = number("FAULTS_THREADS", available_parallelism()?.get() as u64)? as usize;
     let (first, count) = (number("FAULTS_FIRST_SEED", 1)?, number("FAULTS_RUNS", 5000)?);
+    let moves = number("FAULTS_MOVES", count / 4)?;
     let is_chosen = |variable, name: &str| {
         env::var(variable).ok().is_none_or(|names| names.split(',').any(|one| one == name))
     };
     let mut failed = 0;
     for hosts in Hosts::ALL.into_iter().filter(|it| is_chosen("FAULTS_HOSTS", &format!("{it:?}"))) {
         // Which of two hosts comes first can change with any blow, so there is no usual end.
-        for scenario in
-            Scenario::ALL.into_iter().filter(|it| hosts != Hosts::Both && hosts.can_play(*it))
+        for scenario in Scenario::by_hand().filter(|it| hosts != Hosts::Both && hosts.can_play(*it))
         {
             if is_chosen("FAULTS_SWEEP", &format!("{scenario:?}")) {
                 let report = faults::sweep((scenario, hosts), &Blow::ALL, threads, |_| true);
@@ -25,10 +25,13 @@ fn main() -> Result<()> {
                 failed += report.failed;
             }
         }
-        let (started, first) = (Instant::now(), hosts.first_seed() + first.saturating_sub(1));
-        let report = faults::random_runs(first..first + count, threads);
-        print!("{hosts:?}, seeds from {first}, in {:.0?}: {report}", started.elapsed());
-        failed += report.failed;
+        for (kind, offset, count) in [("", 0, count), (" of moves", FIRST_MOVE_SEED, moves)] {
+            let (started, first) =
+                (Instant::now(), hosts.first_seed() + offset + first.saturating_sub(1));
+            let report = faults::random_runs(first..first + count, threads);
+            print!("{hosts:?}, seeds{kind} from {first}, in {:.0?}: {report}", started.elapsed());
+            failed += report.failed;
+        }
     }
     ensure!(failed == 0, "{failed} runs failed. Set FAULTS_REPLAY to the name of one.");
     Ok(())

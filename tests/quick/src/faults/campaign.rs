@@ -19,7 +19,7 @@ const STALL: Duration = seconds(100);
 const EXAMPLES: usize = 6;
 
 static USUAL: LazyLock<BTreeMap<Scenario, Duration>> = LazyLock::new(|| {
-    Scenario::ALL.map(|scenario| (scenario, run(&Case::undisturbed(scenario)).took)).into()
+    Scenario::by_hand().map(|scenario| (scenario, run(&Case::undisturbed(scenario)).took)).collect()
 });
 
 /// What a sweep does to one write.
@@ -71,10 +71,10 @@ impl Case {
             }
             [scenario, blow, write] => {
                 let write = write.parse().ok().filter(|write| *write > 0)?;
-                Some(find(Blow::ALL, blow)?.case(find(Scenario::ALL, scenario)?, write))
+                Some(find(Blow::ALL, blow)?.case(find(Scenario::by_hand(), scenario)?, write))
             }
             _ => (name.parse().ok().map(Self::of_seed))
-                .or_else(|| find(Scenario::ALL, name).map(Self::undisturbed)),
+                .or_else(|| find(Scenario::by_hand(), name).map(Self::undisturbed)),
         }
     }
 

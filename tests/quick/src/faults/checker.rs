@@ -39,6 +39,7 @@ impl InvariantChecker {
             Self { stack: stack.clone(), scenario, hosts, operator, before, seen: Arc::default() };
         tokio::spawn(checker.clone().watch_verdicts(stack.received().len()));
         tokio::spawn(checker.clone().watch_drains());
+        tokio::spawn(checker.clone().watch_move());
         checker
     }
 
@@ -84,7 +85,8 @@ impl InvariantChecker {
     fn is_verdict(&self, put: &Received) -> bool {
         match self.scenario {
             Scenario::LateAnswer => put.url.contains("/answer/1?"),
-            Scenario::ChainedWait => {
+            // With no version to pick another WaitCondition, the chain waits for a move.
+            it if it == Scenario::ChainedWait || it.is_move() => {
                 put.body["LogicalResourceId"] != "EKSNodeUpdateFunction"
                     && put.body["Data"]["UpdateID"].is_string()
             }
@@ -133,6 +135,9 @@ impl InvariantChecker {
                 self.report(Check::NoFalseSuccess, "an old node runs", format!("{versions:?}"));
             }
         }
+        if self.scenario.is_move() {
+            self.check_moved();
+        }
         if let Some(plot) = self.scenario.plot() {
             self.check_whole(&plot);
         }
@@ -148,7 +153,7 @@ impl InvariantChecker {
     }
 
     /// Nobody else has changed the group or its workloads.
-    fn is_alone(&self) -> bool {
+    pub fn is_alone(&self) -> bool {
         self.acts().is_empty() && !self.scenario.plot().is_some_and(|plot| plot.has_autoscaler)
     }
 
@@ -163,7 +168,7 @@ impl InvariantChecker {
         updates.iter().any(|r| r.change.is_some() && r.update.status == UpdateStatus::InProgress)
     }
 
-    fn serving(&self, group: &str) -> usize {
+    pub fn serving(&self, group: &str) -> usize {
         let serves = |machine: &&Machine| {
             let node = self.world().node(&machine.node_name);
             node.is_some_and(|node| node.ready && !node.unschedulable)

@@ -62,6 +62,9 @@ impl InvariantChecker {
         let is_ours = |cause: Option<Cause>, at| match cause {
             None | Some(Cause::Spot) => !has_spot_loss,
             Some(Cause::ClusterAutoscaler) => false,
+            Some(cause @ (Cause::ScaleIn | Cause::Rebalance)) if self.scenario.is_move() => {
+                self.did_move_cause(cause, at)
+            }
             Some(Cause::ScaleIn) if is_drawn => self.has_surged_by(at),
             Some(Cause::Rebalance) if is_drawn => self.did_unbalance(at),
             _ => true,
@@ -83,7 +86,7 @@ impl InvariantChecker {
         for end in &account.terminations {
             // EKS drains its own nodes.
             if !end.pods_left.is_empty()
-                && !end.group.starts_with("eks-")
+                && (!end.group.starts_with("eks-") || self.scenario.is_move())
                 && is_ours(Some(end.cause), end.at)
             {
                 let detail = format!("{} ran {}", end.instance, end.pods_left.join(", "));

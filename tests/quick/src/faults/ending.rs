@@ -78,6 +78,9 @@ impl InvariantChecker {
         if let Some(plot) = &plot {
             self.check_never_worse(plot, status == "UPDATE_COMPLETE", reason);
         }
+        if self.scenario.is_move() {
+            self.check_way_back();
+        }
         let is_whole = self.leftovers().is_empty()
             && plot.is_none_or(|plot| {
                 plot.flaw.is_none() && plot.can_hold() && plot.neighbours.is_empty()

@@ -1,6 +1,10 @@
 //! What a rollout may change for a while, and must put back.
 
-use super::{Hosts, Neighbour, Scenario, checker::InvariantChecker, scenario::MANAGED};
+use super::{
+    Hosts, Neighbour, Scenario,
+    checker::InvariantChecker,
+    scenario::{FRESH, MANAGED, WORKERS},
+};
 use noderoll_core::{
     Leftover, TemplateVersion,
     cordon::NODE_EVENT_MARK,
@@ -23,6 +27,8 @@ pub(super) struct Before {
     /// Some pod was waiting for room.
     pub is_overfull: bool,
     pub group: Option<ScalingGroup>,
+    /// A move's source, and then its destination.
+    pub moved: Vec<ScalingGroup>,
     update_config: Option<UpdateConfig>,
     replicas: Vec<u32>,
 }
@@ -42,6 +48,11 @@ impl Before {
                 .map(|it| (it.workload, it.ready))
                 .collect(),
             group: scenario.own_group().map(|(name, _)| world.group(name)),
+            moved: [WORKERS, FRESH]
+                .into_iter()
+                .filter(|_| scenario.is_move())
+                .map(|it| world.group(it))
+                .collect(),
             update_config: managed.map(|group| group.update_config),
             replicas: deployments.iter().map(|deployment| deployment.replicas).collect(),
         }
@@ -60,6 +71,7 @@ impl InvariantChecker {
         if let Some(before) = &self.before.group {
             self.in_group(world, before, &mut left);
         }
+        self.in_moved_groups(&mut left);
         let deployments = world.objects::<Workload>(&Query::all(Kind::Deployment));
         // A node event may be moving a single replica as the rollout ends.
         let has_warning = self.acts().iter().any(|(at, act)| {
@@ -86,14 +98,17 @@ impl InvariantChecker {
         left
     }
 
+    /// The cluster is a drawn one, and a rollout has said that it left such a thing behind.
+    pub fn admits(&self, of: fn(&Leftover) -> bool) -> bool {
+        let records = self.stack.open_records().into_iter().chain(self.stack.closed_records());
+        let mut left = records.filter_map(|record| record.outcome).flat_map(|it| it.left_behind);
+        self.scenario.plot().is_some() && left.any(|it| of(&it.what))
+    }
+
     fn in_group(&self, world: &World, before: &ScalingGroup, left: &mut Vec<(&str, String)>) {
         let (group, name) = (world.group(&before.name), &before.name);
         let plot = self.scenario.plot();
-        let records = self.stack.open_records().into_iter().chain(self.stack.closed_records());
-        let admitted: Vec<_> =
-            records.filter_map(|record| record.outcome).flat_map(|it| it.left_behind).collect();
-        let admits =
-            |of: fn(&Leftover) -> bool| plot.is_some() && admitted.iter().any(|it| of(&it.what));
+        let admits = |of| self.admits(of);
 
         // Pods that fit nowhere else may keep a node of the surge.
         let (least, most) = self.right_sizes(before.sizes.desired);
@@ -131,7 +146,12 @@ impl InvariantChecker {
         if launches == Some(TemplateVersion::Number(target)) && !is_rolled {
             left.push(("the template version", name.clone()));
         }
-        for machine in world.running(name) {
+        self.on_nodes(&group, left);
+    }
+
+    pub fn on_nodes(&self, group: &ScalingGroup, left: &mut Vec<(&str, String)>) {
+        let world = self.world();
+        for machine in world.running(&group.name) {
             let marked = world.node(&machine.node_name).is_some_and(|node| {
                 let tainted = node.taints.iter().any(|taint| is_mark(&taint.key));
                 match node.meta.annotations.contains_key(NODE_EVENT_MARK) {

@@ -11,6 +11,8 @@ const LONGEST_READ_LAG: Duration = seconds(15);
 const LONGEST_FREEZE: Duration = seconds(240);
 const LONGEST_SKEW_MILLIS: i64 = 5000;
 const SEEDS_FOR_EACH_HOST: u64 = 1_000_000;
+/// The second half of each host's seeds are moves.
+pub const FIRST_MOVE_SEED: u64 = SEEDS_FOR_EACH_HOST / 2;
 const MOST_MISHAPS: usize = 8;
 
 const SERVICES: [&str; 16] = [
@@ -146,6 +148,10 @@ impl Case {
         let has_turn = |it: &Scenario| hosts.can_play(*it) && *it != Scenario::ChainedWait;
         let fixed = Vec::from_iter(Scenario::ALL.into_iter().filter(has_turn));
         let scenario = match fixed[(seed / 2 % fixed.len() as u64) as usize] {
+            _ if seed % SEEDS_FOR_EACH_HOST > FIRST_MOVE_SEED => match seed % 4 {
+                0 => Scenario::MOVES[(seed / 4) as usize % Scenario::MOVES.len()],
+                _ => Scenario::DrawnMove(seed),
+            },
             // The two ways to wait without a WaitCondition share a turn.
             Scenario::LateAnswer if seed.is_multiple_of(4) => Scenario::ChainedWait,
             scenario if seed.is_multiple_of(2) => scenario,

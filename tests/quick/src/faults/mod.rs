@@ -8,6 +8,7 @@ mod checks;
 mod ending;
 mod leftovers;
 mod mishap;
+mod moves;
 mod neighbours;
 mod never_worse;
 mod operator;
@@ -19,7 +20,7 @@ mod story;
 
 pub use campaign::{Blow, Report, random_runs, sweep};
 pub use checks::{Check, Violation};
-pub use mishap::{Case, Cue, Hosts, Mishap};
+pub use mishap::{Case, Cue, FIRST_MOVE_SEED, Hosts, Mishap};
 pub use plot::{Neighbour, Plot};
 pub use run::{Run, run};
 pub use scenario::Scenario;

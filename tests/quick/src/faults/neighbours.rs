@@ -14,12 +14,16 @@ impl InvariantChecker {
         sleep(at).await;
         let world = self.world();
         // What they do to a cluster that we are not working on is not ours to answer for.
-        let machines = world.running(WORKERS);
+        // In a move they take the source and the destination in turn.
+        let moved = self.before.moved.get(number % 2);
+        let group = moved.map_or(WORKERS, |it| &it.name);
+        let machines = world.running(group);
         let mut nodes = machines.iter().filter_map(|machine| world.node(&machine.node_name));
-        let first_size = self.before.group.as_ref().map_or(1, |group| group.sizes.desired);
+        let first_size =
+            moved.or(self.before.group.as_ref()).map_or(1, |group| group.sizes.desired);
         let may_shrink = matches!(neighbour, Neighbour::Policy(..0) | Neighbour::Schedule(_));
         if !nodes.any(|node| node.meta.annotations.contains_key("noderoll.io/roll"))
-            || (may_shrink && world.group(WORKERS).sizes.desired <= first_size)
+            || (may_shrink && moved.is_none() && world.group(group).sizes.desired <= first_size)
         {
             return;
         }
@@ -35,10 +39,9 @@ impl InvariantChecker {
                 let running = pods.iter().find(|pod| pod.is_healthy());
                 return running.into_iter().for_each(|pod| world.finish_pod(pod));
             }
-            Neighbour::Policy(change) => return world.trigger_policy(WORKERS, change),
+            Neighbour::Policy(change) => return world.trigger_policy(group, change),
             Neighbour::Schedule(change) => {
-                return world
-                    .run_scheduled_action(WORKERS, first_size.saturating_add_signed(change));
+                return world.run_scheduled_action(group, first_size.saturating_add_signed(change));
             }
             Neighbour::SpotLoss(index) => pick(index)
                 .inspect(|id| world.interrupt(id))

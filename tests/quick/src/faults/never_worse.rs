@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, ops::RangeBounds};
 
 impl InvariantChecker {
     /// Each workload that we moved, and that has fewer ready pods than it had and still wants.
-    fn short_workloads(&self, is_at_rest: bool) -> Vec<String> {
+    pub fn short_workloads(&self, is_at_rest: bool) -> Vec<String> {
         let (world, acts) = (self.world(), self.acts());
         let replicas = [Kind::Deployment, Kind::StatefulSet]
             .map(|kind| world.objects::<Workload>(&Query::all(kind)));

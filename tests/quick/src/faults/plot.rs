@@ -2,7 +2,7 @@
 //! who else acts meanwhile.
 
 use super::{
-    scenario::{EMPTY, TEMPLATE, WORKERS},
+    scenario::{EMPTY, FRESH, TEMPLATE, WORKERS},
     seconds,
 };
 use fastrand::Rng;
@@ -10,7 +10,7 @@ use noderoll_core::{
     Amount,
     kube::{Pdb, ZONE_LABEL},
 };
-use noderoll_sim::world::{App, Flaw, Group, TemplateSpec, World};
+use noderoll_sim::world::{App, Flaw, Group, Managed, TemplateSpec, World};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -73,7 +73,16 @@ pub struct Plot {
     pub has_autoscaler: bool,
     /// Each with its time from the start of the deployment.
     pub neighbours: Vec<(Duration, Neighbour)>,
+    pub route: Option<DrawnRoute>,
     seed: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct DrawnRoute {
+    from_managed: bool,
+    to_managed: bool,
+    /// The nodes that the destination has beforehand.
+    pub nodes: u32,
 }
 
 impl Plot {
@@ -109,6 +118,7 @@ impl Plot {
             surge: [None, None, None, Some(1), Some(3), Some(0)][rng.usize(..6)],
             has_autoscaler: one_in(rng, 3),
             neighbours: Vec::new(),
+            route: None,
             seed,
         };
         for _ in 0..rng.usize(0..=5).saturating_sub(2) {
@@ -128,10 +138,37 @@ impl Plot {
         plot
     }
 
+    /// The flaw and the zone without capacity are then the destination's.
+    pub fn draw_move(seed: u64) -> Self {
+        let (plot, rng) = (Self::draw(seed), &mut Rng::with_seed(seed.rotate_left(17)));
+        let nodes = [0, 0, 1, plot.nodes][rng.usize(..4)];
+        let route = Some(DrawnRoute { from_managed: rng.bool(), to_managed: rng.bool(), nodes });
+        Self { upgraded: 0, surge: plot.surge.map(|it| it.max(1)), route, ..plot }
+    }
+
+    pub fn has_managed_source(&self) -> bool {
+        self.route.is_some_and(|route| route.from_managed)
+    }
+
+    /// As many nodes as before may leave some pod without a place.
+    pub fn may_fit_badly(&self) -> bool {
+        self.percent_full > 60
+            || self.disks > 0
+            || self.spread_replicas > 0
+            || self.one_per_node >= self.nodes
+    }
+
+    /// The zones were even before, and any could be launched in.
+    pub fn is_even(&self) -> bool {
+        self.spread.is_empty() && self.exhausted_zone.is_none()
+    }
+
     /// Roughly, when nothing goes wrong.
     pub fn usual_time(&self) -> Duration {
         let width = self.surge.unwrap_or(self.zones as u32).max(1);
-        seconds(u64::from(40 + 16 * self.nodes.div_ceil(width)))
+        seconds(u64::from(
+            if self.route.is_some() { 80 } else { 40 } + 16 * self.nodes.div_ceil(width),
+        ))
     }
 
     fn web_replicas(&self) -> u32 {
@@ -156,9 +193,7 @@ impl Plot {
     /// Whether it is beyond doubt that the new nodes can hold the workloads, whatever their order.
     pub fn can_hold(&self) -> bool {
         let is_zonal = self.disks > 0 || self.spread_replicas > 0;
-        let has_every_zone = self.spread.is_empty()
-            && self.exhausted_zone.is_none()
-            && self.nodes as usize >= self.zones;
+        let has_every_zone = self.is_even() && self.nodes as usize >= self.zones;
         let takes_room = self.has_neighbour(|it| match it {
             Neighbour::Scale(replicas) => {
                 replicas > self.web_replicas()
@@ -196,22 +231,36 @@ impl Plot {
         };
         let has_room = self.has_autoscaler || !self.neighbours.is_empty() || rng.bool();
         let workers = group(WORKERS, self.nodes).tag("aws-node-termination-handler/managed", "");
-        world.add_group(Group {
+        let add = |group, is_managed| match is_managed {
+            true => drop(world.add_managed(Managed { group, ..Managed::new("", 0) })),
+            false => world.add_group(group),
+        };
+        let workers = Group {
             spread: self.spread.clone(),
-            upgraded: Some((self.upgraded, 2)),
+            upgraded: self.route.is_none().then_some((self.upgraded, 2)),
             protected: rng.u8(0..10) == 0 && !self.has_autoscaler,
             ..if has_room {
                 workers.bounds(1, self.nodes * 3 + 2)
             } else {
                 workers.bounds(self.nodes, self.nodes)
             }
-        });
+        };
+        add(workers, self.has_managed_source());
         world.add_group(group(EMPTY, 0));
         if self.others > 0 {
             world.add_group(group(OTHERS, self.others));
         }
-        self.exhausted_zone.into_iter().for_each(|zone| world.exhaust_zone(WORKERS, ZONES[zone]));
+        let exhaust = |name: &str| {
+            self.exhausted_zone.into_iter().for_each(|zone| world.exhaust_zone(name, ZONES[zone]))
+        };
+        let Some(route) = self.route else {
+            exhaust(WORKERS);
+            return self.add_apps(world, rng);
+        };
         self.add_apps(world, rng);
+        let fresh = group(FRESH, route.nodes).tag("aws-node-termination-handler/managed", "");
+        add(fresh.template(TEMPLATE, 2).bounds(0, self.nodes * 3 + 6), route.to_managed);
+        exhaust(&world.group(FRESH).name);
     }
 
     fn add_apps(&self, world: &World, rng: &mut Rng) {

@@ -8,7 +8,7 @@ use super::{
     mishap::Cue,
     operator::PROCESS,
     queue,
-    scenario::WORKERS,
+    scenario::{FRESH, WORKERS},
     seconds,
 };
 use crate::events;
@@ -89,7 +89,8 @@ async fn play(case: &Case) -> Run {
         assert!(created.succeeded(), "{created:?}");
     }
     if scenario.plot().is_some_and(|plot| plot.has_autoscaler) {
-        world.add_autoscaler(WORKERS);
+        let groups = [WORKERS].into_iter().chain(scenario.is_move().then_some(FRESH));
+        groups.for_each(|name| world.add_autoscaler(&world.group(name).name));
     }
     // The minute's tick can fall anywhere in the rollout.
     sleep(Duration::from_millis(1000 + case.seed * 7919 % 60_000)).await;
@@ -132,7 +133,12 @@ async fn play(case: &Case) -> Run {
         format!("; {name} {:?} launches {launches:?}, runs {:?}", group.sizes, world.versions(name))
     };
     let outcome = plot.map(|plot| (kind_of(&plot), way_of(&status, reason.as_deref())));
-    let end = status + &scenario.groups().map(group).collect::<String>();
+    let end = status
+        + &scenario
+            .groups()
+            .chain([WORKERS, FRESH].into_iter().filter(|_| scenario.is_move()))
+            .map(group)
+            .collect::<String>();
     let (violations, mut notes) = stage.checker.take();
     notes.extend(reason.map(|reason| (ended, format!("REASON {reason}"))));
     Run {

@@ -12,6 +12,8 @@ use std::time::Duration;
 pub(super) const TEMPLATE: &str = "nodes";
 pub(super) const MANAGED: &str = "managed";
 pub(super) const WORKERS: &str = "workers";
+/// The destination of a move.
+pub(super) const FRESH: &str = "fresh";
 pub(super) const EMPTY: &str = "empty";
 const MASTERS: &str = "masters";
 
@@ -45,6 +47,14 @@ pub enum Scenario {
     NodeEvent,
     /// The cluster that this seed draws.
     Drawn(u64),
+    /// From a managed group to an empty one, with a single replica.
+    MoveToManaged,
+    /// Between self-managed groups behind one load balancer.
+    MoveBalanced,
+    /// From a self-managed group to a managed one that has a node, where no pod gets ready.
+    MoveBreaksPods,
+    /// The cluster that this seed draws, and a destination to move it to.
+    DrawnMove(u64),
 }
 
 impl Scenario {
@@ -70,6 +80,16 @@ impl Scenario {
         Self::NodeEvent,
     ];
 
+    pub const MOVES: [Self; 3] = [Self::MoveToManaged, Self::MoveBalanced, Self::MoveBreaksPods];
+
+    pub fn by_hand() -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().chain(Self::MOVES)
+    }
+
+    pub(super) fn is_move(self) -> bool {
+        self >= Self::MoveToManaged
+    }
+
     pub(super) fn world(self, seed: u64, jitter: f64) -> World {
         let world = World::new(Settings { timings: timings(jitter), ..Settings::seeded(seed) });
         if let Some(plot) = self.plot() {
@@ -78,7 +98,9 @@ impl Scenario {
         }
         let flaw = match self {
             Self::NeverJoins => Some(Flaw::NeverJoins),
-            Self::BreaksPods | Self::ManagedBreaksPods => Some(Flaw::BreaksPods),
+            Self::BreaksPods | Self::ManagedBreaksPods | Self::MoveBreaksPods => {
+                Some(Flaw::BreaksPods)
+            }
             _ => None,
         };
         world.add_template(TEMPLATE, &["ami-1"]);
@@ -88,6 +110,12 @@ impl Scenario {
         }
         self.add_groups(&world);
         self.add_apps(&world);
+        if self == Self::MoveBreaksPods {
+            world.add_managed(Managed {
+                group: Group::new(FRESH, 1).bounds(1, 6).template(TEMPLATE, 2),
+                ..Managed::new(FRESH, 0)
+            });
+        }
         if self == Self::ManagedFailure {
             let script = Script::fail_after(1, "NodeCreationFailure", "A node did not join");
             world.script_update(MANAGED, script);
@@ -96,7 +124,11 @@ impl Scenario {
     }
 
     pub fn plot(self) -> Option<Plot> {
-        if let Self::Drawn(seed) = self { Some(Plot::draw(seed)) } else { None }
+        match self {
+            Self::Drawn(seed) => Some(Plot::draw(seed)),
+            Self::DrawnMove(seed) => Some(Plot::draw_move(seed)),
+            _ => None,
+        }
     }
 
     fn add_groups(self, world: &World) {
@@ -125,6 +157,19 @@ impl Scenario {
                 let group = full(WORKERS, 2).tag("aws-node-termination-handler/managed", "");
                 world.add_group(group.hook("drain", 900));
             }
+            Self::MoveToManaged => {
+                let empty = Group::new(FRESH, 0).bounds(0, 6).template(TEMPLATE, 2);
+                for group in [full(WORKERS, 3).bounds(1, 5), empty] {
+                    world.add_managed(Managed { group, ..Managed::new("", 0) });
+                }
+            }
+            Self::MoveBalanced => {
+                let arn = world.add_target_group("web", seconds(10));
+                world.add_group(full(WORKERS, 3).behind(&arn));
+                world.add_group(
+                    Group::new(FRESH, 0).bounds(0, 3).template(TEMPLATE, 2).behind(&arn),
+                );
+            }
             _ => world.add_group(full(WORKERS, 2)),
         }
     }
@@ -143,7 +188,7 @@ impl Scenario {
                 let refusal = Eviction::Blocked("The disruption budget needs 2 pods".to_owned());
                 world.answer_evictions("vault", Some(refusal));
             }
-            Self::ManagedMove | Self::SingleReplica | Self::NodeEvent => {
+            Self::ManagedMove | Self::SingleReplica | Self::NodeEvent | Self::MoveToManaged => {
                 world.add_app(App::deployment("solo", 1).min_available(1));
             }
             _ => {}
@@ -158,6 +203,7 @@ impl Scenario {
     pub(super) fn own_group(self) -> Option<(&'static str, usize)> {
         match self {
             _ if self <= Self::LateAnswer => None,
+            _ if self.is_move() => None,
             Self::NodeEvent => None,
             Self::Surge | Self::SlowSurge => Some((WORKERS, 4)),
             Self::LoadBalancer => Some((WORKERS, 3)),
@@ -185,12 +231,27 @@ impl Scenario {
             Self::SlowSurge => json!({"MaxSurge": "3"}),
             Self::LoadBalancer => json!({"MaxSurge": "1"}),
             Self::NeverJoins => json!({"JoinTimeoutSeconds": "60"}),
-            Self::BreaksPods | Self::ManagedBreaksPods => json!({"PodReadyTimeoutSeconds": "60"}),
+            Self::MoveToManaged | Self::MoveBalanced => {
+                json!({"BakeSeconds": "15", "MaxUnavailable": "1"})
+            }
+            Self::BreaksPods | Self::ManagedBreaksPods | Self::MoveBreaksPods => {
+                json!({"PodReadyTimeoutSeconds": "60"})
+            }
             Self::BlockedDrain => json!({"DrainTimeoutSeconds": "60"}),
             Self::ForcedDrain => json!({"DrainTimeoutSeconds": "30", "Force": "true"}),
             Self::ManagedMove | Self::SingleReplica => json!({"MoveSingleReplicas": "true"}),
             _ => self.plot().map_or(json!({}), |plot| plot.properties()),
         };
+        if self.is_move() {
+            let is_managed = self == Self::MoveToManaged
+                || self.plot().is_some_and(|plot| plot.has_managed_source());
+            // The stack is made with nothing to do, and no setting that a managed group refuses.
+            let mut properties = if version == 1 { json!({}) } else { properties };
+            properties["MoveTo"] = json!(if version == 1 { "" } else { FRESH });
+            properties[if is_managed { "NodeGroups" } else { "AutoScalingGroups" }] =
+                json!(WORKERS);
+            return properties;
+        }
         properties["LaunchTemplateVersion"] = json!(version.to_string());
         if self.has_managed_group() {
             properties["NodeGroups"] = json!(MANAGED);
@@ -212,7 +273,7 @@ impl Scenario {
         match self {
             Self::ManagedFailure => Some((Code::EksUpdateFailed, "NodeCreationFailure")),
             Self::NeverJoins => Some((Code::NodeNotJoined, "i-")),
-            Self::BreaksPods => Some((Code::PodNotReady, "web")),
+            Self::BreaksPods | Self::MoveBreaksPods => Some((Code::PodNotReady, "web")),
             Self::ManagedBreaksPods => Some((Code::PodNotReady, "shop")),
             Self::BlockedDrain => Some((Code::DrainBlocked, "vault")),
             _ => None,

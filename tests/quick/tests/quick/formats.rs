@@ -153,6 +153,7 @@ fn every_kind_of_item_opens_whole() {
                 Some(StepState::Managed(_)) => "managed",
                 Some(StepState::SelfManaged(_)) => "self-managed",
                 Some(StepState::Interruption(_)) => "departure",
+                Some(StepState::Move(_)) => panic!("format 1 had no moves"),
                 None => "finished",
             },
             "control" => (opens_whole::<Control>(&item), "control").1,

@@ -5,6 +5,7 @@ mod drain;
 mod faults;
 mod foreground;
 mod formats;
+mod group_move;
 mod halfway;
 mod nodeevents;
 mod registry;

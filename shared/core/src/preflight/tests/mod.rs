@@ -144,6 +144,7 @@ fn node_group() -> NodeGroup {
         subnets: Vec::new(),
         update_config: UpdateConfig { max_unavailable: Count(1), strategy: None },
         health_issues: Vec::new(),
+        nodes: Default::default(),
     }
 }
 

@@ -6,7 +6,8 @@ use crate::world::state::{
 use noderoll_core::{
     Amount, Minor, TemplateVersion,
     fleet::{
-        EksProblem, NodeGroup, TemplateRef, Update, UpdateConfig, UpdateStatus, VersionChange,
+        EksProblem, NodeGroup, SizeChange, TemplateRef, Update, UpdateConfig, UpdateStatus,
+        VersionChange,
     },
 };
 use noderoll_ports::Fault;
@@ -110,6 +111,41 @@ impl State {
         self.after(self.timings.eks_step, move |state| {
             state.managed_mut(&name).view.update_config = config;
             state.close_update(index, UpdateStatus::Successful, None);
+        });
+        Ok(update)
+    }
+
+    pub(super) fn resize_node_group(
+        &mut self,
+        cluster: &str,
+        name: &str,
+        change: SizeChange,
+        token: &str,
+    ) -> Answer<Update> {
+        let request = format!("{name} {change:?}");
+        if let Some(earlier) = self.admit_update(cluster, name, token, &request)? {
+            return Ok(earlier);
+        }
+        let SizeChange { min, max, desired } = change;
+        let was = self.describe_node_group(name).sizes;
+        let (least, most, size) =
+            (min.unwrap_or(was.min), max.unwrap_or(was.max), desired.unwrap_or(was.desired));
+        // Unlike Auto Scaling, EKS lets no bound take the desired size along.
+        if most == 0 || !(least..=most).contains(&size) {
+            return Err(invalid(format!(
+                "Desired size {size} must lie from {least} to {most}, and the maximum be 1 or more"
+            )));
+        }
+        let update = self.blank_update();
+        let index = self.open_update(name, token, request, update.clone(), None);
+        let group = self.managed_mut(name).view.scaling_groups[0].clone();
+        self.after(self.timings.eks_step, move |state| {
+            let is_applied = state.resize(&group, min, max, desired).is_ok();
+            state.close_update(
+                index,
+                if is_applied { UpdateStatus::Successful } else { UpdateStatus::Failed },
+                None,
+            );
         });
         Ok(update)
     }

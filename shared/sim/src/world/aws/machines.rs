@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 /// For a template that a snapshot describes only in part.
 const UNKNOWN_IMAGE: &str = "ami-unknown";
-const USUAL_TYPE: &str = "m6i.2xlarge";
+pub(super) const USUAL_TYPE: &str = "m6i.2xlarge";
 const USUAL_ROOM: Resources =
     Resources { cpu_millis: 8000, memory_bytes: 32 << 30, gpus: 0, pods: 110 };
 

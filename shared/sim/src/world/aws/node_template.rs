@@ -1,12 +1,18 @@
 //! What a group's new nodes will be like, judged by those that a snapshot shows.
 
-use crate::world::state::{AutoScalingGroup, is_movable};
+use crate::world::{
+    World,
+    state::{AutoScalingGroup, ZONES, is_movable},
+};
 use foldhash::{HashMap, HashSet};
 use noderoll_core::{
     fleet::{Instance, Member},
-    kube::{Node, Object, Pod, Taint, Typed},
+    kube::{INSTANCE_TYPE_LABEL, Node, Object, Pod, Taint, Typed},
 };
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 /// Taints that describe a node's present condition, which its replacement will not share.
 const PASSING_TAINTS: [&str; 8] = [
@@ -66,7 +72,35 @@ pub(super) fn learn_shape(group: &mut AutoScalingGroup, members: &[Member], deta
     group.windows = instance.is_some_and(|instance| instance.windows);
     group.usual_type = members.first().map(|member| member.instance_type.to_string());
     let nodes: Vec<_> =
-        members.iter().filter_map(|m| Some((m, details.nodes.get(&m.id)?))).collect();
+        members.iter().filter_map(|m| Some((m, &**details.nodes.get(&m.id)?))).collect();
+    learn_from_nodes(group, &nodes, details);
+}
+
+impl World {
+    /// For a group that has no node to learn from: its nodes will be like these, and in their zones.
+    pub fn describe_nodes(&self, group: &str, nodes: &[Node]) {
+        let member = |node: &Node| Member {
+            zone: node.zone().unwrap_or(ZONES[0]).into(),
+            instance_type: node.meta.labels.get(INSTANCE_TYPE_LABEL).unwrap_or_default().into(),
+            ..Member::default()
+        };
+        let members = Vec::from_iter(nodes.iter().map(member));
+        let Some(first) = members.first() else { return };
+        self.with(|state| {
+            let group = state.group_mut(group);
+            group.view.zones =
+                Vec::from_iter(BTreeSet::from_iter(members.iter().map(|it| it.zone.to_string())));
+            group.usual_type = Some(first.instance_type.to_string()).filter(|it| !it.is_empty());
+            learn_from_nodes(
+                group,
+                &Vec::from_iter(members.iter().zip(nodes)),
+                &Details::new(&[], Vec::new()),
+            );
+        });
+    }
+}
+
+fn learn_from_nodes(group: &mut AutoScalingGroup, nodes: &[(&Member, &Node)], details: &Details) {
     let Some((_, first)) = nodes.first() else { return };
     group.windows |= first.is_windows();
     for (key, value) in first.meta.labels.iter() {

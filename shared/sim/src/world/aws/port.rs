@@ -10,8 +10,8 @@ use noderoll_core::{
     Minor, TemplateVersion,
     fleet::{
         Activity, EksCluster, Insight, Instance, LaunchTemplateVersion, LifecycleAction,
-        LifecycleHook, Member, NodeGroup, ScalingGroup, Subnet, TargetHealth, Update, UpdateConfig,
-        VersionChange,
+        LifecycleHook, Member, NodeGroup, ScalingGroup, SizeChange, Subnet, TargetHealth, Update,
+        UpdateConfig, VersionChange,
     },
 };
 use noderoll_ports::{
@@ -104,6 +104,21 @@ impl Eks for Port {
         let action = "eks:UpdateNodegroupConfig";
         let world = self.0.about(format!("{group} {}", config.max_unavailable));
         world.write(action, |state| state.update_config(cluster, group, config, token)).await
+    }
+
+    async fn resize(
+        &self,
+        cluster: &str,
+        group: &str,
+        change: SizeChange,
+        token: &str,
+    ) -> Call<Update> {
+        let world = self.0.about(format!("{group} {change:?}"));
+        world
+            .write("eks:UpdateNodegroupConfig", |state| {
+                state.resize_node_group(cluster, group, change, token)
+            })
+            .await
     }
 
     async fn upgrade_insights(&self, cluster: &str) -> Call<Vec<Insight>> {

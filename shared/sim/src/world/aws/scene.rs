@@ -1,6 +1,6 @@
 //! Setting the scene on the AWS side. None of this counts as a call.
 
-use super::{eks::image_of, leaving::EKS_HOOK};
+use super::{eks::image_of, leaving::EKS_HOOK, machines::USUAL_TYPE};
 use crate::world::{
     World,
     state::{
@@ -11,8 +11,8 @@ use crate::world::{
 use noderoll_core::{
     Amount, Minor, TemplateVersion,
     fleet::{
-        EksCluster, Insight, LaunchSource, LifecycleHook, Member, NodeGroup, Override,
-        ScalingGroup, Sizes, Subnet, TemplateRef, UpdateConfig,
+        EksCluster, Insight, LaunchSource, LifecycleHook, Member, NodeGroup, NodeSettings,
+        Override, ScalingGroup, Sizes, Subnet, TemplateRef, UpdateConfig,
     },
     kube::{Effect, Resources, Taint},
 };
@@ -378,6 +378,14 @@ impl State {
         };
         let scaling_group = format!("eks-{name}-{:08x}", self.rng.u32(..));
         let copy = self.copy_template(&scaling_group, &name, &wanted);
+        let nodes = NodeSettings {
+            labels: managed.group.labels.clone(),
+            taints: managed.group.taints.clone(),
+            instance_types: Vec::from_iter(
+                wanted.template.is_none().then(|| USUAL_TYPE.to_owned()),
+            ),
+            capacity_type: Some("ON_DEMAND".to_owned()),
+        };
         let group = Group { name: scaling_group.clone(), ..managed.group }
             .tag("eks:nodegroup-name", &name)
             .tag("eks:cluster-name", &self.aws.eks.cluster.name)
@@ -396,6 +404,7 @@ impl State {
             subnets: group.zones.iter().map(|zone| self.usual_subnet(zone)).collect(),
             update_config: managed.update_config,
             health_issues: Vec::new(),
+            nodes,
         };
         let entry = ManagedGroup { view, scripts: Default::default(), rollover: None };
         self.aws.eks.groups.insert(name.clone(), entry);

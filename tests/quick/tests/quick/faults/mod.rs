@@ -2,7 +2,9 @@
 
 mod cases;
 
-use noderoll_quick::faults::{Blow, Case, Hosts, Report, Scenario, random_runs, run, sweep};
+use noderoll_quick::faults::{
+    Blow, Case, FIRST_MOVE_SEED, Hosts, Report, Scenario, random_runs, run, sweep,
+};
 use std::collections::BTreeMap;
 
 const BLOWS: [Blow; 3] = [Blow::CrashBefore, Blow::CrashAfter, Blow::LostReply];
@@ -58,6 +60,19 @@ fn seeded_mixes_of_every_fault_break_nothing() {
 fn nor_do_they_for_the_command_alone_or_against_a_stack() {
     for first in [Hosts::Terminal, Hosts::Both].map(Hosts::first_seed) {
         assert_sound(&random_runs(first..first + 120, 1));
+    }
+}
+
+#[test]
+fn a_move_ends_the_same_after_any_crash_or_lost_reply() {
+    sweep_quickly(Hosts::Stack, &Scenario::MOVES);
+    sweep_quickly(Hosts::Terminal, &[Scenario::MoveToManaged]);
+}
+
+#[test]
+fn seeded_faults_break_no_move_on_any_host() {
+    for first in Hosts::ALL.map(|hosts| hosts.first_seed() + FIRST_MOVE_SEED) {
+        assert_sound(&random_runs(first..first + 60, 1));
     }
 }
 

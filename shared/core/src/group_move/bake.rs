@@ -1,0 +1,42 @@
+//! The two bakes: after the canary's pods have moved, and after all have.
+
+use super::{action::Output, memory::Memory, sides::Sides, state::Run};
+use crate::{Cause, Code, after, health::Why, roll::joins::CANARY_STRIKES};
+
+/// True once the moved workloads have been well for long enough. The time starts when `is_due`.
+pub(super) fn bake(
+    sides: &Sides,
+    run: &mut Run,
+    memory: &Memory,
+    is_due: bool,
+    out: &mut Output,
+) -> Result<bool, Cause> {
+    let (group, monitor, now) = (sides.destination(), &memory.nodes.workloads, sides.now());
+    let failing = monitor.shortfalls.values().find(|it| it.on_new_node && it.why == Why::Failing);
+    let is_down = !group.has_new_node() && run.total > 0;
+    if run.baking_since.is_some() && (failing.is_some() || is_down) {
+        run.baking_since = None;
+        run.joins.strikes += 1;
+        if run.joins.strikes >= CANARY_STRIKES {
+            let fault = failing.map_or("no node is ready".to_owned(), ToString::to_string);
+            let message =
+                format!("{} did not stay well while baking: {fault}.", sides.route.destination);
+            return Err(Cause::new(Code::CanaryUnstable, message)
+                .about(failing.into_iter().flat_map(|it| it.objects())));
+        }
+    }
+    if !is_due {
+        return Ok(false);
+    }
+    out.nodes.follow_pods = true;
+    out.nodes.blocked(monitor.gravest().map(|it| format!("{it}.")));
+    if is_down || !monitor.shortfalls.is_empty() {
+        return Ok(false);
+    }
+    if run.baking_since.is_none() {
+        run.last_progress = now;
+    }
+    let baked = after(*run.baking_since.get_or_insert(now), group.spec.settings.bake_seconds);
+    out.nodes.by(baked, now);
+    Ok(now >= baked)
+}

@@ -1,0 +1,161 @@
+//! What the checks mean for a move: the old nodes stay until the workloads are proven elsewhere,
+//! and an undo leaves both groups as they were.
+
+use super::{
+    Check, Neighbour,
+    checker::InvariantChecker,
+    leftovers::SIZES,
+    scenario::{FRESH, WORKERS},
+};
+use jiff::Timestamp;
+use noderoll_core::{Code, Leftover, Status, fleet::Sizes, rollout::Record};
+use noderoll_sim::world::{Cause, Flaw, WorldEvent};
+
+impl InvariantChecker {
+    fn records(&self) -> Vec<Record> {
+        self.stack.open_records().into_iter().chain(self.stack.closed_records()).collect()
+    }
+
+    /// Some rollout has taken the source's minimum and desired size to zero.
+    fn has_emptied_the_source(&self) -> bool {
+        let source = &self.before.moved[0].name;
+        self.world().timeline().iter().any(|it| matches!(&it.what, WorldEvent::Resized { group, sizes } if group == source && sizes.desired == 0))
+    }
+
+    pub fn check_moved(&self) {
+        let (world, source) = (self.world(), &self.before.moved[0]);
+        let is_old = |id: &str| source.members.iter().any(|it| it.id == id);
+        for machine in
+            world.running(WORKERS).into_iter().filter(|it| is_old(&it.id) || self.is_alone())
+        {
+            self.report(Check::NoFalseSuccess, "an old node runs", machine.id);
+        }
+        if self.scenario.plot().is_none() {
+            for detail in self.short_workloads(false) {
+                self.report(Check::GreenMeansWhole, "a moved workload is short", detail);
+            }
+        }
+    }
+
+    pub async fn watch_move(self) {
+        let Some(source) = self.before.moved.first() else { return };
+        let mut entries = self.world().subscribe();
+        while let Some(entry) = entries.recv().await {
+            let is_old = |id: &str| source.members.iter().any(|it| it.id == id);
+            if matches!(&entry.what, WorldEvent::Cordoned { instance } if is_old(instance))
+                && self.is_alone()
+                && self.serving(FRESH) == 0
+            {
+                self.report(Check::CapacityBeforeDrain, "a drain began with nowhere to go", "");
+            }
+        }
+    }
+
+    /// Whether a scale-in or a rebalancing at `moment` is the move's to answer for.
+    pub fn did_move_cause(&self, cause: Cause, moment: Timestamp) -> bool {
+        let writes = self.world().writes();
+        let has_begun = writes.iter().any(|it| it.at < moment && it.action.starts_with("patch "));
+        // Once we have begun to let go, a group's owners may shrink it as they please.
+        let has_let_go = writes.iter().any(|it| {
+            it.at < moment && it.subject.as_ref().is_some_and(|it| it.contains(" false for "))
+        });
+        let shrinks =
+            |act: &Neighbour| matches!(act, Neighbour::Schedule(_) | Neighbour::Policy(..0));
+        has_begun
+            && match cause {
+                Cause::Rebalance => {
+                    self.is_alone() && self.scenario.plot().is_none_or(|plot| plot.is_even())
+                }
+                _ => !(has_let_go && self.acts().iter().any(|(_, act)| shrinks(act))),
+            }
+    }
+
+    pub fn in_moved_groups(&self, left: &mut Vec<(&str, String)>) {
+        let (world, is_emptied) =
+            (self.world(), !self.before.moved.is_empty() && self.has_emptied_the_source());
+        for (before, is_source) in self.before.moved.iter().zip([true, false]) {
+            let (group, first) = (world.group(&before.name), before.sizes);
+            let Sizes { min, max, desired } = group.sizes;
+            let may_be_larger = !self.is_alone()
+                || self.admits(|it| matches!(it, Leftover::DesiredCapacity { .. }));
+            let is_right = match (is_source, is_emptied) {
+                (true, true) => (min, max) == (0, first.max) && (desired == 0 || !self.is_alone()),
+                (false, true) => {
+                    (min, max) == (first.min, first.max)
+                        && (desired <= self.before.moved[0].sizes.desired.max(first.desired)
+                            || self.may_need_more())
+                }
+                (_, false) => {
+                    (min, max) == (first.min, first.max)
+                        && (desired == first.desired
+                            || (may_be_larger && (desired > first.desired || !self.is_alone())))
+                }
+            };
+            if !is_right {
+                left.push((SIZES, format!("{} {:?}, from {first:?}", group.name, group.sizes)));
+            }
+            let may_stay = self.admits(|it| matches!(it, Leftover::ScaleInProtection { .. }))
+                && may_be_larger
+                && !is_source;
+            let mut staying = group.members.iter().filter(|member| !member.is_leaving());
+            if !may_stay && staying.any(|it| it.protected != before.protects_new) {
+                left.push(("scale-in protection", group.name.clone()));
+            }
+            self.on_nodes(&group, left);
+        }
+    }
+
+    /// One new node for each old one may not be enough.
+    fn may_need_more(&self) -> bool {
+        self.scenario
+            .plot()
+            .is_some_and(|plot| !self.is_alone() || plot.flaw.is_some() || plot.may_fit_badly())
+    }
+
+    /// Called once all has come to rest.
+    pub fn check_way_back(&self) {
+        let (world, [source, destination]) = (self.world(), &self.before.moved[..]) else { return };
+        let is_emptied = self.has_emptied_the_source();
+        let outcomes = Vec::from_iter(self.records().into_iter().filter_map(|it| it.outcome));
+        let is_useless = self.scenario.failure().is_some()
+            || self
+                .scenario
+                .plot()
+                .is_some_and(|plot| plot.flaw == Some(Flaw::BreaksPods) && plot.others == 0);
+        if is_emptied && is_useless {
+            self.report(
+                Check::FailureCostsNothing,
+                "the source went for nodes that do not work",
+                "",
+            );
+        }
+        let kept = destination.members.iter().chain(source.members.iter().filter(|_| !is_emptied));
+        let kept = Vec::from_iter(kept.map(|it| &it.id));
+        for end in
+            world.account().terminations.into_iter().filter(|end| kept.contains(&&end.instance))
+        {
+            if end.cause == Cause::Requested
+                || (end.cause == Cause::ScaleIn && self.did_move_cause(end.cause, end.at))
+            {
+                self.report_at(
+                    end.at,
+                    Check::FailureCostsNothing,
+                    "a node from before was lost",
+                    end.instance,
+                );
+            }
+        }
+        let is_undone = outcomes
+            .iter()
+            .any(|it| it.status == Status::RolledBack || it.cause.code == Code::Aborted);
+        if is_undone && !is_emptied && self.scenario.plot().is_none() {
+            let pods = world.running(FRESH).into_iter().flat_map(|it| world.pods_on(&it.node_name));
+            for pod in pods.filter(|pod| !pod.is_daemon()) {
+                self.report(Check::FailureCostsNothing, "a pod was not returned", pod.reference());
+            }
+            for detail in self.short_workloads(true) {
+                self.report(Check::FailureCostsNothing, "a workload stays short", detail);
+            }
+        }
+    }
+}
