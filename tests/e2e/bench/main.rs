@@ -3,6 +3,7 @@
 mod agreement;
 mod drain;
 mod functions;
+mod group_move;
 mod nodeevents;
 mod plan;
 mod rehearse;
@@ -24,6 +25,7 @@ enum Benchmark {
     Drain,
     Plan,
     Roll,
+    Move,
     Nodeevents,
     Rehearse,
     Outcomes,
@@ -38,6 +40,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Drain => drain::run(),
         Benchmark::Plan => plan::run(),
         Benchmark::Roll => roll::run(),
+        Benchmark::Move => group_move::run(),
         Benchmark::Rehearse => rehearse::run(),
         Benchmark::Scale => scale::run(),
         Benchmark::Outcomes => agreement::outcomes(),

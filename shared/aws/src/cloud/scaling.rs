@@ -255,7 +255,8 @@ fn read_group(group: &sdk::AutoScalingGroup) -> Call<ScalingGroup> {
         sizes: present(sizes(), DESCRIBE, "sizes")?,
         zones: group.availability_zones().to_vec(),
         subnets: subnets.filter(|id| !id.is_empty()).map(str::to_owned).collect(),
-        target_groups: read_target_groups(group),
+        target_groups: attached(group, group.target_group_arns(), "elbv2"),
+        classic_balancers: attached(group, group.load_balancer_names(), "elb"),
         suspended: suspended.filter_map(|process| process.process_name.clone()).collect(),
         tags: group.tags().iter().map(|tag| (word(tag.key()), word(tag.value()))).collect(),
         has_warm_pool: group.warm_pool_configuration.is_some(),
@@ -266,16 +267,16 @@ fn read_group(group: &sdk::AutoScalingGroup) -> Call<ScalingGroup> {
     })
 }
 
-/// A target group can be attached by its ARN or as a traffic source.
-fn read_target_groups(group: &sdk::AutoScalingGroup) -> Vec<String> {
-    let mut arns = group.target_group_arns.clone().unwrap_or_default();
-    for source in group.traffic_sources().iter().filter(|one| one.r#type() == Some("elbv2")) {
-        let arn = word(source.identifier());
-        if !arns.contains(&arn) {
-            arns.push(arn);
+/// A load balancer can be in its own kind's list, or among the traffic sources.
+fn attached(group: &sdk::AutoScalingGroup, listed: &[String], kind: &str) -> Vec<String> {
+    let mut all = listed.to_vec();
+    for source in group.traffic_sources().iter().filter(|one| one.r#type() == Some(kind)) {
+        let identifier = word(source.identifier());
+        if !all.contains(&identifier) {
+            all.push(identifier);
         }
     }
-    arns
+    all
 }
 
 fn read_source(group: &sdk::AutoScalingGroup) -> LaunchSource {

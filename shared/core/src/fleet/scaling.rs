@@ -61,6 +61,7 @@ pub struct ScalingGroup {
     pub zones: Vec<String>,
     pub subnets: Vec<String>,
     pub target_groups: Vec<String>,
+    pub classic_balancers: Vec<String>,
     pub suspended: BTreeSet<String>,
     pub tags: BTreeMap<String, String>,
     pub has_warm_pool: bool,

@@ -94,7 +94,9 @@ pub fn acknowledge(
     }
     match action {
         Action::Resize { side, .. } => {
-            run.holds[*side].bounds.answered(reply == Reply::Refused, now)
+            run.holds[*side].bounds.answered(reply == Reply::Refused, now);
+            memory.is_resize_refused =
+                reply == Reply::Refused && *side == state.route.sources.len();
         }
         Action::Protect { side, on: true, .. } if reply != Reply::Refused => {
             run.holds[*side].protected = now

@@ -22,6 +22,9 @@ pub(super) struct Bounds {
     asked: Sizes,
     is_open: bool,
     pub writes: u32,
+    pub asked_at: Timestamp,
+    /// The write before the latest asked for the same sizes, and had no effect.
+    pub is_repeated: bool,
     changed: Timestamp,
     /// When a write that narrowed the bounds was last seen to have worked.
     narrowed: Timestamp,
@@ -41,6 +44,8 @@ impl Bounds {
             asked: sizes,
             is_open,
             writes,
+            asked_at: changed,
+            is_repeated: false,
             changed,
             narrowed,
         }
@@ -76,6 +81,11 @@ impl Bounds {
         true
     }
 
+    /// A lower desired capacity has been asked for, and may yet land.
+    pub fn is_shrinking(&self) -> bool {
+        self.is_open && self.asked.desired < self.held.desired
+    }
+
     fn narrows(&self, sizes: Sizes) -> bool {
         sizes.min > self.held.min || (sizes.min == self.held.min && sizes.max < self.held.max)
     }
@@ -87,6 +97,7 @@ impl Bounds {
             return None;
         }
         let held = self.held;
+        (self.is_repeated, self.asked_at) = (self.asked == sizes, now);
         (self.asked, self.is_open, self.changed) = (sizes, true, now);
         self.writes += 1;
         // EKS checks new bounds against its own copy of the desired size, which can be out of date.

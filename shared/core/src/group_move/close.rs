@@ -2,7 +2,7 @@
 
 use super::{
     action::Output,
-    hold::{resize, safe_size, set_protection},
+    hold::{kept_size, resize, set_protection},
     memory::Memory,
     sides::Sides,
     state::{Closing, Run},
@@ -11,6 +11,7 @@ use crate::{
     Cause, Code, GroupName, Leftover, Outcome, READ_LAG_SECONDS, Status, after, clip,
     fleet::{Member, Sizes},
     roll::{
+        self,
         restore::{LATE_WORKER_SECONDS, RECOVERY_SECONDS, clear_marks},
         surplus::CAUSE_BYTES,
         zones::{REBALANCE, Spread},
@@ -46,8 +47,13 @@ pub(super) fn close(
                 outcome.cause = outcome.cause.between("", why);
             }
         }
-        // A stale reading must not reopen a node that is being terminated.
-        if !run.holds[side].is_emptied || group.seen.group.members.iter().any(Member::is_on_standby)
+        // A node must not be reopened while it is being terminated, or is about to be.
+        if run.holds[side].bounds.is_shrinking() {
+            let mut held_back = roll::Output::default();
+            busy |= clear_marks(group, &mut memory.nodes, None, &mut held_back);
+            out.nodes.left.extend(held_back.left);
+        } else if !run.holds[side].is_emptied
+            || group.seen.group.members.iter().any(Member::is_on_standby)
         {
             busy |= clear_marks(group, &mut memory.nodes, None, &mut out.nodes);
         }
@@ -72,8 +78,7 @@ pub(super) fn close(
 /// True until a reading shows the owners' bounds.
 fn restore_bounds(sides: &Sides, side: usize, run: &mut Run, out: &mut Output) -> bool {
     let (original, held) = (run.holds[side].bounds.original, run.holds[side].bounds.held);
-    let desired =
-        if run.is_protected { safe_size(&sides.all[side], held.desired) } else { held.desired };
+    let desired = if run.is_protected { kept_size(sides, side, run) } else { held.desired };
     // Bounds that pass the desired capacity would take it along.
     let sizes = Sizes { min: original.min.min(desired), max: original.max.max(desired), desired };
     let left = &mut out.nodes.left;
@@ -128,9 +133,8 @@ fn unprotect(
         return false;
     }
     out.nodes.soon();
-    let desired = hold.bounds.held.desired;
     if sides.settled[side]
-        && safe_size(group, desired) == desired
+        && kept_size(sides, side, run) == hold.bounds.held.desired
         && !(may_lag && was_denied(sides))
     {
         set_protection(side, &left, false, out);
@@ -154,10 +158,12 @@ fn awaits_workloads(
         return false;
     };
     let limit = sides.destination().spec.settings.pod_ready_seconds;
-    let until = after(
-        run.last_progress,
-        if status == Status::Failed { limit.min(RECOVERY_SECONDS) } else { limit },
-    );
+    let until = match (status, memory.nodes.workloads.short_since.get(&gravest.workload)) {
+        // The last pods leave with their nodes, some time after the last drain has begun.
+        (Status::Succeeded, Some(since)) => after(*since, limit),
+        (Status::Failed, _) => after(run.last_progress, limit.min(RECOVERY_SECONDS)),
+        _ => after(run.last_progress, limit),
+    };
     out.nodes.blocked(format!("{gravest}."));
     out.nodes.by(until, now);
     out.nodes.follow_pods = true;

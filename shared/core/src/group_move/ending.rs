@@ -60,11 +60,8 @@ pub(super) fn turn_if_due(
     let late = || is_late.then(|| Cause::new(Code::Stopped, "The time for it ran out."));
     match &mut run.stage {
         MoveStage::Canary | MoveStage::Draining if trouble.is_some() || is_stopping(context) => {
-            let (size, spared, stuck) = Default::default();
-            run.enter(
-                MoveStage::Undoing(Undoing { failure: trouble, since: now, size, spared, stuck }),
-                now,
-            );
+            let undoing = Undoing { failure: trouble, since: now, ..Undoing::default() };
+            run.enter(MoveStage::Undoing(undoing), now);
             forget_stage(memory);
         }
         MoveStage::Canary | MoveStage::Draining => {}
@@ -104,8 +101,9 @@ pub(super) fn start_closing(run: &mut Run, memory: &mut Memory, outcome: Outcome
 pub(super) fn moved(sides: &Sides, run: &Run) -> Outcome {
     let (route, size) = (sides.route, run.destination().held.desired);
     let message = format!(
-        "The workloads of {} have moved to {}, whose desired size is now {size}. {} is at zero: delete \
-         it, or whatever created it or scales it may start nodes there again.",
+        "The workloads of {} have moved to {}, whose desired size is now {size}. Now delete {}, or \
+         whatever created it or scales it may start nodes there again. In a stack, also empty MoveTo and \
+         name the new group.",
         counted(run.total as usize, "node"),
         route.destination,
         route.named_sources(),
@@ -138,6 +136,9 @@ pub(super) fn undone(
         ),
         Some(_) => format!("{sources} is back in service, but not every pod has returned."),
     };
+    if let Some(workloads) = &undoing.remaining {
+        result += &format!(" Pods of {workloads} still run in {}.", route.destination);
+    }
     if wanted > bounds.original.desired {
         result += &format!(
             " Others grew {} meanwhile, so it keeps a size of {wanted}.",

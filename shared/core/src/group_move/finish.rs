@@ -5,7 +5,7 @@
 
 use super::{
     action::Output,
-    forward::{check_workloads, drain_again, fixed_at},
+    forward::{check_workloads, drain_again, fixed_at, is_refilled},
     hold::{is_protected, protect, resize, set_protection},
     memory::Memory,
     sides::Sides,
@@ -81,6 +81,16 @@ fn prove_empty(
     out: &mut Output,
 ) -> Result<bool, Cause> {
     let group = &sides.all[side];
+    // One instance can wait long for the others, and until its protection is off it can be saved.
+    for it in &group.instances {
+        if is_protected(group, memory, it.member)
+            && is_refilled(sides, memory, it)
+            && memory.given_up.remove(it.id())
+        {
+            drain_again(group, run, memory, it, out);
+            return Ok(false);
+        }
+    }
     let is_open = |memory: &Memory, it: &InstanceStatus| {
         !(memory.given_up.contains(it.id()) || awaits_turn(memory, it))
     };
@@ -102,7 +112,8 @@ fn prove_empty(
         let has_moved_pods =
             memory.selections.contains_key(node) || !memory.handled.contains(it.id());
         let mut shortfalls = memory.nodes.workloads.shortfalls_of(node);
-        let is_needed = has_moved_pods && shortfalls.any(|it| it.why != Why::Ending);
+        let is_needed = shortfalls
+            .any(|it| it.why == Why::Failing || (has_moved_pods && it.why != Why::Ending));
         drop(shortfalls);
         if is_needed || seems_occupied(group, &memory.nodes, it) {
             out.nodes.blocked(memory.nodes.workloads.gravest().map(|it| format!("{it}.")));

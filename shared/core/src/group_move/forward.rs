@@ -5,7 +5,7 @@ use super::{
     bake::bake,
     choose::choose,
     grow::{coming, grow, look_ahead, make_room, plan_size},
-    hold::{mark_nodes, protect, resize, safe_size},
+    hold::{kept_size, mark_nodes, protect, resize},
     memory::Memory,
     sides::Sides,
     state::{MoveStage, Run},
@@ -59,7 +59,7 @@ pub(super) fn advance(
         group.instances.iter().try_for_each(InstanceStatus::check_mark)?;
         is_marked &= mark_nodes(group, memory, |it| it.unwanted, |it| it.unwanted, out);
     }
-    let in_flight = tend_sources(sides, run, memory, out)?;
+    let (in_flight, has_left_balancers) = tend_sources(sides, run, memory, out)?;
     let is_proceeding = destination.context.directive == Directive::Proceed;
     let may_drain =
         is_held && is_marked && is_proceeding && !hesitates && destination.knows_volumes();
@@ -106,7 +106,12 @@ pub(super) fn advance(
         run.joins.strikes = 0;
         run.enter(MoveStage::Draining, now);
         out.nodes.at_once();
-    } else if may_drain && is_clear && coming(sides, run) == 0 && !destination.has_retiring() {
+    } else if may_drain
+        && is_clear
+        && has_left_balancers
+        && coming(sides, run) == 0
+        && !destination.has_retiring()
+    {
         if destination.seen.listed {
             run.enter(MoveStage::Finishing, now);
         }
@@ -124,8 +129,8 @@ fn hold_groups(sides: &Sides, run: &mut Run, memory: &Memory, out: &mut Output) 
         return false;
     }
     let mut is_held = protected[sides.last()] && grow(sides, run, out);
-    for (side, (name, group)) in sides.route.sources.iter().zip(sides.sources()).enumerate() {
-        let desired = safe_size(group, run.holds[side].bounds.held.desired);
+    for (side, name) in sides.route.sources.iter().enumerate() {
+        let desired = kept_size(sides, side, run);
         is_held &= protected[side] && resize(sides, side, run, fixed_at(name, desired), out);
     }
     is_held
@@ -146,7 +151,8 @@ fn check_destination(
 ) -> Result<(), Cause> {
     let (group, nodes, out) = (sides.destination(), &mut memory.nodes, &mut out.nodes);
     if group.capacity() < run.destination().held.desired {
-        check_launches(group, run.began, out)?;
+        // AZRebalance keeps trying a zone that has no capacity, which says nothing of a new size.
+        check_launches(group, run.began.max(run.destination().asked_at), out)?;
     }
     run.joins.check(
         group,
@@ -187,14 +193,15 @@ pub(super) fn check_workloads(
     Ok(monitor.report_worry(limit, now, &mut out.nodes))
 }
 
-/// Drives the sources' drains, and gives those that still hold a place in the window.
+/// Drives the sources' drains, and gives those that still hold a place in the window. True if all
+/// the drained nodes have left their load balancers.
 fn tend_sources<'g>(
     sides: &'g Sides<'g>,
     run: &mut Run,
     memory: &mut Memory,
     out: &mut Output,
-) -> Result<Vec<&'g InstanceStatus<'g>>, Cause> {
-    let mut in_flight = Vec::new();
+) -> Result<(Vec<&'g InstanceStatus<'g>>, bool), Cause> {
+    let (mut in_flight, mut have_left) = (Vec::new(), true);
     for group in sides.sources() {
         let (refilled, others): (Vec<_>, Vec<_>) =
             group.retiring().partition(|it| is_refilled(sides, memory, it));
@@ -202,8 +209,9 @@ fn tend_sources<'g>(
             drain_again(group, run, memory, it, out);
             run.baking_since = None;
         }
-        let blocked =
-            tend(group, &run.rules, &mut memory.nodes, others.into_iter(), &mut out.nodes).blocked;
+        let Retirements { finished, blocked } =
+            tend(group, &run.rules, &mut memory.nodes, others.into_iter(), &mut out.nodes);
+        have_left &= finished.len() == group.retiring().count();
         if let Some((_, cause)) = blocked {
             return Err(blame_for_blocked_drain(cause, group, &memory.nodes.workloads).1);
         }
@@ -226,7 +234,7 @@ fn tend_sources<'g>(
             }
         }
     }
-    Ok(in_flight)
+    Ok((in_flight, have_left))
 }
 
 /// The next decision starts the drain, with its full time.
@@ -243,7 +251,7 @@ pub(super) fn drain_again(
 }
 
 /// Someone has uncordoned an emptied node, or bound a pod to it.
-fn is_refilled(sides: &Sides, memory: &Memory, it: &InstanceStatus) -> bool {
+pub(super) fn is_refilled(sides: &Sides, memory: &Memory, it: &InstanceStatus) -> bool {
     let Some(known) = it.node else { return false };
     let Some(Drain::Done { at, returned }) = memory.nodes.drains.get(known.name()) else {
         return false;

@@ -7,7 +7,7 @@ use super::{
     state::Run,
 };
 use crate::{
-    READ_LAG_SECONDS, after, digest,
+    GroupName, READ_LAG_SECONDS, after, digest,
     fleet::{Member, Sizes},
     kube::Effect,
     roll::{
@@ -69,6 +69,13 @@ pub(super) fn resize(
         let token = digest(&[group.rollout, &group.spec.group, &bounds.writes.to_string()]);
         out.on_groups.push(Action::Resize { side, change, token });
     }
+    if let Some(name @ GroupName::Managed(_)) =
+        sides.route.groups().nth(side).filter(|_| bounds.is_repeated)
+    {
+        out.nodes.blocked(format!(
+            "EKS has not applied the new sizes of {name}. Its update history says why."
+        ));
+    }
     false
 }
 
@@ -77,6 +84,18 @@ pub(super) fn resize(
 pub(super) fn safe_size(group: &Group, desired: u32) -> u32 {
     let lightest = group.instances.iter().map(InstanceStatus::units).min().unwrap_or(1);
     if group.capacity() >= desired + lightest { group.capacity() } else { desired }
+}
+
+/// The side's safe size. A source is never made larger than it was: what it has above that is a
+/// launch of AZRebalance, which would only launch another.
+pub(super) fn kept_size(sides: &Sides, side: usize, run: &Run) -> u32 {
+    let bounds = &run.holds[side].bounds;
+    let safe = safe_size(&sides.all[side], bounds.held.desired);
+    if side == sides.last() {
+        safe
+    } else {
+        safe.min(bounds.original.desired.max(bounds.held.desired))
+    }
 }
 
 /// Keeps Cluster Autoscaler off the group's nodes, and steers pods away from those that `steers`

@@ -84,7 +84,7 @@ pub(super) enum MoveStage {
     Closing(Closing),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Undoing {
     /// Absent if the move was stopped.
     pub failure: Option<Cause>,
@@ -94,6 +94,10 @@ pub(super) struct Undoing {
     /// Instances that cannot be given back after all, and the latest reason.
     pub spared: BTreeSet<String>,
     pub stuck: Option<String>,
+    /// A drain has run out of time. Each further one would take as long, so healthy pods stay.
+    pub is_blocked: bool,
+    /// Workloads that the undo has ended without returning whole.
+    pub remaining: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

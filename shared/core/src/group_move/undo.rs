@@ -23,7 +23,9 @@ use crate::{
         surplus::{BOOT_SECONDS, CAUSE_BYTES, UNSCHEDULED_SECONDS},
         workloads::seems_occupied,
     },
+    some_of,
 };
+use std::collections::BTreeSet;
 
 /// Keeps each batch of calls short, so that its reading is still fresh at the end.
 const MOST_GIVEN_BACK: usize = 50;
@@ -45,7 +47,12 @@ pub(super) fn undo(
     } else if !run.is_protected {
         return true;
     }
-    let is_resized = lower_minimum(sides, run, undoing, memory, out);
+    // Refusals that go on end the undo, so then the pods return before it is asked for again.
+    let has_pods_to_return = undoing.stuck.is_none()
+        && (!memory.selections.is_empty()
+            || group.unwanted().any(|it| sides.load(it) > 0 && !is_drained(memory, it)));
+    let is_resized = !(memory.is_resize_refused && has_pods_to_return)
+        && lower_minimum(sides, run, undoing, memory, out);
     if group.cluster.is_err() {
         return false;
     }
@@ -70,10 +77,27 @@ pub(super) fn undo(
     let is_left = |it: &InstanceStatus| {
         it.retiring.is_some() || (it.unwanted && (it.node.is_none() || !is_stuck))
     };
-    is_resized
+    let is_over = is_resized
         && out.is_idle()
         && !group.instances.iter().any(is_left)
-        && !awaits_targets(sides, undoing, out)
+        && !awaits_targets(sides, undoing, out);
+    if is_over {
+        undoing.remaining = remaining(sides, run, memory);
+    }
+    is_over
+}
+
+/// Names the moved workloads that still have pods on the destination.
+fn remaining(sides: &Sides, run: &Run, memory: &Memory) -> Option<String> {
+    let health = sides.health(memory)?;
+    let nodes = sides.destination().instances.iter().filter_map(InstanceStatus::node_name);
+    let arrivals = nodes.filter_map(|node| health.arrivals_on(node, run.began));
+    let workloads = BTreeSet::from_iter(arrivals.flat_map(|it| it.workloads));
+    (!workloads.is_empty()).then(|| clip(&some_of(workloads, 3), CAUSE_BYTES))
+}
+
+fn is_drained(memory: &Memory, it: &InstanceStatus) -> bool {
+    it.node_name().is_some_and(|node| memory.nodes.is_drained(node))
 }
 
 /// Lowers the minimum to the size to return to, and calls off launches that have not happened.
@@ -116,6 +140,7 @@ fn follow_returns(sides: &Sides, run: &Run, undoing: &mut Undoing, memory: &mut 
             Some(ended) => {
                 if let Drain::Blocked(cause) = ended {
                     undoing.stuck = Some(clip(&cause.message, CAUSE_BYTES));
+                    undoing.is_blocked = true;
                 }
                 memory.handled.insert(it.id().to_owned());
                 memory.selections.remove(node);
@@ -141,6 +166,7 @@ fn give_back(
     let leaving = group.unwanted().filter(|it| it.is_surplus());
     let Retirements { mut finished, blocked } =
         tend(group, &run.rules, nodes, leaving, &mut out.nodes);
+    undoing.is_blocked |= blocked.is_some();
     blocked.into_iter().for_each(|(id, cause)| spare(id, &cause.message));
     finished.retain(|it| {
         let monitor = &nodes.workloads;
@@ -210,7 +236,7 @@ enum Turn {
 }
 
 /// Starts as many drains as the window allows, first where pods are failing. True if a launched
-/// node has had to stay for long, because its pods have nowhere to go.
+/// node has to stay, because its pods cannot leave or have nowhere to go.
 fn start_drains(
     sides: &Sides,
     run: &mut Run,
@@ -222,11 +248,10 @@ fn start_drains(
         (sides.destination(), sides.now(), awaits_targets(sides, undoing, out));
     let Some(health) = sides.health(memory) else { return false };
     let in_flight = group.retiring().filter(|it| {
-        memory
-            .nodes
-            .workloads
-            .moved_from(it.node_name().unwrap_or_default())
-            .is_none_or(|it| !it.is_empty())
+        let (node, monitor) = (it.node_name().unwrap_or_default(), &memory.nodes.workloads);
+        let is_over = is_drained(memory, it) && monitor.shortfalls_of(node).next().is_none();
+        monitor.moved_from(node).is_none_or(|it| !it.is_empty())
+            && !(is_over && memory.is_resize_refused)
     });
     let mut width = (run.window as usize).saturating_sub(in_flight.count());
     let is_failing = |it: &InstanceStatus| {
@@ -239,7 +264,8 @@ fn start_drains(
     let (mut room, mut turns, mut refused) = (health.room(), Vec::new(), None);
     for it in open {
         let has_pods = sides.load(it) > 0;
-        if turns.len() >= MOST_EDITS || (has_pods && width == 0) || (is_early && !is_failing(it)) {
+        let is_spared = (is_early || (has_pods && undoing.is_blocked)) && !is_failing(it);
+        if turns.len() >= MOST_EDITS || (has_pods && width == 0) || is_spared {
             continue;
         }
         let Some(node) = it.node.map(|known| &known.node.meta.name) else { continue };
@@ -273,7 +299,9 @@ fn start_drains(
         }
     }
     run.unplaceable_since = refused.as_ref().map(|_| run.unplaceable_since.unwrap_or(now));
-    let Some((pod, since)) = refused.zip(run.unplaceable_since) else { return false };
+    let Some((pod, since)) = refused.zip(run.unplaceable_since) else {
+        return undoing.is_blocked && !is_early;
+    };
     out.nodes.blocked_until(format!("{pod}."), after(since, UNSCHEDULED_SECONDS));
     let is_stuck = now >= after(since, UNSCHEDULED_SECONDS);
     undoing.stuck = is_stuck.then(|| clip(&pod.to_string(), CAUSE_BYTES)).or(undoing.stuck.take());

@@ -28,13 +28,14 @@ pub(super) fn check(
 }
 
 fn target_groups(group: &Group, destination: &Destination) -> Option<Finding> {
-    let attached = &destination.group.scaling_group.as_ref()?.target_groups;
-    let missing = group
-        .scaling_groups
-        .iter()
-        .flat_map(|it| &it.target_groups)
-        .filter(|it| !attached.contains(it));
-    let missing: BTreeSet<String> = missing.map(|arn| target_group_name(arn)).collect();
+    let to = destination.group.scaling_group.as_ref()?;
+    let mut missing = BTreeSet::new();
+    for from in &group.scaling_groups {
+        let arns = from.target_groups.iter().filter(|it| !to.target_groups.contains(it));
+        missing.extend(arns.map(|arn| target_group_name(arn)));
+        let names = from.classic_balancers.iter().filter(|it| !to.classic_balancers.contains(it));
+        missing.extend(names.map(|name| format!("LoadBalancer/{name}")));
+    }
     let message = format!(
         "{} is not attached to {}, which would lose the old nodes and get no new ones.",
         destination.group.name,

@@ -7,7 +7,7 @@ use crate::{
     some_of,
 };
 
-const LAST_AL2: Minor = Minor(32);
+pub(crate) const LAST_AL2: Minor = Minor(32);
 /// How far a kubelet may trail the control plane, from 1.28 on.
 const MOST_SKEW: u32 = 3;
 /// EKS refuses to update a group that has any other health issue.
@@ -33,7 +33,8 @@ pub fn check_groups(subject: &Subject, cluster: Option<&EksCluster>) -> Vec<Find
         });
         let destination = group.destination.iter().flat_map(|it| &it.group.node_group);
         let managed = managed.chain(destination.flat_map(|it| [health(it), al2(group, it)]));
-        let found = managed.chain([unhealthy_members(group)]).flatten();
+        let sources = group.destination.iter().flat_map(|it| &it.sources);
+        let found = managed.chain(sources.map(health)).chain([unhealthy_members(group)]).flatten();
         findings.extend(found.map(|finding| finding.about([group.reference()])));
     }
     findings
@@ -84,7 +85,10 @@ fn health(managed: &NodeGroup) -> Option<Finding> {
 fn al2(group: &Group, managed: &NodeGroup) -> Option<Finding> {
     let NodeGroup { name, ami_type, .. } = managed;
     let target = group.version.unwrap_or(managed.version);
-    let fix = "Create an AL2023 or Bottlerocket node group, and set MoveTo to it: an update cannot change the AMI type.";
+    let fix = format!(
+        "An update cannot change the AMI type. Create an AL2023 or Bottlerocket node group, and give it \
+         as MoveTo, or run: noderoll run --cluster CLUSTER --nodegroup {name} --move-to NEW_GROUP"
+    );
     ami_type.starts_with("AL2_").then(|| {
         let (severity, problem) = if target > LAST_AL2 {
             (Severity::Blocker, format!("ends at {LAST_AL2}, so it has no AMI for {target}"))

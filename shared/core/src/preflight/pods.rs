@@ -114,7 +114,10 @@ fn returns<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
         );
         return Some(concern.blocking_if(!scene.subject.drain.force));
     }
-    let lead = if it.group.is_managed() {
+    let lead = if it.group.destination.is_some() {
+        "Pods that tolerate the cordon move last, when the move can no longer be undone, so the \
+         canary does not try them"
+    } else if it.group.is_managed() {
         "Pods that tolerate the cordon can return to a drained node, and EKS then fails with \
          PodEvictionFailure"
     } else {

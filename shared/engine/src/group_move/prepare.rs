@@ -105,7 +105,7 @@ async fn survey(
         let refusal = Finding::blocker(
             Code::GroupNotMovable,
             message,
-            "Name the old groups, and give MoveTo the new one.",
+            "Name the old groups, and give MoveTo the new one. If they are gone, empty MoveTo.",
         );
         return Ok(Err(refusal.about([destination.name.to_string()])));
     }

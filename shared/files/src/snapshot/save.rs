@@ -195,6 +195,7 @@ fn scaling_group(it: &ScalingGroup) -> Value {
         "AvailabilityZones": it.zones,
         "VPCZoneIdentifier": it.subnets.join(","),
         "TargetGroupARNs": it.target_groups,
+        "LoadBalancerNames": it.classic_balancers,
         "SuspendedProcesses": Value::from_iter(suspended),
         "Tags": tags(&it.tags),
         "WarmPoolConfiguration": it.has_warm_pool.then(|| json!({})),

@@ -191,6 +191,7 @@ fn group(group: &ScalingGroup, created: Timestamp) -> Value {
         "AvailabilityZones": group.zones,
         "VPCZoneIdentifier": group.subnets.join(","),
         "TargetGroupARNs": group.target_groups,
+        "LoadBalancerNames": group.classic_balancers,
         "SuspendedProcesses": suspended.collect::<Value>(),
         "Tags": tags.collect::<Value>(),
         "WarmPoolConfiguration": group.has_warm_pool.then(|| json!({ "PoolState": "Stopped" })),

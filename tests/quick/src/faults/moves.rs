@@ -9,7 +9,11 @@ use super::{
 };
 use jiff::Timestamp;
 use noderoll_core::{Code, Leftover, Status, fleet::Sizes, rollout::Record};
-use noderoll_sim::world::{Cause, Flaw, WorldEvent};
+use noderoll_sim::world::{CallRecord, Cause, Flaw, WorldEvent};
+
+fn is_unprotection(call: &CallRecord) -> bool {
+    call.subject.as_ref().is_some_and(|it| it.contains(" false for "))
+}
 
 impl InvariantChecker {
     fn records(&self) -> Vec<Record> {
@@ -42,7 +46,9 @@ impl InvariantChecker {
         let mut entries = self.world().subscribe();
         while let Some(entry) = entries.recv().await {
             let is_old = |id: &str| source.members.iter().any(|it| it.id == id);
-            if matches!(&entry.what, WorldEvent::Cordoned { instance } if is_old(instance))
+            // EKS and node events cordon an instance that AZRebalance takes.
+            let is_ours = |id: &str| self.world().machine(id).is_some_and(|it| it.cause.is_none());
+            if matches!(&entry.what, WorldEvent::Cordoned { instance } if is_old(instance) && is_ours(instance))
                 && self.is_alone()
                 && self.serving(FRESH) == 0
             {
@@ -56,18 +62,51 @@ impl InvariantChecker {
         let writes = self.world().writes();
         let has_begun = writes.iter().any(|it| it.at < moment && it.action.starts_with("patch "));
         // Once we have begun to let go, a group's owners may shrink it as they please.
-        let has_let_go = writes.iter().any(|it| {
-            it.at < moment && it.subject.as_ref().is_some_and(|it| it.contains(" false for "))
-        });
+        let has_let_go = writes.iter().any(|it| it.at < moment && is_unprotection(it));
         let shrinks =
             |act: &Neighbour| matches!(act, Neighbour::Schedule(_) | Neighbour::Policy(..0));
+        // What others launch is protected only once a worker has seen it.
+        let have_launched = self.world().timeline().iter().any(|it| {
+            it.at < moment && matches!(it.what, WorldEvent::Autoscaled { change: 1.., .. })
+        });
         has_begun
             && match cause {
                 Cause::Rebalance => {
                     self.is_alone() && self.scenario.plot().is_none_or(|plot| plot.is_even())
                 }
-                _ => !(has_let_go && self.acts().iter().any(|(_, act)| shrinks(act))),
+                _ => {
+                    !((has_let_go || have_launched)
+                        && self.acts().iter().any(|(_, act)| shrinks(act)))
+                }
             }
+    }
+
+    /// The destination's own nodes break pods, and stay. A pod that node events evict after the
+    /// undo, or whose eviction a stalled worker sends late, may land there.
+    pub fn may_lose_pods_to_the_destination(&self) -> bool {
+        let writes = self.world().writes();
+        let let_go = writes.iter().find(|it| is_unprotection(it)).map(|it| it.at);
+        let is_late = |call: &CallRecord| {
+            call.action.contains("eviction") && let_go.is_some() && call.served > let_go
+        };
+        let plot = self.scenario.plot();
+        plot.as_ref().map_or(self.scenario.failure().is_some(), |plot| plot.flaw.is_some())
+            && self.before.moved.get(1).is_some_and(|it| !it.members.is_empty())
+            && (plot.is_some_and(|plot| plot.has_node_events()) || writes.iter().any(is_late))
+    }
+
+    /// A move that takes over from a lost one cannot know that a moved pod was broken before.
+    pub fn has_inherited_a_broken_pod(&self, reason: &str) -> bool {
+        self.scenario.is_move() && self.records().len() > 1 && reason.contains("default/broken")
+    }
+
+    /// AZRebalance has taken a node of a group that was uneven before the move.
+    pub fn was_rebalanced_by_itself(&self) -> bool {
+        self.scenario.is_move()
+            && self.world().timeline().iter().any(|it| {
+                matches!(it.what, WorldEvent::Leaving { cause: Cause::Rebalance, .. })
+                    && !self.did_move_cause(Cause::Rebalance, it.at)
+            })
     }
 
     pub fn in_moved_groups(&self, left: &mut Vec<(&str, String)>) {
@@ -148,7 +187,11 @@ impl InvariantChecker {
         let is_undone = outcomes
             .iter()
             .any(|it| it.status == Status::RolledBack || it.cause.code == Code::Aborted);
-        if is_undone && !is_emptied && self.scenario.plot().is_none() {
+        if is_undone
+            && !is_emptied
+            && self.scenario.plot().is_none()
+            && !self.may_lose_pods_to_the_destination()
+        {
             let pods = world.running(FRESH).into_iter().flat_map(|it| world.pods_on(&it.node_name));
             for pod in pods.filter(|pod| !pod.is_daemon()) {
                 self.report(Check::FailureCostsNothing, "a pod was not returned", pod.reference());

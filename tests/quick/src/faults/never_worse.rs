@@ -83,7 +83,8 @@ impl InvariantChecker {
 
     pub fn check_whole(&self, plot: &Plot) {
         let is_inherited = self.hosts == Hosts::Both && self.has_left_workloads_short();
-        if !self.has_news(self.last_look()..) && !plot.has_node_events() && !is_inherited {
+        let is_theirs = plot.has_node_events() || self.was_rebalanced_by_itself();
+        if !self.has_news(self.last_look()..) && !is_theirs && !is_inherited {
             for detail in self.short_workloads(false) {
                 self.report(Check::GreenMeansWhole, "a moved workload is short", detail);
             }
@@ -94,12 +95,13 @@ impl InvariantChecker {
     pub fn check_never_worse(&self, plot: &Plot, is_green: bool, reason: Option<&str>) {
         let world = self.world();
         let has_act = |of: fn(&Neighbour) -> bool| self.acts().iter().any(|(_, act)| of(act));
-        let was_rebalanced = world
-            .account()
-            .terminations
-            .iter()
-            .any(|end| end.cause == Cause::Rebalance && !self.has_surged_by(end.at));
+        let was_rebalanced = match self.scenario.is_move() {
+            true => self.was_rebalanced_by_itself(),
+            false => (world.account().terminations.iter())
+                .any(|end| end.cause == Cause::Rebalance && !self.has_surged_by(end.at)),
+        };
         let lost_capacity = was_rebalanced
+            || (!is_green && self.may_lose_pods_to_the_destination())
             || has_act(|act| matches!(act, Neighbour::SpotLoss(_) | Neighbour::Schedule(..0)));
         let has_surge = plot.surge != Some(0);
         // The scheduler gives the room that a drain frees to whichever pod has waited longest.
@@ -130,8 +132,9 @@ impl InvariantChecker {
             }
         }
 
-        if let Some(reason) =
-            reason.filter(|_| !is_green && plot.flaw.is_none() && plot.can_hold() && !lost_capacity)
+        if let Some(reason) = reason
+            .filter(|_| !is_green && plot.flaw.is_none() && plot.can_hold() && !lost_capacity)
+            .filter(|it| !self.has_inherited_a_broken_pod(it))
         {
             self.report(Check::GoodVersionSucceeds, "a good version failed", reason);
         }

@@ -157,6 +157,7 @@ fn in_zones(zones: &[&str]) -> impl Fn(&mut Subject) {
             zones: zones.iter().map(|zone| zone.to_string()).collect(),
             subnets: Vec::new(),
             target_groups: Vec::new(),
+            classic_balancers: Vec::new(),
             suspended: Default::default(),
             tags: Default::default(),
             has_warm_pool: false,

@@ -298,6 +298,7 @@ fn stand_in_group(
         zones: Vec::from_iter(zones),
         subnets: owner.subnets.clone(),
         target_groups: Vec::new(),
+        classic_balancers: Vec::new(),
         suspended: Default::default(),
         tags: BTreeMap::new(),
         has_warm_pool: false,

@@ -41,6 +41,8 @@ pub struct Group {
     pub allocatable: Option<Resources>,
     /// ARNs from [`World::add_target_group`].
     pub target_groups: Vec<String>,
+    /// Only named. The model has no Classic load balancer.
+    pub classic_balancers: Vec<String>,
     pub hooks: Vec<LifecycleHook>,
     pub suspended: Vec<String>,
     pub warm_pool: usize,
@@ -305,6 +307,7 @@ impl State {
             subnets: spec.zones.iter().map(|zone| self.usual_subnet(zone)).collect(),
             zones: spec.zones.clone(),
             target_groups: spec.target_groups,
+            classic_balancers: spec.classic_balancers,
             suspended: spec.suspended.into_iter().collect(),
             tags,
             has_warm_pool: spec.warm_pool > 0,

@@ -5,6 +5,7 @@ pub mod adapters;
 mod commands;
 mod examples;
 mod fuzz;
+mod group_move;
 mod limits;
 pub mod plan;
 mod protocol;

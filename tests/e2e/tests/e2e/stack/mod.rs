@@ -1,6 +1,7 @@
 //! The template, deployed with `sam deploy` on ministack. `site` puts a real cluster under it.
 
 mod commands;
+mod group_move;
 mod guards;
 mod managed;
 mod never_worse;

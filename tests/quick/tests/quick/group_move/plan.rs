@@ -166,3 +166,14 @@ async fn a_kind_settles_a_shared_name_and_a_tag_does_not_make_the_destination_a_
         (Verdict::Ready, &json!({"kind": "move", "name": NEW}), &route)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_classic_load_balancer_must_get_the_new_nodes_too() {
+    let behind = |group| Group { classic_balancers: vec!["front".into()], ..group };
+    for (destination, is_refused) in [(new(0, 9), true), (behind(new(0, 9)), false)] {
+        let site = Site::with(Kind::SelfManaged, behind(old(3)), None);
+        site.add(Kind::SelfManaged, destination);
+        let refusal = site.plan().await.refusal().map(|it| it.code);
+        assert_eq!(refusal, is_refused.then_some(Code::TargetGroupMissing));
+    }
+}

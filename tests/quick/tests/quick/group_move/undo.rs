@@ -177,3 +177,58 @@ async fn a_missing_permission_is_named_within_minutes_and_nothing_is_left() {
         site.assert_tidy().await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_way_back_stays_open_while_the_old_nodes_leave_their_load_balancer() {
+    let site = Site::with(Kind::SelfManaged, old(3), None).set("Alarms", "errors");
+    let arn = site.world.add_target_group("web", 900 * SECOND);
+    site.world.set_alarm("errors", false);
+    site.add(Kind::SelfManaged, Group::new("front", 3).template("nodes", 1).behind(&arn));
+    site.add(Kind::SelfManaged, new(0, 9).behind(&arn));
+    let site = site.set("AutoScalingGroups", "old,front");
+    let outcome = site.run_while(async {
+        site.last_bake().await;
+        sleep(400 * SECOND).await;
+        site.world.set_alarm("errors", true);
+    });
+    let outcome = outcome.await;
+    assert_eq!(
+        (outcome.status, site.ids(OLD).len(), site.ids(NEW).len()),
+        (Status::RolledBack, 3, 0),
+        "{outcome}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_pods_return_although_eks_refuses_to_resize_the_destination() {
+    let site = Site::with(Kind::SelfManaged, old(6), None).set("MaxSurge", "1");
+    site.world.add_app(App::deployment("slow", 12).max_unavailable(1).starts_in(30 * SECOND));
+    site.add(Kind::Managed, new(0, 9));
+    let outcome = site.run_while(async {
+        site.last_bake().await;
+        site.world.inject(Trouble::deny("eks:UpdateNodegroupConfig"));
+        site.steer(Steer::Abort).await;
+    });
+    let outcome = outcome.await;
+    let is_reported = |it: &Leftover| matches!(it, Leftover::DesiredCapacity { .. });
+    assert!(outcome.left_behind.iter().any(|it| is_reported(&it.what)), "{outcome}");
+    assert_eq!((site.ready_in(NEW, "slow"), site.ready_in(NEW, "web")), (0, 0), "{outcome}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn pods_that_have_to_stay_on_the_destinations_own_nodes_are_reported() {
+    let site = Site::with(Kind::SelfManaged, old(3), None);
+    site.world.add_app(App::deployment("big", 3).cpu(5000));
+    site.add(Kind::Managed, new(3, 9));
+    let outcome = site.run_while(async {
+        site.last_bake().await;
+        site.world.set_node_ready(&site.world.running(OLD)[0].node_name, false);
+        site.steer(Steer::Abort).await;
+    });
+    let outcome = outcome.await;
+    assert_eq!(site.ready_in(NEW, "big"), 1);
+    assert!(
+        outcome.cause.message.contains("Pods of Deployment/default/big still run in Nodegroup/new"),
+        "{outcome}"
+    );
+}

@@ -1,6 +1,9 @@
 //! `run` on moto and a real control plane: plain, killed, aborted, interrupted and twice at once.
 
-use super::site::{NODES, REPLICAS, Site};
+use super::{
+    kill_between_writes,
+    site::{NODES, REPLICAS, Site},
+};
 use anyhow::{Context, Result};
 use noderoll_harness::{
     cli,
@@ -12,33 +15,6 @@ use serde_json::{Value, json};
 const ROLL: &str = "run --asg workers:2 --set BakeSeconds=1";
 /// It stays with its canary until someone ends it.
 const BAKE: &str = "run --asg workers:2 --set BakeSeconds=3600";
-
-impl Site {
-    async fn open_record(&self) -> Result<Option<Value>> {
-        let maps = self.harness.list("v1", "ConfigMap", "noderoll").await?;
-        let open = maps
-            .iter()
-            .find(|map| map["metadata"]["name"].as_str().is_some_and(|it| it.starts_with("open-")));
-        Ok(open
-            .and_then(|map| map["data"]["body"].as_str())
-            .map(serde_json::from_str)
-            .transpose()?)
-    }
-
-    /// A kill in the middle of a write is in the fault runs. Here it would cost four real minutes.
-    async fn kill_between_writes(&self, process: &Process) -> Result<()> {
-        eventually("a moment without a write guard", async || {
-            process.signal(Signal::STOP)?;
-            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
-            let is_guarded =
-                !self.open_record().await?.context("it has ended")?["lease"]["guarded_by"]
-                    .is_null();
-            process.signal(if is_guarded { Signal::CONT } else { Signal::KILL })?;
-            Ok((!is_guarded).then_some(()))
-        })
-        .await
-    }
-}
 
 #[tokio::test]
 async fn a_group_is_rolled_in_ci_with_plain_lines_and_a_summary() -> Result<()> {
@@ -102,7 +78,7 @@ async fn after_a_kill_halfway_the_same_command_says_how_long_it_waits_and_carrie
         let first = Process::start(&mut site.noderoll(&format!("{ROLL} --yes"))?)?;
         let halfway = async || Ok((site.terminations() > 0).then_some(()));
         eventually("the first old node to go", halfway).await.with_context(|| first.log())?;
-        site.kill_between_writes(&first).await?;
+        kill_between_writes(&site.harness, &first).await?;
         assert!(site.terminations() < NODES);
 
         let mut second = Process::start(&mut site.noderoll(&format!("{ROLL} --yes"))?)?;
@@ -143,7 +119,7 @@ async fn a_second_process_pauses_resumes_and_aborts_it_and_finishes_for_one_that
 
         let mut doomed = Process::start(&mut site.noderoll(&format!("{BAKE} --yes"))?)?;
         doomed.wait_for_log("baking").await?;
-        site.kill_between_writes(&doomed).await?;
+        kill_between_writes(&site.harness, &doomed).await?;
         let aborted = site.ask("abort -o json").await?;
         assert_eq!((aborted.code, &aborted.json()["code"]), (0, &json!("aborted")), "{aborted:?}");
         site.assert_whole_at(1).await

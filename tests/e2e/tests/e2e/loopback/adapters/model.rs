@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use noderoll_core::{
     Amount, Minor, TemplateVersion, digest,
     fleet::{
-        AuthenticationMode, EksProblem, Insight, LaunchSource, LifecycleAction, Override, Sizes,
-        TemplateRef, UpdateConfig, UpdateStatus, VersionChange,
+        AuthenticationMode, EksProblem, Insight, LaunchSource, LifecycleAction, Override,
+        SizeChange, Sizes, TemplateRef, UpdateConfig, UpdateStatus, VersionChange,
     },
 };
 use noderoll_harness::{
@@ -169,6 +169,7 @@ fn writes(scene: &Scene) -> Vec<Probe<'_>> {
     probes! {
         "eks:UpdateNodegroupVersion" => eks.update_version(CLUSTER, "blue", &scene.second_version(), &token()),
         "eks:UpdateNodegroupConfig" => eks.update_config(CLUSTER, "blue", &config(), &token()),
+        "eks:UpdateNodegroupConfig" => eks.resize(CLUSTER, "blue", SizeChange { max: Some(9), ..SizeChange::default() }, &token()),
         "autoscaling:UpdateAutoScalingGroup" => scaling.resize("workers", None, Some(9), None),
         "autoscaling:UpdateAutoScalingGroup" => scaling.set_template_version("workers", TemplateVersion::Latest),
         "autoscaling:SuspendProcesses" => scaling.suspend("workers", "AZRebalance"),
