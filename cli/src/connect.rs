@@ -7,7 +7,7 @@ use noderoll_kubernetes::connect::{Connection, Signer};
 use noderoll_ports::{Call, CallError, Fault, cloud::Cloud};
 use std::path::PathBuf;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct KubeconfigArgs {
     /// Reach the cluster through this file. An EKS cluster needs none
     #[arg(long, value_name = "FILE")]

@@ -6,6 +6,7 @@ mod demo;
 mod drain;
 mod duration;
 mod init;
+mod inventory;
 mod markdown;
 mod meter;
 mod output;
@@ -52,6 +53,7 @@ struct Call {
 enum Command {
     Demo(demo::Args),
     Init(init::Args),
+    Inventory(inventory::Args),
     Plan(plan::Args),
     Rehearse(rehearse::Args),
     Run(run::Args),
@@ -73,6 +75,7 @@ async fn main() -> ExitCode {
     let ended: Exit = match command {
         Command::Demo(args) => demo::run(args, &globals).await,
         Command::Init(args) => init::run(args, &globals).await,
+        Command::Inventory(args) => inventory::run(args, &globals).await,
         Command::Plan(args) => plan::run(args, &globals).await,
         Command::Rehearse(args) => rehearse::run(args, &globals).await,
         Command::Snapshot(args) => snapshot::run(args, &globals).await,

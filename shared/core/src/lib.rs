@@ -13,6 +13,7 @@ mod finding;
 pub mod fleet;
 pub mod group_move;
 pub mod health;
+pub mod inventory;
 pub mod kube;
 pub mod lock;
 pub mod managed;

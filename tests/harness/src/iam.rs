@@ -88,6 +88,7 @@ fn eks_resource(uri: &Uri) -> Option<String> {
     Some(match uri.path().split('/').skip(1).collect::<Vec<_>>()[..] {
         ["tags", arn] => entry(decoded(arn)?.split('/').nth(1)?),
         ["clusters", cluster, "access-entries", _, ..] => entry(cluster),
+        ["clusters", cluster, "addons", addon] => format!("addon/{cluster}/{addon}/id"),
         ["clusters", cluster, "node-groups", group, ..] => {
             format!("nodegroup/{cluster}/{group}/id")
         }
@@ -106,6 +107,10 @@ fn eks_operation<'a>(method: &Method, uri: &'a Uri) -> &'a str {
         ("POST", None) if path[0] == "tags" => "TagResource",
         ("DELETE", None) if path[0] == "tags" => "UntagResource",
         ("GET", None) if path[0] == "clusters" => "ListClusters",
+        ("GET", None) if path == ["cluster-versions"] => "DescribeClusterVersions",
+        ("GET", None) if path == ["addons", "supported-versions"] => "DescribeAddonVersions",
+        ("GET", Some(["addons"])) => "ListAddons",
+        ("GET", Some(["addons", _])) => "DescribeAddon",
         ("GET", Some(["node-groups"])) => "ListNodegroups",
         ("GET", Some([])) => "DescribeCluster",
         ("POST", Some(["insights"])) => "ListInsights",

@@ -49,7 +49,7 @@ pub(crate) fn present<T>(value: Option<T>, action: &str, what: &str) -> Call<T> 
     })
 }
 
-fn timestamp(moment: &DateTime) -> Option<Timestamp> {
+pub(crate) fn timestamp(moment: &DateTime) -> Option<Timestamp> {
     Timestamp::from_nanosecond(moment.as_nanos()).ok()
 }
 
@@ -62,6 +62,6 @@ fn saturated(number: u32) -> i32 {
 }
 
 /// The value of an SDK enum, known to this version or not.
-fn word(value: Option<impl AsRef<str>>) -> String {
+pub(crate) fn word(value: Option<impl AsRef<str>>) -> String {
     value.map(|value| value.as_ref().to_owned()).unwrap_or_default()
 }

@@ -9,7 +9,6 @@ use crate::{
 
 pub(crate) const LAST_AL2: Minor = Minor(32);
 /// How far a kubelet may trail the control plane, from 1.28 on.
-const MOST_SKEW: u32 = 3;
 /// EKS refuses to update a group that has any other health issue.
 const TOLERATED_ISSUES: [&str; 5] = [
     "AsgInstanceLaunchFailures",
@@ -136,7 +135,7 @@ pub fn check_versions(subject: &Subject, control_plane: Minor) -> Vec<Finding> {
         let target = group.version.or(group.node_group.as_ref().map(|managed| managed.version))?;
         let runs =
             format!("{} would run {target} with a {control_plane} control plane", group.name);
-        let allowed = if target < Minor(25) { MOST_SKEW - 1 } else { MOST_SKEW };
+        let allowed = most_skew(target);
         let finding = match control_plane.0.checked_sub(target.0) {
             // A self-managed kubelet that is too new is unsupported, but it often joins.
             None => Finding::new(
@@ -178,4 +177,9 @@ pub fn check_insights(subject: &Subject, insights: &[Insight]) -> Vec<Finding> {
         )
     });
     findings.collect()
+}
+
+/// How many minors a kubelet of that version may trail the control plane by.
+pub(crate) fn most_skew(kubelet: Minor) -> u32 {
+    if kubelet < Minor(25) { 2 } else { 3 }
 }

@@ -27,6 +27,7 @@ mod zones;
 
 pub use coverage::Coverage;
 pub use gaps::gaps;
+pub(crate) use groups::{LAST_AL2, most_skew};
 pub use groups::{check_groups, check_insights, check_versions};
 pub use obstacle::obstacle;
 pub use outlook::Outlook;

@@ -4,6 +4,7 @@ mod access;
 mod budgets;
 mod drain;
 mod eviction;
+mod inventory;
 mod nodeevents;
 mod plan;
 mod run;

@@ -1,0 +1,150 @@
+//! Reads one cluster. A call that fails costs only its own part of the report.
+
+use crate::{
+    connect::{Account, KubeconfigArgs},
+    output::{Globals, Problem},
+};
+use noderoll_aws::Directory;
+use noderoll_core::{
+    Minor, TemplateVersion,
+    fleet::TemplateRef,
+    inventory::{
+        AddonReport, ComputeReport, FoundCompute, Support, SupportDates, TemplateVersions, compute,
+    },
+    kube::{Kind, Node, Typed},
+    ownership::{cluster_tag, managing_node_group},
+};
+use noderoll_kubernetes::cluster::cluster;
+use noderoll_ports::{Call, Fault, OrAbsent, cluster::Query, retry_for};
+use serde::Serialize;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default, Serialize)]
+pub struct ClusterReport {
+    pub name: String,
+    pub version: Option<String>,
+    pub status: Option<String>,
+    /// The newest that EKS offers.
+    pub newest_version: Option<String>,
+    pub support: Option<Support>,
+    pub addons: Vec<AddonReport>,
+    pub compute: Vec<ComputeReport>,
+    /// Why the nodes are unknown. A private endpoint is no failure.
+    pub nodes_unread: Option<String>,
+    /// The calls to AWS that failed.
+    pub errors: BTreeSet<String>,
+}
+
+impl ClusterReport {
+    /// Something that vanishes meanwhile is left out.
+    async fn read<T, F: Future<Output = Call<T>>>(&mut self, call: impl FnMut() -> F) -> Option<T> {
+        let answer = retry_for(PATIENCE, call).await.or_absent();
+        self.errors.extend(answer.as_ref().err().map(ToString::to_string));
+        answer.ok().flatten()
+    }
+}
+
+pub struct Reader<'a> {
+    account: &'a Account,
+    globals: &'a Globals,
+    directory: Directory,
+    dates: Call<Vec<SupportDates>>,
+}
+
+impl<'a> Reader<'a> {
+    pub async fn new(account: &'a Account, globals: &'a Globals) -> Self {
+        let directory = account.directory();
+        let dates = retry_for(PATIENCE, || directory.support_dates()).await;
+        Self { account, globals, directory, dates }
+    }
+
+    /// Absent if it has just been deleted.
+    pub async fn cluster(&self, name: &str) -> Result<Option<ClusterReport>, Problem> {
+        let mut report = ClusterReport { name: name.to_owned(), ..ClusterReport::default() };
+        let described = match retry_for(PATIENCE, || self.account.cloud.eks.cluster(name)).await {
+            Ok(described) => described,
+            Err(error) if error.fault == Fault::NotFound => return Ok(None),
+            Err(error) if error.fault == Fault::Credentials => return Err(error.into()),
+            Err(error) => {
+                return Ok(Some(ClusterReport { errors: [error.to_string()].into(), ..report }));
+            }
+        };
+        let version = described.version;
+        (report.version, report.status) = (Some(version.to_string()), Some(described.status));
+        self.support(&mut report, name, version).await;
+        self.addons(&mut report, name, version).await;
+        let mut found = self.groups(&mut report, name).await;
+        match self.nodes(name).await {
+            Ok(nodes) => found.nodes = nodes,
+            Err(why) => report.nodes_unread = Some(why.to_string()),
+        }
+        report.compute = compute(version, &found);
+        Ok(Some(report))
+    }
+
+    async fn support(&self, report: &mut ClusterReport, name: &str, version: Minor) {
+        report.errors.extend(self.dates.as_ref().err().map(ToString::to_string));
+        let all = self.dates.as_deref().unwrap_or_default();
+        report.newest_version = all.iter().map(|it| it.version).max().map(|it| it.to_string());
+        let takes_extended = report.read(|| self.directory.takes_extended_support(name)).await;
+        let (dates, now) =
+            (all.iter().find(|it| it.version == version), self.account.cloud.clock.now());
+        report.support =
+            dates.zip(takes_extended).map(|(dates, takes)| Support::of(*dates, takes, now));
+    }
+
+    async fn addons(&self, report: &mut ClusterReport, cluster: &str, version: Minor) {
+        let directory = &self.directory;
+        for name in report.read(|| directory.addon_names(cluster)).await.unwrap_or_default() {
+            if let Some(addon) = report.read(|| directory.addon(cluster, &name)).await {
+                let offered = report.read(|| directory.addon_versions(&name, version)).await;
+                report.addons.push(AddonReport::of(addon, &offered.unwrap_or_default()));
+            }
+        }
+    }
+
+    async fn groups(&self, report: &mut ClusterReport, cluster: &str) -> FoundCompute {
+        let (cloud, mut found) = (&self.account.cloud, FoundCompute::default());
+        for name in report.read(|| cloud.eks.node_group_names(cluster)).await.unwrap_or_default() {
+            if let Some(group) = report.read(|| cloud.eks.node_group(cluster, &name)).await {
+                let template = self.template(report, group.template.as_ref()).await;
+                let newest =
+                    report.read(|| cloud.eks.latest_release(&group.ami_type, group.version)).await;
+                found.managed.push((group, template, newest.flatten()));
+            }
+        }
+        let tag = cluster_tag(cluster);
+        let tagged =
+            report.read(|| cloud.scaling.groups_tagged(&tag, None)).await.unwrap_or_default();
+        for group in tagged.into_iter().filter(|it| managing_node_group(&it.tags).is_none()) {
+            let template = self.template(report, group.source.own_template()).await;
+            found.self_managed.push((group, template));
+        }
+        found
+    }
+
+    async fn template(
+        &self,
+        report: &mut ClusterReport,
+        template: Option<&TemplateRef>,
+    ) -> Option<TemplateVersions> {
+        let (TemplateRef { id, name, version }, compute) = (template?, &self.account.cloud.compute);
+        let template = if id.is_empty() { name } else { id };
+        let latest =
+            report.read(|| compute.template_version(template, TemplateVersion::Latest)).await?;
+        let used = match version {
+            TemplateVersion::Number(number) => *number,
+            moving => report.read(|| compute.template_version(template, *moving)).await?.number,
+        };
+        Some(TemplateVersions { used, latest: latest.number })
+    }
+
+    async fn nodes(&self, name: &str) -> Result<Vec<Arc<Node>>, Problem> {
+        let connection =
+            KubeconfigArgs::default().connect(self.account, Some(name), self.globals).await??;
+        let objects = cluster(connection).list(&Query::all(Kind::Node)).await?;
+        Ok(objects.iter().filter_map(Node::of).collect())
+    }
+}
