@@ -1,7 +1,17 @@
 //! The two bakes: after the canary's pods have moved, and after all have.
 
-use super::{action::Output, memory::Memory, sides::Sides, state::Run};
-use crate::{Cause, Code, after, health::Why, roll::joins::CANARY_STRIKES};
+use super::{
+    action::Output,
+    memory::Memory,
+    sides::Sides,
+    state::{MoveStage, Run},
+};
+use crate::{
+    Cause, Code, after,
+    health::Why,
+    roll::{group::InstanceStatus, joins::CANARY_STRIKES},
+    some_of,
+};
 
 /// True once the moved workloads have been well for long enough. The time starts when `is_due`.
 pub(super) fn bake(
@@ -38,5 +48,23 @@ pub(super) fn bake(
     }
     let baked = after(*run.baking_since.get_or_insert(now), group.spec.settings.bake_seconds);
     out.nodes.by(baked, now);
-    Ok(now >= baked)
+    if now < baked {
+        return Ok(false);
+    }
+    only_failures(sides, run, memory).map_or(Ok(true), Err)
+}
+
+/// Pods that something else has moved, as after a Spot loss, may be in no baseline. If they are all
+/// that has tried the destination, they are the verdict on it.
+fn only_failures(sides: &Sides, run: &Run, memory: &Memory) -> Option<Cause> {
+    let health = sides.health(memory).filter(|_| run.stage == MoveStage::Draining)?;
+    let nodes = || sides.destination().instances.iter().filter_map(InstanceStatus::node_name);
+    let failing = nodes().find_map(|node| health.failing_arrivals_on(node, run.began))?;
+    let message = format!(
+        "No pod that has come to {} is ready, and those of {} are failing. Check their events.",
+        sides.route.destination,
+        some_of(&failing.workloads, 3)
+    );
+    (!nodes().any(|node| health.has_ready_arrival_on(node, run.began)))
+        .then(|| Cause::new(Code::PodNotReady, message).about(&failing.workloads))
 }

@@ -74,7 +74,7 @@ fn members(group: &ScalingGroup) -> impl Iterator<Item = &Member> {
 fn hold(Reading { seen, inherited, .. }: &Reading, is_destination: bool) -> Hold {
     let group = &seen.group;
     if let Some(earlier) = inherited {
-        let mut hold = Hold { is_emptied: false, ..earlier.hold.clone() };
+        let mut hold = Hold { is_emptied: false, excess: None, ..earlier.hold.clone() };
         if is_destination && earlier.growth.is_none() {
             // It was a source then, so none of its capacity is that move's doing.
             (hold.bounds.original.desired, hold.bounds.raised) = (group.sizes.desired, 0);
@@ -91,5 +91,6 @@ fn hold(Reading { seen, inherited, .. }: &Reading, is_destination: bool) -> Hold
         protection,
         protected: Timestamp::UNIX_EPOCH,
         is_emptied: false,
+        excess: None,
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     action::Output,
-    hold::{kept_size, resize, set_protection},
+    hold::{is_protected, kept_size, resize, safe_size, set_protection},
     memory::Memory,
     sides::Sides,
     state::{Closing, Run},
@@ -37,7 +37,7 @@ pub(super) fn close(
     for (side, name) in sides.route.groups().enumerate() {
         let group = &sides.all[side];
         if !(run.holds[side].is_emptied || group.seen.group.deleting) {
-            busy |= restore_bounds(sides, side, run, out);
+            busy |= restore_bounds(sides, side, run, memory, out);
             let stays = side == sides.last()
                 && outcome.status != Status::Succeeded
                 && would_rebalance(sides, run);
@@ -76,8 +76,25 @@ pub(super) fn close(
 }
 
 /// True until a reading shows the owners' bounds.
-fn restore_bounds(sides: &Sides, side: usize, run: &mut Run, out: &mut Output) -> bool {
+fn restore_bounds(
+    sides: &Sides,
+    side: usize,
+    run: &mut Run,
+    memory: &Memory,
+    out: &mut Output,
+) -> bool {
     let (original, held) = (run.holds[side].bounds.original, run.holds[side].bounds.held);
+    let group = &sides.all[side];
+    // Only AZRebalance goes past the maximum, and without our protection nothing is held back.
+    let safe = safe_size(group, held.desired).min(original.max);
+    let is_held = group.instances.iter().any(|it| is_protected(group, memory, it.member));
+    if run.is_protected && is_held && sides.settled[side] && safe > kept_size(sides, side, run) {
+        run.holds[side].excess.get_or_insert((safe, held.desired));
+    }
+    out.nodes.left.extend(run.holds[side].excess.map(|(now, wanted)| {
+        let why = Some("Auto Scaling would have stopped a node undrained".to_owned());
+        Leftover::DesiredCapacity { now, wanted, why }
+    }));
     let desired = if run.is_protected { kept_size(sides, side, run) } else { held.desired };
     // Bounds that pass the desired capacity would take it along.
     let sizes = Sizes { min: original.min.min(desired), max: original.max.max(desired), desired };

@@ -4,7 +4,7 @@ use super::{
     action::{Action, Output},
     memory::Memory,
     sides::Sides,
-    state::Run,
+    state::{Hold, Run},
 };
 use crate::{
     GroupName, READ_LAG_SECONDS, after, digest,
@@ -86,16 +86,13 @@ pub(super) fn safe_size(group: &Group, desired: u32) -> u32 {
     if group.capacity() >= desired + lightest { group.capacity() } else { desired }
 }
 
-/// The side's safe size. A source is never made larger than it was: what it has above that is a
-/// launch of AZRebalance, which would only launch another.
+/// The side's safe size. A source grows past its first size only once, at the close: the excess may
+/// be a launch of AZRebalance, which would then launch another.
 pub(super) fn kept_size(sides: &Sides, side: usize, run: &Run) -> u32 {
-    let bounds = &run.holds[side].bounds;
+    let Hold { bounds, excess, .. } = &run.holds[side];
     let safe = safe_size(&sides.all[side], bounds.held.desired);
-    if side == sides.last() {
-        safe
-    } else {
-        safe.min(bounds.original.desired.max(bounds.held.desired))
-    }
+    let most = bounds.original.desired.max(bounds.held.desired).max(excess.map_or(0, |it| it.0));
+    if side == sides.last() { safe } else { safe.min(most) }
 }
 
 /// Keeps Cluster Autoscaler off the group's nodes, and steers pods away from those that `steers`

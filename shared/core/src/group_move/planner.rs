@@ -193,7 +193,9 @@ fn follow_workloads(sides: &Sides, run: &mut Run, memory: &mut Memory, out: &mut
     // A pod can reach a node in the moment before its cordon. A node that stays keeps its own pods.
     let retiring =
         sides.all.iter().flat_map(Group::retiring).filter(|it| !it.new || it.is_surplus());
+    let interrupted = sides.old().map(|(_, it)| it).filter(|it| it.is_interrupted());
     retiring
+        .chain(interrupted.filter(|_| run.is_forward()))
         .filter_map(InstanceStatus::node_name)
         .for_each(|node| monitor.note_drain(scope, node, false));
     // Where nothing else is left to do, waiting for a pod that restarts costs only time.

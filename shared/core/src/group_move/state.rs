@@ -61,6 +61,8 @@ pub(super) struct Hold {
     pub protected: Timestamp,
     /// It is a source that has been seen at zero, and is left alone from then on.
     pub is_emptied: bool,
+    /// It is a source that had more instances than its desired capacity at the close: both figures.
+    pub excess: Option<(u32, u32)>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,6 +93,8 @@ pub(super) struct Undoing {
     pub since: Timestamp,
     /// The desired capacity to return to, which keeps what others have added.
     pub size: Option<u32>,
+    /// The desired capacity as last seen, and how much we had ever added to it by then.
+    pub seen: Option<(u32, u32)>,
     /// Instances that cannot be given back after all, and the latest reason.
     pub spared: BTreeSet<String>,
     pub stuck: Option<String>,

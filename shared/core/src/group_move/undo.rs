@@ -111,10 +111,16 @@ fn lower_minimum(
     let (side, group) = (sides.last(), sides.destination());
     let is_protected = protect(sides, side, run, memory, out);
     let (bounds, max) = (run.destination(), run.destination().held.max);
+    let (desired, added) = (bounds.held.desired, bounds.added());
     if sides.settled[side] {
-        let theirs =
-            bounds.held.desired.saturating_sub(bounds.added()).max(bounds.original.desired);
-        undoing.size = Some(undoing.size.unwrap_or(theirs).max(bounds.original.min).min(max));
+        let size = match undoing.size.zip(undoing.seen.replace((desired, added))) {
+            // An autoscaler would replace each node of its own that we took, without end.
+            Some((size, was)) => size + (desired + was.1).saturating_sub(was.0 + added),
+            None => desired.saturating_sub(added).max(bounds.original.desired),
+        };
+        undoing.size = Some(size.max(bounds.original.min).min(max));
+    } else if let Some((was, _)) = &mut undoing.seen {
+        *was = desired.min(*was);
     }
     match undoing.size {
         Some(_) if bounds.added() == 0 => sides.settled[side],

@@ -16,6 +16,10 @@ impl Health<'_> {
         self.arrivals(node, began, |pod| pod.failing)
     }
 
+    pub fn has_ready_arrival_on(self, node: &str, began: Timestamp) -> bool {
+        self.arrivals(node, began, |pod| pod.ready).is_some()
+    }
+
     fn arrivals(
         self,
         node: &str,

@@ -81,18 +81,22 @@ impl InvariantChecker {
             }
     }
 
-    /// The destination's own nodes break pods, and stay. A pod that node events evict after the
-    /// undo, or whose eviction a stalled worker sends late, may land there.
+    /// The destination's own nodes break pods, and stay. A pod that others make or evict after
+    /// the undo, or whose eviction a stalled worker sends late, may land there.
     pub fn may_lose_pods_to_the_destination(&self) -> bool {
         let writes = self.world().writes();
         let let_go = writes.iter().find(|it| is_unprotection(it)).map(|it| it.at);
         let is_late = |call: &CallRecord| {
             call.action.contains("eviction") && let_go.is_some() && call.served > let_go
         };
+        let makes_pods =
+            |(_, act): &(_, _)| matches!(act, Neighbour::Deploy { .. } | Neighbour::Scale(_));
         let plot = self.scenario.plot();
         plot.as_ref().map_or(self.scenario.failure().is_some(), |plot| plot.flaw.is_some())
             && self.before.moved.get(1).is_some_and(|it| !it.members.is_empty())
-            && (plot.is_some_and(|plot| plot.has_node_events()) || writes.iter().any(is_late))
+            && (plot.is_some_and(|plot| plot.has_node_events())
+                || self.acts().iter().any(makes_pods)
+                || writes.iter().any(is_late))
     }
 
     /// A move that takes over from a lost one cannot know that a moved pod was broken before.
@@ -144,11 +148,15 @@ impl InvariantChecker {
         }
     }
 
-    /// One new node for each old one may not be enough.
+    /// One new node for each old one may not be enough, or an earlier move has left a group larger.
     fn may_need_more(&self) -> bool {
-        self.scenario
-            .plot()
-            .is_some_and(|plot| !self.is_alone() || plot.flaw.is_some() || plot.may_fit_badly())
+        let mut left =
+            self.records().into_iter().filter_map(|it| it.outcome).flat_map(|it| it.left_behind);
+        left.any(|it| matches!(it.what, Leftover::DesiredCapacity { .. }))
+            || self
+                .scenario
+                .plot()
+                .is_some_and(|plot| !self.is_alone() || plot.flaw.is_some() || plot.may_fit_badly())
     }
 
     /// Called once all has come to rest.

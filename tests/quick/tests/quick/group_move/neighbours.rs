@@ -125,3 +125,18 @@ async fn a_lost_move_keeps_rolls_off_its_groups_and_the_next_move_can_undo_it() 
     );
     site.assert_tidy().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn pods_that_someone_else_moved_onto_a_bad_destination_still_fail_the_move() {
+    let site = Site::with(Kind::SelfManaged, old(1), Some(Flaw::BreaksPods));
+    site.add(Kind::SelfManaged, new(0, 9));
+    let outcome = site.run_while(async {
+        site.until(|_| site.world.group(NEW).sizes.desired > 0).await;
+        sleep(30 * SECOND).await;
+        site.world.kill(&site.ids(OLD)[0]);
+    });
+    let outcome = outcome.await;
+    assert!(outcome.cause.message.contains("No pod that has come"), "{outcome}");
+    sleep(60 * SECOND).await;
+    assert_eq!(site.ready_in(OLD, "web"), 2);
+}

@@ -232,3 +232,23 @@ async fn pods_that_have_to_stay_on_the_destinations_own_nodes_are_reported() {
         "{outcome}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_an_autoscaler_adds_during_the_undo_stay() {
+    let site = Site::with(Kind::SelfManaged, old(6), None).set("MaxSurge", "1");
+    site.world.add_app(App::deployment("slow", 12).max_unavailable(1).starts_in(30 * SECOND));
+    site.add(Kind::SelfManaged, new(0, 20));
+    let outcome = site.run_while(async {
+        site.last_bake().await;
+        site.steer(Steer::Abort).await;
+        site.until(|_| site.sizes()[1].desired == 4).await;
+        sleep(25 * SECOND).await;
+        site.world.autoscale(NEW, site.sizes()[1].desired + 2);
+    });
+    let outcome = outcome.await;
+    assert_eq!(
+        (site.sizes()[1], &outcome.left_behind[..]),
+        (sizes(0, 2, 20), &[][..]),
+        "{outcome}"
+    );
+}
