@@ -31,6 +31,9 @@ pub struct Options {
     pub delete_broken_pods: bool,
     #[serde(skip)]
     pub selection: Selection,
+    /// Controllers whose pods came back to the node in the drain that this one only confirms.
+    #[serde(skip)]
+    pub returning: BTreeSet<Text>,
 }
 
 /// Which pods a drain removes. It leaves some only on a node that is not about to end.
@@ -80,6 +83,7 @@ impl Default for Options {
             waivers: Waivers::default(),
             delete_broken_pods: false,
             selection: Selection::All,
+            returning: BTreeSet::new(),
         }
     }
 }
@@ -111,6 +115,7 @@ impl Options {
             waivers: Waivers::read(properties)?,
             delete_broken_pods: false,
             selection: Selection::All,
+            returning: BTreeSet::new(),
         })
     }
 

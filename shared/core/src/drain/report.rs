@@ -4,7 +4,7 @@ use crate::{
     Cause, Code, Finding, Severity, clip,
     closed_budgets::because_of,
     counted,
-    kube::{Pdb, Pod},
+    kube::{Pdb, Pod, Text},
     sentences, some_of, waiver,
 };
 use serde::{Deserialize, Serialize};
@@ -59,6 +59,9 @@ pub struct Report {
     /// Running pods that came back to the node, and will end with it.
     #[serde(skip)]
     pub returned: usize,
+    /// Their controllers.
+    #[serde(skip)]
+    pub returning: BTreeSet<Text>,
 }
 
 impl Report {

@@ -121,7 +121,7 @@ impl EvictionTracker {
             job: job.clone(),
             end,
             entries: BTreeMap::new(),
-            rounds: BTreeMap::new(),
+            rounds: job.options.returning.iter().map(|it| (it.clone(), 1)).collect(),
             evicted: 0,
             workloads: BTreeSet::new(),
             costs: Vec::new(),
@@ -402,13 +402,15 @@ impl EvictionTracker {
         let warnings: Vec<_> = left.chain(self.costs.iter().cloned()).collect();
         let mut found = findings(Severity::Blocker, &plan.waiting);
         found.extend(findings(Severity::Warning, &warnings));
+        let returned = || plan.staying.iter().filter(|(_, why)| *why == Some(Why::Returned));
         Report {
             node: self.job.node.clone(),
             verdict,
             evicted: self.evicted,
             workloads: self.workloads.clone(),
             findings: found,
-            returned: plan.staying.iter().filter(|(_, why)| *why == Some(Why::Returned)).count(),
+            returned: returned().count(),
+            returning: returned().map(|(pod, _)| lineage(pod)).collect(),
             inconclusive: plan
                 .waiting
                 .iter()

@@ -76,7 +76,7 @@ pub(super) fn close(
 }
 
 /// True until a reading shows the owners' bounds.
-fn restore_bounds(
+pub(super) fn restore_bounds(
     sides: &Sides,
     side: usize,
     run: &mut Run,

@@ -5,6 +5,7 @@
 
 use super::{
     action::Output,
+    close::restore_bounds,
     forward::{check_workloads, drain_again, fixed_at, is_refilled},
     hold::{is_protected, protect, resize, set_protection},
     memory::Memory,
@@ -43,6 +44,10 @@ pub(super) fn finish(
             let is_proven = prove_empty(sides, side, run, memory, out)?;
             shrink(sides, side, run, memory, is_proven, out);
         }
+    }
+    // EKS takes a while for each change, so the destination's runs beside the sources' last.
+    if sides.old().all(|(_, it)| memory.given_up.contains(it.id())) {
+        restore_bounds(sides, sides.last(), run, memory, out);
     }
     Ok(run.holds[..sides.last()].iter().all(|hold| hold.is_emptied))
 }

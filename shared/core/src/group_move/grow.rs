@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     Cause, Code, after, counted,
-    fleet::Sizes,
+    fleet::{InstanceType, Sizes},
     health::{Forecast, Reach, Remedy},
     kube::INSTANCE_TYPE_LABEL,
     roll::{
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Works out the size once that of a node is known, from the destination's own or from any node of
-/// its `instance_type`. Until then a node for each zone will show it.
+/// its `instance_type`. Until then it goes by the type's name, or starts with a node for each zone.
 pub(super) fn plan_size(
     sides: &Sides,
     run: &mut Run,
@@ -46,7 +46,10 @@ pub(super) fn plan_size(
     let planned = own
         .or_else(of_its_type)
         .map(|(room, units)| health.demand().wanted(room, zones).saturating_mul(units));
-    let size = planned.unwrap_or(run.total.min(zones)).min(run.destination().original.max);
+    // A node offers less than its hardware, so this is never too many.
+    let hardware = instance_type.and_then(InstanceType::named).and_then(|it| it.hardware());
+    let at_least = hardware.map_or(run.total.min(zones), |it| health.demand().wanted(it, zones));
+    let size = planned.unwrap_or(at_least).min(run.destination().original.max);
     run.growth.size = run.growth.size.max(size);
     run.growth.planned = planned.map(|_| run.growth.size);
 }

@@ -142,7 +142,7 @@ fn follow_returns(sides: &Sides, run: &Run, undoing: &mut Undoing, memory: &mut 
         };
         match memory.nodes.drains.get(node) {
             None => start_drain(group, &run.rules, &mut memory.nodes, it),
-            Some(Drain::Due(_) | Drain::Running(_)) => {}
+            Some(Drain::Due(_) | Drain::Recheck(_) | Drain::Running(_)) => {}
             Some(ended) => {
                 if let Drain::Blocked(cause) = ended {
                     undoing.stuck = Some(clip(&cause.message, CAUSE_BYTES));

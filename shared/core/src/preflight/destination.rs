@@ -43,6 +43,8 @@ enum Doubt {
     IfLabelled,
 }
 
+type Doubts<'a> = BTreeMap<Doubt, Vec<(&'a Pod, Objection)>>;
+
 pub(super) fn check<'a>(
     scene: &'a Scene<'a>,
     group: &Group,
@@ -164,10 +166,7 @@ impl<'a> Hosts<'a> {
     }
 
     /// The pods that may run on the destination, and those about which there is a doubt.
-    fn sort_pods(
-        &self,
-        sample: &Node,
-    ) -> (Vec<&'a Pod>, BTreeMap<Doubt, Vec<(&'a Pod, Objection)>>) {
+    fn sort_pods(&self, sample: &Node) -> (Vec<&'a Pod>, Doubts<'a>) {
         let mut volumes = Layout::default();
         let stored = [Kind::Pvc, Kind::Volume]
             .into_iter()

@@ -100,7 +100,7 @@ pub(crate) fn tend<'g>(
             (_, Some(Drain::Running(blocker))) => {
                 out.blocked_until(blocker.clone(), drain_deadline(group, rules, retirement))
             }
-            (_, Some(Drain::Due(_))) => {}
+            (_, Some(Drain::Due(_) | Drain::Recheck(_))) => {}
             (None, Some(Drain::Done { .. })) => all.finished.push(it),
             (Some(balancer), Some(Drain::Done { .. })) => {
                 out.blocked(format!("{it} is still leaving {balancer}."));
@@ -125,7 +125,11 @@ pub(crate) fn start_drain(
     let retiring = it.node_name().zip(it.retiring).filter(|_| !memory.nodes_in_doubt);
     let (Some((node, retirement)), now) = (retiring, group.now()) else { return };
     let deadline = drain_deadline(group, rules, retirement).max(after(now, LAST_LOOK_SECONDS));
-    memory.drains.insert(node.to_owned(), Drain::Due(deadline));
+    let drain = match memory.drains.get(node) {
+        Some(Drain::Done { returned: 1.., .. }) => Drain::Recheck(deadline),
+        _ => Drain::Due(deadline),
+    };
+    memory.drains.insert(node.to_owned(), drain);
 }
 
 /// Whether there is a fresh proof that the instance runs no pod. If not, it asks for one.

@@ -10,33 +10,38 @@ use futures::{
 use noderoll_core::{
     after,
     drain::{Job, Options, Status},
+    kube::Text,
     roll::{Drain, LAST_LOOK_SECONDS},
 };
 use noderoll_ports::{Clock, Fence, LeaseLost};
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
 };
 use tokio::sync::Notify;
 
 type Reports = Arc<Mutex<BTreeMap<String, Drain>>>;
+/// By node, the controllers whose pods came back in its latest drain.
+type Returning = Arc<Mutex<BTreeMap<String, BTreeSet<Text>>>>;
 
 pub(crate) struct Drains {
     jobs: UnboundedSender<(Job, AbortRegistration)>,
     running: BTreeMap<String, AbortHandle>,
     reports: Reports,
+    returning: Returning,
 }
 
 pub(crate) struct Runner {
     jobs: UnboundedReceiver<(Job, AbortRegistration)>,
     reports: Reports,
+    returning: Returning,
 }
 
 pub(crate) fn drains() -> (Drains, Runner) {
     let (sender, jobs) = unbounded();
-    let reports = Reports::default();
-    let runner = Runner { jobs, reports: Arc::clone(&reports) };
-    (Drains { jobs: sender, running: BTreeMap::new(), reports }, runner)
+    let (reports, returning) = (Reports::default(), Returning::default());
+    let runner = Runner { jobs, reports: Arc::clone(&reports), returning: Arc::clone(&returning) };
+    (Drains { jobs: sender, running: BTreeMap::new(), reports, returning }, runner)
 }
 
 impl Drains {
@@ -58,10 +63,12 @@ impl Drains {
             wanted
         });
         for (node, drain) in drains {
-            if let Drain::Due(deadline) = *drain {
+            if let Drain::Due(deadline) | Drain::Recheck(deadline) = *drain {
                 let (handle, registration) = AbortHandle::new_pair();
-                let job =
-                    Job { node: node.clone(), deadline, options: options(node), ..Job::default() };
+                let returning = lock(&self.returning).remove(node);
+                let returning = returning.filter(|_| matches!(drain, Drain::Recheck(_)));
+                let options = Options { returning: returning.unwrap_or_default(), ..options(node) };
+                let job = Job { node: node.clone(), deadline, options, ..Job::default() };
                 if self.jobs.unbounded_send((job, registration)).is_ok() {
                     self.running.insert(node.clone(), handle);
                     *drain = Drain::Running(None);
@@ -80,11 +87,14 @@ impl Runner {
         fence: &dyn Fence,
         notify: &Notify,
     ) -> LeaseLost {
-        let reports = &self.reports;
+        let (reports, returning) = (&self.reports, &self.returning);
         let drain = |job: Job| async move {
             let post = |drain| drop(lock(reports).insert(job.node.clone(), drain));
             let tell = |status: &Status| post(Drain::Running(status.blocker.clone()));
             let report = drainer.drain(&job, fence, &tell).await?;
+            if !report.returning.is_empty() {
+                lock(returning).insert(job.node.clone(), report.returning.clone());
+            }
             post(match report.is_done() {
                 true => Drain::Done { at: clock.now(), returned: report.returned },
                 // The rollout's own deadline ends these repeats.

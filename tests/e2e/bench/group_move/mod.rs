@@ -6,7 +6,7 @@ use noderoll_quick::command;
 use noderoll_sim::{
     floor::Floor,
     stack::Stack,
-    world::{App, Group, Managed, Settings, Timings, World},
+    world::{App, Group, Managed, Settings, TemplateSpec, Timings, World},
 };
 use serde_json::json;
 use std::time::Duration;
@@ -32,18 +32,26 @@ impl Scenario {
             nodes: self.nodes,
             unavailable: self.nodes.div_ceil(10).max(ZONES),
             boot: timings.scaling + timings.boot + timings.pod_start.max(checks),
-            // A window is over once its pods have stopped, and are ready on the destination.
-            drain: timings.pod_stop.max(timings.pod_start),
+            drain: timings.pod_stop,
             balancer: Duration::from_secs(self.balancer_seconds),
-            bake: Duration::from_secs(self.bake_seconds.into()),
+            // Moved pods start while the evicted ones stop.
+            bake: timings.pod_start.saturating_sub(timings.pod_stop)
+                + Duration::from_secs(self.bake_seconds.into()),
             ..Floor::default()
         };
-        floor.moved()
+        // A managed group is resized through EKS: the destination first, and the source last.
+        floor.moved() + timings.eks_step * if self.is_managed { 2 } else { 0 }
     }
 
     fn world(self) -> World {
         let world = World::new(Settings::default());
-        world.add_template("nodes", &["ami-1", "ami-2"]);
+        world.add_template("nodes", &["ami-1"]);
+        // No node of the cluster shows what this type offers.
+        let instance_type = Some("m7i.2xlarge".to_owned());
+        world.add_template_version(
+            "nodes",
+            TemplateSpec { instance_type, ..TemplateSpec::image("ami-2") },
+        );
         let delay = Duration::from_secs(self.balancer_seconds);
         let balancer = (self.balancer_seconds > 0).then(|| world.add_target_group("web", delay));
         for (name, nodes, version) in [("old", self.nodes, 1), ("new", 0, 2)] {
@@ -90,7 +98,9 @@ impl Scenario {
 
 pub fn run() -> Result<()> {
     println!("floor = boot + (drain + bake) + ceil((nodes - 1) / window) x drain");
-    println!("+ max(bake, balancer - drain). Times are virtual seconds.");
+    println!(
+        "+ max(bake, balancer - drain), + two EKS updates if managed. Times are virtual seconds."
+    );
     println!("{PODS_PER_NODE} pods on each node, no disruption budgets, three zones.\n");
     println!(
         "| Groups | Nodes | Balancer | Bake | Floor | Taken | Ratio | Moves per pod | Extra nodes |\n{}|",

@@ -180,3 +180,16 @@ async fn a_stack_waits_for_a_move_and_the_same_parameters_start_no_other() {
     assert!(site.stack.deploy(json!({"BakeSeconds": "5"})).await.succeeded());
     assert_eq!(site.world.count("eks:Update*"), writes);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_keeps_coming_back_is_not_evicted_for_every_fresh_proof() {
+    let site = Site::with(Kind::Managed, old(2), None);
+    site.world.add_app(App::deployment("operator", 2).tolerate_all().starts_in(30 * SECOND));
+    site.add(Kind::Managed, new(0, 2));
+    let outcome = site.run().await;
+    let evictions = site.world.writes().into_iter().filter(|it| {
+        it.action.contains("eviction")
+            && it.subject.as_ref().is_some_and(|it| it.contains("operator"))
+    });
+    assert_eq!((outcome.cause.code, evictions.count()), (Code::Moved, 2), "{outcome}");
+}
