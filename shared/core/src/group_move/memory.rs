@@ -8,8 +8,7 @@ use foldhash::{HashMap, HashSet};
 #[derive(Debug, Default)]
 pub struct Memory {
     pub nodes: roll::Memory,
-    /// Instances that have been dealt with in this stage: a source's whose workloads have come back
-    /// elsewhere, or in an undo the destination's whose moved pods have left.
+    /// The sources' instances whose workloads have come back elsewhere, in this stage.
     pub(super) handled: HashSet<String>,
     /// The sources' instances that Auto Scaling may now terminate.
     pub(super) given_up: HashSet<String>,

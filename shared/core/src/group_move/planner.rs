@@ -181,8 +181,9 @@ fn follow_workloads(sides: &Sides, run: &mut Run, memory: &mut Memory, out: &mut
     let (monitor, now) = (&mut memory.nodes.workloads, sides.now());
     let Some(scope) = sides.destination().scope() else { return monitor.look(None, false) };
     if !monitor.baseline.is_taken() {
-        let has_drained =
-            sides.old().any(|(_, it)| it.node.is_some_and(|known| known.is_retiring()));
+        // A lost move that we took over may have reopened the nodes that it drained.
+        let has_drained = run.began < run.rules.resumed
+            || sides.old().any(|(_, it)| it.node.is_some_and(|known| known.is_retiring()));
         let first = scope.health(&monitor.baseline).first_entries(
             run.began,
             has_drained,

@@ -98,6 +98,8 @@ pub(super) struct Undoing {
     /// Instances that cannot be given back after all, and the latest reason.
     pub spared: BTreeSet<String>,
     pub stuck: Option<String>,
+    /// Instances that stay, and have had their one drain of the moved pods.
+    pub drained: BTreeSet<String>,
     /// A drain has run out of time. Each further one would take as long, so healthy pods stay.
     pub is_blocked: bool,
     /// Workloads that the undo has ended without returning whole.

@@ -148,7 +148,7 @@ fn follow_returns(sides: &Sides, run: &Run, undoing: &mut Undoing, memory: &mut 
                     undoing.stuck = Some(clip(&cause.message, CAUSE_BYTES));
                     undoing.is_blocked = true;
                 }
-                memory.handled.insert(it.id().to_owned());
+                undoing.drained.insert(it.id().to_owned());
                 memory.selections.remove(node);
             }
         }
@@ -280,7 +280,7 @@ fn start_drains(
             whole => {
                 let is_kept = whole.is_none() || is_failing(it);
                 refused = refused.or(whole.and_then(Result::err));
-                let is_due = is_kept && !memory.handled.contains(it.id());
+                let is_due = is_kept && !undoing.drained.contains(it.id());
                 is_due.then(|| returnable(health, &mut room, node, run)).flatten().map(Turn::Part)
             }
         };

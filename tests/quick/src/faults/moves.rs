@@ -82,7 +82,8 @@ impl InvariantChecker {
     }
 
     /// The destination's own nodes break pods, and stay. A pod that others make or evict after
-    /// the undo, or whose eviction a stalled worker sends late, may land there.
+    /// the undo, or whose eviction a stalled worker sends late, may land there. So may one that
+    /// has to spread to their zone.
     pub fn may_lose_pods_to_the_destination(&self) -> bool {
         let writes = self.world().writes();
         let let_go = writes.iter().find(|it| is_unprotection(it)).map(|it| it.at);
@@ -94,7 +95,7 @@ impl InvariantChecker {
         let plot = self.scenario.plot();
         plot.as_ref().map_or(self.scenario.failure().is_some(), |plot| plot.flaw.is_some())
             && self.before.moved.get(1).is_some_and(|it| !it.members.is_empty())
-            && (plot.is_some_and(|plot| plot.has_node_events())
+            && (plot.is_some_and(|plot| plot.has_node_events() || plot.spread_replicas > 0)
                 || self.acts().iter().any(makes_pods)
                 || writes.iter().any(is_late))
     }

@@ -66,7 +66,7 @@ pub struct Plot {
     is_uniform: bool,
     disks: u32,
     one_per_node: u32,
-    spread_replicas: u32,
+    pub spread_replicas: u32,
     pub flaw: Option<Flaw>,
     exhausted_zone: Option<usize>,
     pub surge: Option<u32>,

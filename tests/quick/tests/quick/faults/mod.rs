@@ -77,6 +77,14 @@ fn seeded_faults_break_no_move_on_any_host() {
 }
 
 #[test]
+fn an_undo_ends_beside_an_autoscaler_and_with_drains_that_stay_blocked() {
+    for seed in [2_502_950, 2_503_999, 2_504_077] {
+        let report = random_runs(seed..seed + 1, 1);
+        assert_eq!((report.runs, report.failed), (1, 0), "{report}");
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let story = |seed| run(&Case::of_seed(seed)).story(true);
     for seed in (1..=32).chain((0..8).map(|more| Hosts::Both.first_seed() + more)) {
