@@ -11,7 +11,7 @@ use super::{
     state::{Run, Undoing},
 };
 use crate::{
-    after, clip,
+    READ_LAG_SECONDS, after, clip,
     drain::{Arrivals, Selection},
     fleet::Sizes,
     health::{Health, Remedy, Room, WORRYING_SECONDS, Why},
@@ -77,7 +77,14 @@ pub(super) fn undo(
     let is_left = |it: &InstanceStatus| {
         it.retiring.is_some() || (it.unwanted && (it.node.is_none() || !is_stuck))
     };
+    // A watch that lags has yet to show the last pods that came to the nodes that stay.
+    let caught_up = after(undoing.since, READ_LAG_SECONDS);
+    let may_lag = !run.growth.kept.is_empty() && sides.now() < caught_up;
+    if may_lag {
+        out.nodes.by(caught_up, sides.now());
+    }
     let is_over = is_resized
+        && !may_lag
         && out.is_idle()
         && !group.instances.iter().any(is_left)
         && !awaits_targets(sides, undoing, out);

@@ -94,7 +94,8 @@ impl InvariantChecker {
             |(_, act): &(_, _)| matches!(act, Neighbour::Deploy { .. } | Neighbour::Scale(_));
         let plot = self.scenario.plot();
         plot.as_ref().map_or(self.scenario.failure().is_some(), |plot| plot.flaw.is_some())
-            && self.before.moved.get(1).is_some_and(|it| !it.members.is_empty())
+            && (self.before.moved.get(1).is_some_and(|it| !it.members.is_empty())
+                || self.acts().iter().any(|(_, act)| matches!(act, Neighbour::Policy(1..))))
             && (plot.is_some_and(|plot| plot.has_node_events() || plot.spread_replicas > 0)
                 || self.acts().iter().any(makes_pods)
                 || writes.iter().any(is_late))

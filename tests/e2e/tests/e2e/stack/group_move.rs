@@ -1,4 +1,4 @@
-//! `MoveTo` in the stack.
+//! `MoveTo` in the stack, and `start --move-to`.
 
 use super::site::{Site, ids, world};
 use noderoll_sim::world::{Flaw, Group, Managed, TemplateSpec};
@@ -20,6 +20,7 @@ async fn a_bad_destination_rolls_the_stack_back_and_a_good_one_empties_both_sour
         ("EksNodeGroup", "old"),
         ("AutoScalingGroups", "legacy"),
         ("PodReadyTimeoutSeconds", "30"),
+        ("BakeSeconds", "1"),
     ];
     assert_eq!(site.stack.deploy(&parameters).await.unwrap().status, "CREATE_COMPLETE");
     let sources = || [ids(&world, "old"), ids(&world, "legacy")];
@@ -33,6 +34,11 @@ async fn a_bad_destination_rolls_the_stack_back_and_a_good_one_empties_both_sour
 
     let moved = site.stack.deploy(&[("MoveTo", "good")]).await.unwrap();
     assert_eq!((&*moved.status, sizes()), ("UPDATE_COMPLETE", [0, 0, 3, 0]), "{moved:#?}");
+
+    let back = "start --nodegroup good --move-to old --watch -o json";
+    let back = site.stack.noderoll(back).await.unwrap();
+    assert_eq!((back.code, sizes()), (0, [0, 3, 0, 0]), "{back:?}");
+    assert_eq!(back.json()["stages"][0]["route"]["destination"]["name"], "old", "{back:?}");
     site.harness.wait_for_deployment("default", "web").await.unwrap();
     let landings = site.joined.landings();
     assert!(landings.iter().all(|it| it.pods_left.is_empty()), "{landings:#?}");

@@ -77,8 +77,8 @@ fn seeded_faults_break_no_move_on_any_host() {
 }
 
 #[test]
-fn an_undo_ends_beside_an_autoscaler_and_with_drains_that_stay_blocked() {
-    for seed in [2_502_950, 2_503_999, 2_504_077] {
+fn an_undo_copes_with_an_autoscaler_blocked_drains_and_a_lagging_watch() {
+    for seed in [2_502_950, 2_503_999, 2_504_077, 1_506_198] {
         let report = random_runs(seed..seed + 1, 1);
         assert_eq!((report.runs, report.failed), (1, 0), "{report}");
     }
