@@ -130,8 +130,8 @@ impl<'a> Reader<'a> {
         report: &mut ClusterReport,
         template: Option<&TemplateRef>,
     ) -> Option<TemplateVersions> {
-        let (TemplateRef { id, name, version }, compute) = (template?, &self.account.cloud.compute);
-        let template = if id.is_empty() { name } else { id };
+        let (template, version) = (template?.id_or_name(), &template?.version);
+        let compute = &self.account.cloud.compute;
         let latest =
             report.read(|| compute.template_version(template, TemplateVersion::Latest)).await?;
         let used = match version {

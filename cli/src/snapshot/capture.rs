@@ -170,10 +170,9 @@ impl Capture<'_> {
             }
         }
         let mut wanted = BTreeSet::new();
-        for TemplateRef { id, name, version } in used {
-            let template = if id.is_empty() { name } else { id };
-            let versions = [*version, TemplateVersion::Default, TemplateVersion::Latest];
-            wanted.extend(versions.map(|version| (template.clone(), version)));
+        for template in used {
+            let versions = [template.version, TemplateVersion::Default, TemplateVersion::Latest];
+            wanted.extend(versions.map(|version| (template.id_or_name().to_owned(), version)));
         }
         let mut recent = BTreeSet::new();
         let first = self.read_each(&wanted, |(id, version)| compute.template_version(id, *version));

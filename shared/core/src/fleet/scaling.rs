@@ -31,6 +31,13 @@ pub struct TemplateRef {
     pub version: TemplateVersion,
 }
 
+impl TemplateRef {
+    /// What EC2 can find it by.
+    pub fn id_or_name(&self) -> &str {
+        if self.id.is_empty() { &self.name } else { &self.id }
+    }
+}
+
 /// What a group launches from.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum LaunchSource {

@@ -231,6 +231,10 @@ pub(super) fn window(spec: &GroupSpec, total: u32, zones: usize) -> u32 {
     }
 }
 
+fn refuse(name: &GroupName, code: Code, problem: &str, fix: &str) -> Option<Finding> {
+    Some(Finding::blocker(code, format!("{name} {problem}."), fix).about([name.to_string()]))
+}
+
 /// `nodes` are the group's own, if Kubernetes was read.
 fn refusal(
     spec: &RolloutSpec,
@@ -239,9 +243,6 @@ fn refusal(
     nodes: Option<&[&Node]>,
 ) -> Option<Finding> {
     let (name, group) = (&found.name, found.scaling_group.as_ref());
-    let refuse = |code, problem: &str, fix: &str| {
-        Some(Finding::blocker(code, format!("{name} {problem}."), fix).about([name.to_string()]))
-    };
     let tagged = spec
         .cluster
         .as_deref()
@@ -253,6 +254,7 @@ fn refusal(
     if let Some(managed) = found.node_group.as_ref().filter(is_closed) {
         let fix = "Wait until it is ACTIVE, or create it again.";
         refuse(
+            name,
             Code::GroupNotUpdatable,
             &format!("is {}, so EKS will not resize it", managed.status),
             fix,
@@ -260,9 +262,15 @@ fn refusal(
     } else if group.is_some_and(is_tagged_as_control_plane)
         || nodes.into_iter().flatten().any(|it| it.is_control_plane())
     {
-        refuse(Code::GroupNotMovable, "runs the control plane", "Roll it in place, without MoveTo.")
+        refuse(
+            name,
+            Code::GroupNotMovable,
+            "runs the control plane",
+            "Roll it in place, without MoveTo.",
+        )
     } else if has_joined != Some(true) && tagged == Some(false) {
         refuse(
+            name,
             Code::GroupNotInCluster,
             "is tagged for another cluster",
             "Check the names of the group and the cluster.",
@@ -274,7 +282,7 @@ fn refusal(
         // Instances without a node are terminated undrained, so a mix-up here would drop every pod.
         let fix =
             "Check the cluster's name or kubeconfig. If none ever joined, terminate them yourself.";
-        refuse(Code::GroupNotInCluster, "has no instance that is a node of this cluster", fix)
+        refuse(name, Code::GroupNotInCluster, "has no instance that is a node of this cluster", fix)
     } else {
         obstacle(name, group?, is_destination)
     }
@@ -286,37 +294,38 @@ pub(super) fn obstacle(
     group: &ScalingGroup,
     is_destination: bool,
 ) -> Option<Finding> {
-    let refuse = |code, problem: &str, fix: &str| {
-        Some(Finding::blocker(code, format!("{name} {problem}."), fix).about([name.to_string()]))
-    };
     let balanced =
         (is_destination && !group.target_groups.is_empty()).then_some("AddToLoadBalancer");
     let mut needed =
         ["Terminate"].into_iter().chain(is_destination.then_some("Launch")).chain(balanced);
     if group.deleting {
-        refuse(Code::GroupNotUpdatable, "is being deleted", "Leave it out of the move.")
+        refuse(name, Code::GroupNotUpdatable, "is being deleted", "Leave it out of the move.")
     } else if let (GroupName::SelfManaged(_), Some(owner)) =
         (name, managing_node_group(&group.tags))
     {
         refuse(
+            name,
             Code::ManagedByEks,
             "belongs to EKS",
             &format!("Name the node group {owner} instead."),
         )
     } else if let Some(process) = needed.find(|it| group.suspended.contains(*it)) {
         refuse(
+            name,
             Code::ProcessSuspended,
             &format!("has its {process} process suspended"),
             "Resume it with aws autoscaling resume-processes.",
         )
     } else if group.has_warm_pool && !is_destination {
         refuse(
+            name,
             Code::GroupNotMovable,
             "has a warm pool, which would fill up as the group goes to zero",
             "Delete it with aws autoscaling delete-warm-pool.",
         )
     } else if group.sizes.max == 0 && is_destination {
         refuse(
+            name,
             Code::GroupNotMovable,
             "has a maximum size of 0",
             "Raise it, so that the group can take the pods.",

@@ -6,12 +6,7 @@ use super::{
     sides::Sides,
     state::{MoveStage, Run},
 };
-use crate::{
-    Cause, Code, after,
-    health::Why,
-    roll::{group::InstanceStatus, joins::CANARY_STRIKES},
-    some_of,
-};
+use crate::{Cause, Code, after, health::Why, roll::joins::CANARY_STRIKES, some_of};
 
 /// True once the moved workloads have been well for long enough. The time starts when `is_due`.
 pub(super) fn bake(
@@ -58,13 +53,12 @@ pub(super) fn bake(
 /// that has tried the destination, they are the verdict on it.
 fn only_failures(sides: &Sides, run: &Run, memory: &Memory) -> Option<Cause> {
     let health = sides.health(memory).filter(|_| run.stage == MoveStage::Draining)?;
-    let nodes = || sides.destination().instances.iter().filter_map(InstanceStatus::node_name);
-    let failing = nodes().find_map(|node| health.failing_arrivals_on(node, run.began))?;
+    let failing = sides.new_nodes().find_map(|node| health.failing_arrivals_on(node, run.began))?;
     let message = format!(
         "No pod that has come to {} is ready, and those of {} are failing. Check their events.",
         sides.route.destination,
         some_of(&failing.workloads, 3)
     );
-    (!nodes().any(|node| health.has_ready_arrival_on(node, run.began)))
+    (!sides.new_nodes().any(|node| health.has_ready_arrival_on(node, run.began)))
         .then(|| Cause::new(Code::PodNotReady, message).about(&failing.workloads))
 }

@@ -263,10 +263,9 @@ pub(super) fn is_refilled(sides: &Sides, memory: &Memory, it: &InstanceStatus) -
 /// No pod that we moved runs on the destination yet, and another node's pods may.
 fn needs_pod_source(sides: &Sides, run: &Run, memory: &Memory) -> bool {
     let tried = sides.old().filter(|(_, it)| it.retiring.is_some()).count();
-    let mut new = sides.destination().instances.iter().filter_map(InstanceStatus::node_name);
     let is_tested = sides
         .health(memory)
-        .is_some_and(|it| new.any(|node| it.arrivals_on(node, run.began).is_some()));
+        .is_some_and(|it| sides.new_nodes().any(|node| it.arrivals_on(node, run.began).is_some()));
     let has_pods =
         || sides.old().any(|(group, it)| it.retiring.is_none() && group.workloads_on(it) > 0);
     tried == 0 || (tried < MOST_POD_SOURCES && !is_tested && has_pods())

@@ -48,8 +48,8 @@ pub(super) fn plan_size(
         .map(|(room, units)| health.demand().wanted(room, zones).saturating_mul(units));
     // A node offers less than its hardware, so this is never too many.
     let hardware = instance_type.and_then(InstanceType::named).and_then(|it| it.hardware());
-    let at_least = hardware.map_or(run.total.min(zones), |it| health.demand().wanted(it, zones));
-    let size = planned.unwrap_or(at_least).min(run.destination().original.max);
+    let at_least = || hardware.map_or(run.total.min(zones), |it| health.demand().wanted(it, zones));
+    let size = planned.unwrap_or_else(at_least).min(run.destination().original.max);
     run.growth.size = run.growth.size.max(size);
     run.growth.planned = planned.map(|_| run.growth.size);
 }

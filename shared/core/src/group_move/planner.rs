@@ -26,6 +26,7 @@ use crate::{
     step::{CallFailure, Context},
 };
 use foldhash::HashSet;
+use std::mem::discriminant;
 
 /// `seen` is absent if a group could not be read. The state must be saved before any action.
 pub fn decide(
@@ -218,9 +219,10 @@ fn decide_seen(
     out: &mut Output,
 ) {
     let (route, context, now) = (sides.route, sides.destination().context, sides.now());
-    let (stage, is_stopping) = (run.stage.clone(), is_stopping(context));
+    let (stage, is_stopping) = (discriminant(&run.stage), is_stopping(context));
+    let was_closing = matches!(run.stage, MoveStage::Closing(_));
     let mut trouble = memory.nodes.workloads.baseline_lost.clone().filter(|_| run.is_forward());
-    match stage.clone() {
+    match run.stage.clone() {
         _ if trouble.is_some() => {}
         MoveStage::Canary | MoveStage::Draining if is_stopping => {}
         MoveStage::Canary | MoveStage::Draining => {
@@ -238,13 +240,13 @@ fn decide_seen(
     }
     let overdue = overdue(run, sides.destination().spec, context, &out.nodes.progress.blocker);
     turn_if_due(route, run, memory, trouble.or(overdue), context);
-    if std::mem::discriminant(&stage) != std::mem::discriminant(&run.stage) {
+    if stage != discriminant(&run.stage) {
         if !run.is_forward() {
             out.drop_actions();
         }
         out.nodes.at_once();
     }
-    if sides.destination().cluster.is_ok() && !matches!(stage, MoveStage::Closing(_)) {
+    if sides.destination().cluster.is_ok() && !was_closing {
         // A later process has to drain the emptied nodes again, and they still count meanwhile.
         let is_emptied =
             |it: &InstanceStatus| sides.load(it) == 0 || memory.handled.contains(it.id());

@@ -55,6 +55,11 @@ impl<'a> Sides<'a> {
         self.sources().iter().flat_map(|group| group.instances.iter().map(move |it| (group, it)))
     }
 
+    /// The names of the destination's nodes.
+    pub fn new_nodes(&self) -> impl Iterator<Item = &str> {
+        self.destination().instances.iter().filter_map(|it| it.node_name())
+    }
+
     pub fn now(&self) -> Timestamp {
         self.destination().now()
     }

@@ -97,8 +97,7 @@ pub(super) fn undo(
 /// Names the moved workloads that still have pods on the destination.
 fn remaining(sides: &Sides, run: &Run, memory: &Memory) -> Option<String> {
     let health = sides.health(memory)?;
-    let nodes = sides.destination().instances.iter().filter_map(InstanceStatus::node_name);
-    let arrivals = nodes.filter_map(|node| health.arrivals_on(node, run.began));
+    let arrivals = sides.new_nodes().filter_map(|node| health.arrivals_on(node, run.began));
     let workloads = BTreeSet::from_iter(arrivals.flat_map(|it| it.workloads));
     (!workloads.is_empty()).then(|| clip(&some_of(workloads, 3), CAUSE_BYTES))
 }

@@ -8,7 +8,6 @@ use crate::{
 };
 
 pub(crate) const LAST_AL2: Minor = Minor(32);
-/// How far a kubelet may trail the control plane, from 1.28 on.
 /// EKS refuses to update a group that has any other health issue.
 const TOLERATED_ISSUES: [&str; 5] = [
     "AsgInstanceLaunchFailures",

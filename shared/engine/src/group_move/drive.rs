@@ -6,7 +6,7 @@ use crate::{
     roll::{
         calls::{Calls, reply_to},
         drains::{Drains, drains},
-        drive::{FIRST_LISTING, spacing_for},
+        drive::spacing_for,
     },
     rollout::Link,
     step::{self, Driver},
@@ -26,7 +26,6 @@ use noderoll_ports::{
     Call, CallError, Journal, LeaseLost, StepError, cloud::Cloud, unless_lease_lost,
 };
 use std::{sync::Arc, time::Duration};
-use tokio::time::timeout;
 
 /// Returns once the sources are at zero or the move is undone, or the outcome says what is left.
 pub async fn drive(
@@ -57,15 +56,11 @@ pub async fn drive(
         memory: Memory::resume(&state, Monitor::resume(baseline)),
         list_nodes: cache.is_second_hand,
     };
-    // Without this wait a slow listing would be taken for an outage.
-    timeout(FIRST_LISTING, cache.synced()).await.ok();
-    let outcome = tokio::select! {
-        biased;
-        outcome = step::run(&mut driver, &mut state, journal, &*cloud.clock) => outcome?,
-        lost = runner.run(drainer, &*cloud.clock, journal, &cache.notify) => return Err(lost),
-    };
+    let calls = driver.calls;
+    let outcome =
+        runner.beside(calls, step::run(&mut driver, &mut state, journal, &*cloud.clock)).await?;
     let left = match is_resumed && state.has_begun() {
-        true => driver.calls.undo_orphaned_moves(&state.spec).await?,
+        true => calls.undo_orphaned_moves(&state.spec).await?,
         false => None,
     };
     for (side, lock) in &driver.locks {

@@ -172,7 +172,7 @@ async fn find(cloud: &Cloud, spec: &RolloutSpec, name: &GroupName) -> Call<Optio
         FoundGroup { name: name.clone(), node_group, scaling_group, template_type: None };
     let own = found.scaling_group.as_ref().and_then(|it| it.source.own_template());
     if let Some(template) = found.node_group.as_ref().and_then(|it| it.template.as_ref()).or(own) {
-        let key = if template.id.is_empty() { &template.name } else { &template.id };
+        let key = template.id_or_name();
         found.template_type = match cloud.compute.template_version(key, template.version).await {
             Err(error) if matches!(error.fault, Fault::NotFound | Fault::NotInSnapshot) => None,
             version => version?.instance_type,

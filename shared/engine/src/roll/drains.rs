@@ -1,5 +1,6 @@
 //! Runs the drains that the planner asks for, beside the planner's own loop.
 
+use super::calls::Calls;
 use crate::{drain::Drainer, informer::lock};
 use futures::{
     StreamExt,
@@ -8,7 +9,7 @@ use futures::{
     stream::FuturesUnordered,
 };
 use noderoll_core::{
-    after,
+    Outcome, after,
     drain::{Job, Options, Status},
     kube::Text,
     roll::{Drain, LAST_LOOK_SECONDS},
@@ -17,8 +18,11 @@ use noderoll_ports::{Clock, Fence, LeaseLost};
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
+    time::Duration,
 };
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::timeout};
+
+const FIRST_LISTING: Duration = Duration::from_secs(60);
 
 type Reports = Arc<Mutex<BTreeMap<String, Drain>>>;
 /// By node, the controllers whose pods came back in its latest drain.
@@ -79,8 +83,23 @@ impl Drains {
 }
 
 impl Runner {
+    /// Runs the drains until `step` has its outcome.
+    pub async fn beside(
+        self,
+        Calls { cloud, drainer, fence, cache }: Calls<'_>,
+        step: impl Future<Output = Result<Outcome, LeaseLost>>,
+    ) -> Result<Outcome, LeaseLost> {
+        // Without this wait a slow listing would be taken for an outage.
+        timeout(FIRST_LISTING, cache.synced()).await.ok();
+        tokio::select! {
+            biased;
+            outcome = step => outcome,
+            lost = self.run(drainer, &*cloud.clock, fence, &cache.notify) => Err(lost),
+        }
+    }
+
     /// Ends only when the lease is lost.
-    pub async fn run(
+    async fn run(
         mut self,
         drainer: &Drainer,
         clock: &dyn Clock,

@@ -24,12 +24,10 @@ use noderoll_ports::{
     Call, CallError, Journal, LeaseLost, StepError, cloud::Cloud, unless_lease_lost,
 };
 use std::{sync::Arc, time::Duration};
-use tokio::time::timeout;
 
 /// Each round reads the whole group, so beyond a small one it is read less often.
 const SPACING_PER_ROOT_OF_MEMBERS: Duration = Duration::from_millis(30);
 const SMALL: usize = 20;
-pub(crate) const FIRST_LISTING: Duration = Duration::from_secs(60);
 
 pub(crate) fn spacing_for(members: usize) -> Duration {
     SPACING_PER_ROOT_OF_MEMBERS * members.saturating_sub(SMALL).isqrt() as u32
@@ -59,15 +57,11 @@ pub async fn drive(
         memory: Memory::resume(&state, Monitor::resume(baseline)),
         list_nodes: cache.is_second_hand,
     };
-    // Without this wait a slow listing would be taken for an outage.
-    timeout(FIRST_LISTING, cache.synced()).await.ok();
-    let outcome = tokio::select! {
-        biased;
-        outcome = step::run(&mut driver, &mut state, journal, &*cloud.clock) => outcome?,
-        lost = runner.run(drainer, &*cloud.clock, journal, &cache.notify) => return Err(lost),
-    };
+    let calls = driver.calls;
+    let outcome =
+        runner.beside(calls, step::run(&mut driver, &mut state, journal, &*cloud.clock)).await?;
     let left = match is_resumed && state.has_begun() {
-        true => driver.calls.undo_orphaned_moves(&state.spec).await?,
+        true => calls.undo_orphaned_moves(&state.spec).await?,
         false => None,
     };
     let outcome = outcome.leaving(state.spec.subject(), left);

@@ -40,7 +40,7 @@ pub(super) async fn goal(
 }
 
 async fn launch(cloud: &Cloud, template: &TemplateRef, version: TemplateVersion) -> Call<Launch> {
-    let key = if template.id.is_empty() { &template.name } else { &template.id };
+    let key = template.id_or_name();
     match (cloud.compute.template_version(key, version).await, version) {
         (Ok(found), _) => Ok(Launch {
             instance_type: None,
