@@ -7,6 +7,8 @@ Metadata:
     ParameterGroups:
       - Label: {default: "Cluster and groups (noderoll init prints these)"}
         Parameters: [EksClusterName, EksNodeGroup, AutoScalingGroups, EKSNodeGroupTemplateVersion, ClusterAccess]
+      - Label: {default: "Upgrading the whole cluster"}
+        Parameters: [ClusterVersion, Addons, DowngradeClusterTo]
       - Label: {default: "Other targets"}
         Parameters: [KubernetesVersion, ReleaseVersion, MoveTo, EKSNodeGroupTemplateName, GroupTag, AllowDowngrade]
       - Label: {default: "Pace and health"}
@@ -32,6 +34,9 @@ Metadata:
       KubernetesVersion: {default: Kubernetes version}
       ReleaseVersion: {default: AMI release}
       MoveTo: {default: Group to move to}
+      ClusterVersion: {default: Cluster version}
+      Addons: {default: Add-on versions}
+      DowngradeClusterTo: {default: Version to go back to}
       EKSNodeGroupTemplateName: {default: Launch template}
       GroupTag: {default: Tag of more groups}
       AllowDowngrade: {default: Allow a lower version}
@@ -130,6 +135,24 @@ Parameters:
     AllowedPattern: '[^:]*'
     ConstraintDescription: must be one group's name, with no version
     Description: A group of either kind that you have created. The groups' workloads move to it, and they go to zero.
+  ClusterVersion:
+    Type: String
+    Default: ""
+    AllowedPattern: '(v?1\.[1-9][0-9]*|current)?'
+    ConstraintDescription: must be a minor version such as 1.34, or current
+    Description: Takes the control plane, the add-ons and all nodes to this minor. With current, they catch up with the control plane. It needs rbac-upgrade.yaml.
+  Addons:
+    Type: String
+    Default: ""
+    AllowedPattern: '( *[^,= ]+=[^,=]+(, *[^,= ]+=[^,=]+)*)?'
+    ConstraintDescription: must be NAME=VERSION or NAME=keep, separated by commas
+    Description: Add-on versions in place of EKS's defaults, as NAME=VERSION or NAME=keep, separated by commas.
+  DowngradeClusterTo:
+    Type: String
+    Default: ""
+    AllowedPattern: '(v?1\.[1-9][0-9]*)?'
+    ConstraintDescription: must be a minor version such as 1.33
+    Description: Takes the cluster back one minor, with ClusterVersion set to the same. It counts only in the update that changes it.
 
   # How to wait
   Wait:
@@ -402,6 +425,16 @@ Rules:
         AssertDescription: MoveTo has no groups to empty. Name them in EksNodeGroup, AutoScalingGroups or GroupTag.
       - Assert: !Equals [!Ref PatchSchedule, ""]
         AssertDescription: PatchSchedule would patch the groups that MoveTo empties. Leave it empty until the stack names the new group.
+  UpgradesHaveAVersion:
+    RuleCondition: !Equals [!Ref ClusterVersion, ""]
+    Assertions:
+      - Assert: !And [!Equals [!Ref Addons, ""], !Equals [!Ref DowngradeClusterTo, ""]]
+        AssertDescription: Addons and DowngradeClusterTo need ClusterVersion. Set it, or leave them empty.
+  UpgradesAreOfEks:
+    RuleCondition: !Not [!Equals [!Ref ClusterVersion, ""]]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref EksClusterName, ""]]
+        AssertDescription: ClusterVersion upgrades an EKS cluster. Set EksClusterName.
   NodeRolesAreNamed:
     RuleCondition: !And [!Equals [!Ref NodeRoleScope, "*"], !Equals [!Ref IAMStackName, ""]]
     Assertions:
@@ -430,6 +463,9 @@ Conditions:
   # A move drains, protects and terminates the instances of managed groups too.
   NamesScalingGroups: !Not [!Equals [!Sub "${AutoScalingGroups}${GroupTag}${MoveTo}", ""]]
   NamesGroups: !Or [!Condition NamesScalingGroups, !Not [!Equals [!Ref EksNodeGroup, ""]]]
+  UpgradesCluster: !Not [!Equals [!Ref ClusterVersion, ""]]
+  HasTarget: !Or [!Condition NamesGroups, !Condition UpgradesCluster]
+  GrantsUpgrade: !And [!Condition OwnRoles, !Condition UpgradesCluster]
   GrantsSelfManaged: !And [!Condition OwnRoles, !Or [!Condition NamesScalingGroups, !Condition HasScope]]
   GrantsByName: !And [!Condition OwnRoles, !Condition HasScope]
   GrantsByTag: !And [!Condition GrantsSelfManaged, !Not [!Condition HasScope]]
@@ -452,7 +488,7 @@ Conditions:
 
   # A WaitCondition waits only once, so the version's last digit picks one of ten, and WaitSlot=b
   # shifts the pick by five. A version that does not end in a digit counts as 0.
-  Waits: !And [!Condition NamesGroups, !Equals [!Ref Wait, "true"]]
+  Waits: !And [!Condition HasTarget, !Equals [!Ref Wait, "true"]]
   WaitsInA: !And [!Condition Waits, !Equals [!Ref WaitSlot, a]]
   WaitsInB: !And [!Condition Waits, !Equals [!Ref WaitSlot, b]]
   EndsIn1: !Not [!Equals [!Select [0, !Split ["1#", !Sub "${EKSNodeGroupTemplateVersion}#"]], !Sub "${EKSNodeGroupTemplateVersion}#"]]
@@ -512,7 +548,7 @@ Resources:
 
   EKSNodeUpdateFunction:
     Type: Custom::EKSNodeUpdate
-    Condition: NamesGroups
+    Condition: HasTarget
     DependsOn: StackGuard
     Properties:
       ServiceToken: !GetAtt NodeUpdateFunction.Arn
@@ -526,6 +562,9 @@ Resources:
       KubernetesVersion: !Ref KubernetesVersion
       ReleaseVersion: !Ref ReleaseVersion
       MoveTo: !Ref MoveTo
+      ClusterVersion: !Ref ClusterVersion
+      Addons: !Ref Addons
+      DowngradeClusterTo: !Ref DowngradeClusterTo
       MaxUnavailable: !Ref MaxUnavailable
       MaxSurge: !Ref MaxSurge
       Force: !Ref Force
@@ -753,6 +792,7 @@ Resources:
       # DependsOn cannot name a resource that may not exist, but a reference can.
       After:
         - !If [GrantsSelfManaged, !Ref SelfManagedPolicy, ""]
+        - !If [GrantsUpgrade, !Ref UpgradePolicy, ""]
         - !If [GrantsByName, !Ref NamedGroupsPolicy, ""]
         - !If [GrantsByTag, !Ref TaggedGroupsPolicy, ""]
         - !If [MakesAccessEntries, !Ref NodeUpdateAccess, ""]
@@ -775,7 +815,7 @@ Resources:
       Proxy: !Ref HttpsProxy
       Images: !Sub ${ImageRepository}:${Version}
       # An image from sam build changes no property, so the check also comes before each new target.
-      Target: !Sub ${EksNodeGroup} ${AutoScalingGroups} ${GroupTag} ${EKSNodeGroupTemplateVersion} ${KubernetesVersion} ${ReleaseVersion} ${MoveTo} ${WaitSlot}
+      Target: !Sub ${EksNodeGroup} ${AutoScalingGroups} ${GroupTag} ${EKSNodeGroupTemplateVersion} ${KubernetesVersion} ${ReleaseVersion} ${MoveTo} ${ClusterVersion} ${WaitSlot}
 
   # State and logs
 
@@ -1300,6 +1340,30 @@ Resources:
               Condition: {StringEquals: {iam:PassedToService: !Sub "ec2.${AWS::URLSuffix}"}}
             - !Ref AWS::NoValue
 
+  UpgradePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: GrantsUpgrade
+    Properties:
+      Roles: [!Ref NodeUpdateRole, !Ref StatusRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [eks:DescribeAddonVersions, eks:DescribeClusterVersions]
+            Resource: "*"
+          - Effect: Allow
+            Action: [eks:DescribeAddon, eks:DescribeUpdate, eks:ListAddons, eks:ListNodegroups, eks:UpdateAddon, eks:UpdateClusterVersion]
+            Resource:
+              - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${EksClusterName}
+              - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:addon/${EksClusterName}/*
+              - !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:podidentityassociation/${EksClusterName}/*
+          # An add-on loses its role unless each update names it again. The role's own trust policy
+          # decides which service account may use it.
+          - Sid: CheckedByAwsAddonRole
+            Effect: Allow
+            Action: iam:PassRole
+            Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*
+            Condition: {StringEquals: {iam:PassedToService: eks.amazonaws.com}}
   NamedGroupsPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: GrantsByName
@@ -1561,11 +1625,11 @@ Resources:
 
 Outputs:
   UpdateID:
-    Condition: NamesGroups
+    Condition: HasTarget
     Description: EKS's id for the latest update, or else noderoll's.
     Value: !GetAtt EKSNodeUpdateFunction.UpdateID
   Warnings:
-    Condition: NamesGroups
+    Condition: HasTarget
     Description: What the checks warned of when the rollout resource last changed.
     Value: !GetAtt EKSNodeUpdateFunction.Warnings
   HowToWatch:

@@ -28,7 +28,15 @@ impl Meter {
 
     pub fn show(&mut self, record: &Record, now: Timestamp) {
         let ((replaced, total), blocker) = (record.nodes(), waiting(record));
-        let state = format!("{replaced}/{total} nodes, {}", record.progress.phase);
+        let state = match record.step().filter(|_| record.standing.is_some()) {
+            Some(step) if step.nodes == 0 => format!(
+                "{} {}, {}",
+                step.group,
+                step.to.as_deref().unwrap_or_default(),
+                record.progress.phase
+            ),
+            _ => format!("{replaced}/{total} nodes, {}", record.progress.phase),
+        };
         let elapsed = span(now.duration_since(record.created).as_secs().unsigned_abs());
         let left =
             seconds_left(record, now).map(|left| format!(", {} min left", left.div_ceil(60)));

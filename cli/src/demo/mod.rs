@@ -6,7 +6,7 @@ use crate::{
     terminal::tell,
     virtual_time,
 };
-use noderoll_core::{counted, span};
+use noderoll_core::{Minor, counted, span};
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::{Deployment, Function, Stack},
@@ -23,10 +23,10 @@ const FRAME: Duration = Duration::from_secs(5);
 const FRAME_SHOWN_FOR: Duration = Duration::from_millis(25);
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// Watch a stack roll a node group, with no AWS account
+/// Watch a stack roll nodes and upgrade a cluster, with no AWS account
 ///
-/// Creates the stack, updates it, then shows an update that fails. The real functions run against
-/// a built-in model of AWS and Kubernetes, on a fast clock.
+/// Creates the stack, updates it, shows an update that fails, and then takes the whole cluster up
+/// three minors. The real functions run against a built-in model of AWS and Kubernetes, on a fast clock.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  noderoll demo\n  noderoll demo --output json")]
 pub struct Args {}
@@ -64,32 +64,46 @@ pub async fn run(_args: Args, globals: &Globals) -> Exit {
         "All of this ran on a model. README.md shows how to deploy it.".to_owned(),
     ];
     globals.print(&summary, lines);
-    Ok(summary.stacks == ["CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE"])
+    Ok(summary.stacks
+        == ["CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE", "UPDATE_COMPLETE"])
 }
 
 async fn play(paced: bool) -> Summary {
     let world = World::new(Settings {
+        version: Minor(31),
         timings: Timings { jitter: 0.2, ..Timings::default() },
         ..Settings::default()
     });
     world.add_template(GROUP, &[""; 4]);
     world.add_managed(Managed::new(GROUP, 3).template(GROUP, 1));
+    world.add_usual_addons();
     world.add_app(App::deployment("web", 6).max_unavailable(1));
     let mut demo = Demo { stack: Stack::new(&world), paced, summary: Summary::default() };
-    tell("Node group workers: 3 nodes on launch template version 1.");
+    tell("A cluster on 1.31, whose node group workers has 3 nodes on template version 1.");
 
-    heading("1. Create the stack. The first deploy rolls.", 2);
+    heading("1. Create the stack. The first deploy rolls.", "EKSNodeGroupTemplateVersion=2");
     demo.deploy(json!({ "NodeGroups": GROUP, "LaunchTemplateVersion": "2" })).await;
 
-    heading("2. Update it.", 3);
+    heading("2. Update it.", "EKSNodeGroupTemplateVersion=3");
     demo.deploy(json!({ "LaunchTemplateVersion": "3" })).await;
 
-    heading("3. Update it again, while someone deploys a pod that can never be evicted.", 4);
+    heading(
+        "3. Update it again, while someone deploys a pod that can never be evicted.",
+        "EKSNodeGroupTemplateVersion=4",
+    );
     let mistake = async {
         sleep(Duration::from_secs(5)).await;
         world.add_app(App::deployment("ledger", 1).recreate().min_available(1));
     };
     tokio::join!(demo.deploy(json!({ "LaunchTemplateVersion": "4" })), mistake);
+
+    heading(
+        "4. With a second replica of that pod, upgrade the whole cluster.",
+        "ClusterVersion=1.34",
+    );
+    world.scale("ledger", 2);
+    sleep(Duration::from_secs(60)).await;
+    demo.deploy(json!({ "ClusterVersion": "1.34" })).await;
 
     let calls =
         || demo.stack.invocations().iter().filter(|call| call.function == Function::Status).count();
@@ -99,10 +113,10 @@ async fn play(paced: bool) -> Summary {
     Summary { status_invocations_per_idle_day: calls() - before, ..demo.summary }
 }
 
-fn heading(title: &str, version: u32) {
+fn heading(title: &str, parameter: &str) {
     tell("");
     tell(title);
-    tell(&format!("  $ sam deploy --parameter-overrides EKSNodeGroupTemplateVersion={version}"));
+    tell(&format!("  $ sam deploy --parameter-overrides {parameter}"));
 }
 
 struct Demo {
@@ -134,10 +148,11 @@ impl Demo {
     async fn show_progress(&self) -> std::convert::Infallible {
         let mut meter = Meter::new();
         loop {
-            sleep(FRAME).await;
-            if let Some(record) = self.stack.open_records().first() {
-                meter.show(record, self.stack.world().now());
-            }
+            let record = self.stack.open_records().pop();
+            record.iter().for_each(|record| meter.show(record, self.stack.world().now()));
+            // An upgrade of the cluster takes most of an hour.
+            sleep(if record.is_some_and(|it| it.standing.is_some()) { FRAME * 3 } else { FRAME })
+                .await;
             if self.paced && meter.is_live() {
                 // This holds the model's clock too, which is the point.
                 std::thread::sleep(FRAME_SHOWN_FOR);

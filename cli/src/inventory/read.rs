@@ -4,16 +4,15 @@ use crate::{
     connect::{Account, KubeconfigArgs},
     output::{Globals, Problem},
 };
-use noderoll_aws::Directory;
 use noderoll_core::{
     Minor, TemplateVersion,
-    fleet::TemplateRef,
+    fleet::{EksCluster, TemplateRef},
     inventory::{
         AddonReport, ComputeReport, FoundCompute, Support, SupportDates, TemplateVersions, compute,
     },
     kube::{Kind, Node, Typed},
-    ownership::{cluster_tag, managing_node_group},
 };
+use noderoll_engine::upgrade::self_managed_groups;
 use noderoll_kubernetes::cluster::cluster;
 use noderoll_ports::{Call, Fault, OrAbsent, cluster::Query, retry_for};
 use serde::Serialize;
@@ -49,15 +48,13 @@ impl ClusterReport {
 pub struct Reader<'a> {
     account: &'a Account,
     globals: &'a Globals,
-    directory: Directory,
     dates: Call<Vec<SupportDates>>,
 }
 
 impl<'a> Reader<'a> {
     pub async fn new(account: &'a Account, globals: &'a Globals) -> Self {
-        let directory = account.directory();
-        let dates = retry_for(PATIENCE, || directory.support_dates()).await;
-        Self { account, globals, directory, dates }
+        let dates = retry_for(PATIENCE, || account.cloud.versions.support_dates()).await;
+        Self { account, globals, dates }
     }
 
     /// Absent if it has just been deleted.
@@ -72,8 +69,9 @@ impl<'a> Reader<'a> {
             }
         };
         let version = described.version;
-        (report.version, report.status) = (Some(version.to_string()), Some(described.status));
-        self.support(&mut report, name, version).await;
+        (report.version, report.status) =
+            (Some(version.to_string()), Some(described.status.clone()));
+        self.support(&mut report, &described);
         self.addons(&mut report, name, version).await;
         let mut found = self.groups(&mut report, name).await;
         match self.nodes(name).await {
@@ -84,22 +82,21 @@ impl<'a> Reader<'a> {
         Ok(Some(report))
     }
 
-    async fn support(&self, report: &mut ClusterReport, name: &str, version: Minor) {
+    fn support(&self, report: &mut ClusterReport, cluster: &EksCluster) {
         report.errors.extend(self.dates.as_ref().err().map(ToString::to_string));
         let all = self.dates.as_deref().unwrap_or_default();
         report.newest_version = all.iter().map(|it| it.version).max().map(|it| it.to_string());
-        let takes_extended = report.read(|| self.directory.takes_extended_support(name)).await;
         let (dates, now) =
-            (all.iter().find(|it| it.version == version), self.account.cloud.clock.now());
+            (all.iter().find(|it| it.version == cluster.version), self.account.cloud.clock.now());
         report.support =
-            dates.zip(takes_extended).map(|(dates, takes)| Support::of(*dates, takes, now));
+            dates.map(|dates| Support::of(*dates, cluster.takes_extended_support, now));
     }
 
     async fn addons(&self, report: &mut ClusterReport, cluster: &str, version: Minor) {
-        let directory = &self.directory;
-        for name in report.read(|| directory.addon_names(cluster)).await.unwrap_or_default() {
-            if let Some(addon) = report.read(|| directory.addon(cluster, &name)).await {
-                let offered = report.read(|| directory.addon_versions(&name, version)).await;
+        let versions = &self.account.cloud.versions;
+        for name in report.read(|| versions.addon_names(cluster)).await.unwrap_or_default() {
+            if let Some(addon) = report.read(|| versions.addon(cluster, &name)).await {
+                let offered = report.read(|| versions.addon_versions(&name, version)).await;
                 report.addons.push(AddonReport::of(addon, &offered.unwrap_or_default()));
             }
         }
@@ -115,10 +112,7 @@ impl<'a> Reader<'a> {
                 found.managed.push((group, template, newest.flatten()));
             }
         }
-        let tag = cluster_tag(cluster);
-        let tagged =
-            report.read(|| cloud.scaling.groups_tagged(&tag, None)).await.unwrap_or_default();
-        for group in tagged.into_iter().filter(|it| managing_node_group(&it.tags).is_none()) {
+        for group in report.read(|| self_managed_groups(cloud, cluster)).await.unwrap_or_default() {
             let template = self.template(report, group.source.own_template()).await;
             found.self_managed.push((group, template));
         }

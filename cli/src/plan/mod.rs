@@ -24,6 +24,7 @@ const INSTANCES_SHOWN: usize = 6;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   noderoll plan --cluster shop --nodegroup workers --template-version 7
+  noderoll plan --cluster shop --cluster-version 1.34
   noderoll plan --asg workers --max-surge 25% --snapshot ./shop")]
 pub struct Args {
     #[command(flatten)]
@@ -93,8 +94,19 @@ pub fn lines(plan: &Plan) -> Vec<String> {
     }
     for step in &plan.steps {
         let (nodes, time) = (counted(step.nodes as usize, "node"), span(step.estimate_seconds));
+        if step.task.is_some() && step.nodes == 0 {
+            lines.push(format!("{}: {}, in about {time}", step.group, step.change()));
+            continue;
+        }
         lines.push(format!("{}: {nodes} to replace, in about {time}", step.group));
         lines.push(format!("    {}", step.change()));
+    }
+    if plan.standing.is_some() && !plan.steps.is_empty() {
+        lines.push(format!(
+            "In all: {}, in about {}",
+            counted(plan.steps.len(), "step"),
+            span(plan.estimate_seconds)
+        ));
     }
     if !plan.replace.is_empty() {
         lines.push(format!("Instances: {}", some_of(&plan.replace, INSTANCES_SHOWN)));

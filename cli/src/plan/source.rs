@@ -171,6 +171,9 @@ fn names_node_group(spec: &RolloutSpec) -> bool {
 pub fn require_cluster(spec: &RolloutSpec) -> Result<(), Problem> {
     match spec.cluster.is_none() && names_node_group(spec) {
         true => Err(Problem::BadInput("--nodegroup needs --cluster.".to_owned())),
+        false if spec.cluster.is_none() && spec.upgrade.is_asked() => {
+            Err(Problem::BadInput("An upgrade of the cluster needs --cluster.".to_owned()))
+        }
         false => Ok(()),
     }
 }

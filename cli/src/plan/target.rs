@@ -6,12 +6,13 @@ use noderoll_core::{
     Amount, BadProperty, GroupName, Minor, Properties, Release, Target, TemplateVersion,
     group_move::MoveTo,
     rollout::{GroupTag, RolloutSpec},
+    upgrade::ClusterVersion,
 };
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 
 /// Properties that say what to replace, and the flags that stand for them.
-const TARGET_FLAGS: [(&str, &str); 10] = [
+const TARGET_FLAGS: [(&str, &str); 13] = [
     ("ClusterName", "--cluster"),
     ("KubeconfigSecret", "--kubeconfig"),
     ("NodeGroups", "--nodegroup"),
@@ -22,6 +23,9 @@ const TARGET_FLAGS: [(&str, &str); 10] = [
     ("KubernetesVersion", "--kubernetes-version"),
     ("ReleaseVersion", "--release-version"),
     ("MoveTo", "--move-to"),
+    ("ClusterVersion", "--cluster-version"),
+    ("DowngradeClusterTo", "--downgrade-cluster-to"),
+    ("Addons", "--addon"),
 ];
 
 /// The stack's parameters that `start` takes over: those for any group, and for those that we drain.
@@ -70,6 +74,15 @@ pub struct TargetArgs {
     /// Empty the groups into this one, of either kind, and take them to zero
     #[arg(long, value_name = "NAME")]
     move_to: Option<MoveTo>,
+    /// Take the whole cluster to this minor, or with current up to its control plane
+    #[arg(long, value_name = "MINOR", group = "groups")]
+    cluster_version: Option<ClusterVersion>,
+    /// Take the whole cluster back one minor, within seven days of its upgrade
+    #[arg(long, value_name = "MINOR", group = "groups")]
+    downgrade_cluster_to: Option<Minor>,
+    /// An add-on's version in an upgrade of the cluster, or keep. Repeat for several
+    #[arg(long, value_name = "NAME=V")]
+    addon: Vec<String>,
 
     /// Nodes that may be out at once: a count or a percentage
     #[arg(long, value_name = "AMOUNT", help_heading = "Settings")]
@@ -139,6 +152,9 @@ impl TargetArgs {
         let bad = |flag| move |problem| Problem::BadInput(format!("{flag} {problem}."));
         spec.add_groups(&self.nodegroup, GroupName::Managed).map_err(bad("--nodegroup"))?;
         spec.add_groups(&self.asg, GroupName::SelfManaged).map_err(bad("--asg"))?;
+        (spec.upgrade.version, spec.upgrade.downgrade_to) =
+            (self.cluster_version, self.downgrade_cluster_to);
+        spec.upgrade.add_addons(&self.addon).map_err(bad("--addon"))?;
         spec.drain.force |= self.force;
         Ok(spec)
     }

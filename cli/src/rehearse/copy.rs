@@ -51,6 +51,9 @@ pub fn copy(mut snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &
         cluster: clusters.remove(&name),
         node_groups: node_groups.into_values().collect(),
         insights: snapshot.insights.unwrap_or_default(),
+        addons: snapshot.catalogue.addons.unwrap_or_default().into_values().collect(),
+        addon_versions: snapshot.catalogue.offered,
+        facts: snapshot.facts,
         scaling_groups: snapshot.scaling_groups.into_values().collect(),
         templates: templates.into_values().collect(),
         instances: snapshot.instances.into_values().collect(),
@@ -68,11 +71,14 @@ pub fn copy(mut snapshot: Snapshot, spec: &RolloutSpec, plan: &Plan, scenario: &
     };
     let world = World::from_inventory(settings, inventory);
     spec.roll.alarms.iter().for_each(|alarm| world.set_alarm(alarm, false));
-    for (step, schedule) in plan.steps.iter().zip(&plan.outlook.schedules) {
+    for (step, schedule) in
+        plan.steps.iter().zip(&plan.outlook.schedules).filter(|(step, _)| step.task.is_none())
+    {
         let group = scaling_group(&world, launching(step)).name;
         world.set_boot_time(&group, schedule.boot);
         world.describe_nodes(&group, &plan.outlook.described_nodes);
     }
+    plan.standing.iter().for_each(|it| world.assume_upgrade_to(it.goal.version));
     autoscaled.iter().for_each(|group| world.add_autoscaler_that_only_adds(group));
     world.add_provisioner();
     world
@@ -91,7 +97,10 @@ fn autoscaled_groups(snapshot: &Snapshot) -> Vec<String> {
 
 /// The groups that have work, then those that were named and have none, if they exist.
 pub fn groups(snapshot: &Snapshot, spec: &RolloutSpec, plan: &Plan) -> Vec<GroupName> {
-    let mut groups: Vec<GroupName> = plan.steps.iter().flat_map(Step::groups).cloned().collect();
+    let mut groups = Vec::new();
+    for group in plan.steps.iter().flat_map(Step::groups).filter(|it| it.has_instances()) {
+        groups.extend(Some(group.clone()).filter(|it| !groups.contains(it)));
+    }
     let exists = |group: &&GroupName| match group {
         GroupName::Managed(name) => {
             let key = (spec.cluster.clone().unwrap_or_default(), name.clone());

@@ -7,6 +7,7 @@ use noderoll_core::{
     kube::{Kind, Pdb, Pod},
     preflight::{Coverage, Group},
     rollout::{Plan, RolloutSpec, Step},
+    upgrade::Task,
 };
 use noderoll_ports::cluster::Query;
 use noderoll_sim::{
@@ -29,6 +30,12 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
     let coverage = Coverage::new(world.objects::<Pdb>(&Query::all(Kind::Pdb)).into_iter());
     let bake = Duration::from_secs(spec.roll.bake_seconds.into());
     let of_step = |step: &Step, planned: &Group, boot: Duration| {
+        match &step.task {
+            Some(Task::Hop { .. }) => return timings.eks_hop + bake,
+            Some(Task::Addon { .. }) => return timings.eks_addon + bake,
+            Some(_) => return shortest(timings.boot) * step.nodes.min(1) + bake,
+            None => {}
+        }
         let (name, group) = (&step.group, scaling_group(world, step.groups()[0]));
         let mut old = Vec::from_iter(
             step.groups().into_iter().flat_map(|it| world.running(&scaling_group(world, it).name)),
@@ -69,7 +76,7 @@ pub fn floor(world: &World, spec: &RolloutSpec, plan: &Plan, scenario: &Scenario
                 let boot = if has_launched { floor.boot } else { Duration::ZERO };
                 Floor { unavailable: planned.at_once, boot, balancer, bake, ..floor }.moved()
             }
-            GroupName::SelfManaged(_) => {
+            _ => {
                 let mut nodes = old.iter().filter_map(|machine| world.node(&machine.node_name));
                 let (surge, unavailable) =
                     limits(spec, &group, nodes.any(|n| n.is_control_plane()));

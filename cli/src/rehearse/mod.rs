@@ -15,7 +15,7 @@ use crate::{
         target::TargetArgs,
     },
     report,
-    snapshot::capture::capture,
+    snapshot::capture::{Purpose, capture},
     virtual_time,
 };
 use noderoll_core::{
@@ -93,5 +93,6 @@ async fn snapshot(
         let tagged = live.cloud.scaling.groups_tagged(&tag.key, tag.value.as_deref()).await?;
         groups.extend(tagged.into_iter().map(|group| group.name));
     }
-    Ok(Arc::new(capture(live, spec.cluster.as_deref(), &groups).await?))
+    let purpose = if spec.upgrade.is_asked() { Purpose::Upgrade } else { Purpose::Groups };
+    Ok(Arc::new(capture(live, spec.cluster.as_deref(), &groups, purpose).await?))
 }

@@ -42,7 +42,8 @@ pub async fn play(
     let groups = copy::groups(&snapshot, &spec, &plan);
     let world = copy(Arc::unwrap_or_clone(snapshot), &spec, &plan, &scenario);
     scenario.note_times(&plan, &world);
-    let rolled: BTreeMap<String, String> = (plan.steps.iter())
+    let group_steps = || plan.steps.iter().filter(|step| step.task.is_none());
+    let rolled: BTreeMap<String, String> = group_steps()
         .flat_map(|step| {
             step.groups()
                 .into_iter()
@@ -64,7 +65,7 @@ pub async fn play(
         }
         None => {
             let launching =
-                plan.steps.iter().map(|step| scaling_group(&world, copy::launching(step)).name);
+                group_steps().map(|step| scaling_group(&world, copy::launching(step)).name);
             let launching = Vec::from_iter(launching);
             for what_if in scenario.what_ifs() {
                 let is_about_launches = !matches!(what_if, WhatIf::SpotLoss(_));

@@ -91,6 +91,7 @@ pub fn page(rehearsal: &Rehearsal) -> Page<'_> {
         headline: headline(rehearsal),
         reason: sentences([&rehearsal.caveats.join(" "), &rehearsal.reason]),
         figures: if rehearsal.has_run() { figures(rehearsal) } else { Vec::new() },
+        steps: &rehearsal.stages,
         course: &rehearsal.course,
         stall: rehearsal.stall.as_ref(),
         capacity: rehearsal.capacity.iter().map(sample).collect(),

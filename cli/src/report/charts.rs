@@ -81,6 +81,7 @@ pub fn timeline(page: &Page) -> Markup {
         }
         (frame(page, html! {
             (phases(page, axis))
+            @if page.steps.len() > 1 { (steps(page, axis)) }
             @if crowded {
                 @for (title, lanes) in sets() { (hairlines(title, lanes, axis)) }
             } @else {
@@ -138,6 +139,27 @@ fn phases(page: &Page, axis: Axis) -> Markup {
                     }
                     @if axis.share(phase.to - phase.from) > LETTER * name.len() as f64 {
                         text x=(axis.at(phase.from.midpoint(phase.to))) y="50%" { (name) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// One that never began has a row and no bar.
+fn steps(page: &Page, axis: Axis) -> Markup {
+    html! {
+        div.row.set { b { "Steps" } }
+        @for (at, step) in page.steps.iter().enumerate() {
+            @let about = printable(&format!("{} {}", step.group, step.change()));
+            @let version = step.task.as_ref().and(step.to.as_deref()).unwrap_or_default();
+            div.row.lane.step {
+                span title=(about) { (printable(format!("{} {version}", step.group).trim_end())) }
+                svg {
+                    @for ran in page.course.steps.iter().filter(|it| it.what == at) {
+                        rect.new x=(axis.at(ran.from)) width=(axis.width(ran)) height="100%" {
+                            title { (about) (times(ran)) }
+                        }
                     }
                 }
             }

@@ -19,6 +19,8 @@ pub struct Course {
     /// In the order of their launch.
     pub new: Vec<Lane>,
     pub phases: Vec<Stretch<Phase>>,
+    /// Each step that began, by its place in the rollout.
+    pub steps: Vec<Stretch<usize>>,
     waits: Vec<Wait>,
     stall: Option<usize>,
 }
@@ -79,10 +81,11 @@ impl Course {
     /// `history` may be in any order, and may repeat.
     pub fn of(started: Timestamp, ended: Timestamp, history: &[HistoryEvent]) -> Self {
         let mut course = Self { seconds: offset(started, ended), ..Self::default() };
-        let (mut reports, mut events) = (Vec::new(), Vec::new());
+        let (mut reports, mut events, mut starts) = (Vec::new(), Vec::new(), Vec::new());
         for entry in history {
             match entry {
-                HistoryEvent::Progress { at, group, progress, .. } => {
+                HistoryEvent::Progress { at, group, step, progress, .. } => {
+                    starts.extend(step.map(|step| (step, offset(started, *at))));
                     reports.push((offset(started, *at), group.as_str(), progress));
                 }
                 HistoryEvent::Node { group, event } => events.push((group, event)),
@@ -93,6 +96,11 @@ impl Course {
         course.follow_progress(&reports);
 
         let end = course.seconds;
+        starts.sort_by(|one, other| one.0.cmp(&other.0).then(one.1.total_cmp(&other.1)));
+        starts.dedup_by_key(|(step, _)| *step);
+        let ends = starts.iter().skip(1).map(|(_, at)| *at).chain([end]);
+        course.steps =
+            starts.iter().zip(ends).map(|(&(what, from), to)| Stretch { what, from, to }).collect();
         let mut lanes = BTreeMap::<&str, Lane>::new();
         for (group, event) in events {
             let lane = lanes.entry(&event.instance).or_insert_with(|| Lane {

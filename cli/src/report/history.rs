@@ -68,6 +68,7 @@ pub fn write_history(
             figure("Duration", time, format!("the estimate was {}", span(estimate))),
             figure("Instances launched", course.new.len().to_string(), "surge included".into()),
         ],
+        steps: &record.steps,
         course: &course,
         stall: course
             .stall()

@@ -15,6 +15,7 @@ use noderoll_core::{
     Finding, Release, Target,
     rollout::{RolloutSpec, Step},
     some_of, span,
+    upgrade::ClusterVersion,
 };
 use serde::Serialize;
 use std::path::Path;
@@ -30,6 +31,7 @@ pub struct Page<'a> {
     pub headline: String,
     pub reason: String,
     pub figures: Vec<Figure>,
+    pub steps: &'a [Step],
     pub course: &'a Course,
     pub stall: Option<&'a Wait>,
     pub capacity: Vec<Sample>,
@@ -93,6 +95,17 @@ pub fn write(path: &Path, page: &Page) -> Result<(), Problem> {
 
 /// Such as "workers in shop, to launch template version 7".
 pub fn describe_spec(spec: &RolloutSpec, steps: &[Step]) -> String {
+    let (cluster, upgrade) = (spec.cluster.as_deref().unwrap_or_default(), &spec.upgrade);
+    match (upgrade.downgrade_to, upgrade.version) {
+        (Some(version), _) => return format!("cluster {cluster}, back to {version}"),
+        (_, Some(ClusterVersion::Minor(version))) => {
+            return format!("cluster {cluster}, to {version}");
+        }
+        (_, Some(ClusterVersion::Current)) => {
+            return format!("cluster {cluster}, up to its control plane");
+        }
+        (None, None) => {}
+    }
     let mut groups: Vec<&str> = spec.groups.iter().map(|group| group.name()).collect();
     let found = steps.iter().flat_map(|step| {
         step.route.as_ref().map_or(std::slice::from_ref(&step.group), |it| &it.sources)

@@ -32,6 +32,12 @@ pub async fn run(stack: &str, target: &TargetArgs, watch: bool, globals: &Global
         )));
     }
     let (spec, taken) = target.spec_in_stack(parameters)?;
+    let is_set = |name| parameters.get(name).is_some_and(|it| !it.is_empty());
+    if spec.upgrade.is_asked() && !is_set("ClusterVersion") && !is_set("IAMStackName") {
+        return Err(Problem::BadInput(format!(
+            "Stack {stack} has no right to upgrade the cluster. Deploy it with ClusterVersion set."
+        )));
+    }
     if !taken.is_empty() {
         tell(&format!("From the stack: {}.", some_of(&taken, taken.len())));
     }

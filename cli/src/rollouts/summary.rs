@@ -49,6 +49,8 @@ pub struct Summary {
     reason: Option<String>,
     findings: Vec<Finding>,
     #[serde(skip)]
+    to_hold: Vec<String>,
+    #[serde(skip)]
     waiting: Option<String>,
     #[serde(skip)]
     time_left: Option<u64>,
@@ -100,6 +102,7 @@ impl Summary {
             left_behind: outcome
                 .map_or(&record.left_behind, |outcome| &outcome.left_behind)
                 .clone(),
+            to_hold: record.values_to_hold(),
             reason: record.reason(),
             findings: record.findings.clone(),
         }
@@ -137,10 +140,7 @@ impl Summary {
             self.stops_at.map(|at| format!("A stack waits for it until {at:.0}.")),
             self.reason.clone(),
         ];
-        let changed = self.stages.iter().filter(|step| !step.owner_values.is_empty());
-        let to_hold = changed.map(|Step { group, owner_values, .. }| {
-            format!("Whatever created {group} must now hold or ignore: {owner_values}.")
-        });
+        let to_hold = self.to_hold.iter().cloned();
         details.into_iter().flatten().chain(to_hold).chain(finding_lines(&self.findings)).collect()
     }
 

@@ -47,6 +47,7 @@ const PLAN_KEEPS: Duration = Duration::from_secs(300);
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   noderoll run --cluster shop --nodegroup workers --template-version 7
+  noderoll run --cluster shop --cluster-version 1.34
   noderoll run --kubeconfig ./kops.yaml --asg nodes:12 --yes")]
 pub struct Args {
     /// Do not ask. Needed where there is no terminal

@@ -22,8 +22,22 @@ const CALLS_AT_ONCE: usize = 4;
 const NEWEST_VERSIONS: u64 = 20;
 const GROUP_TAG: &str = "aws:autoscaling:groupName";
 
+/// Decides how much is read of what only an upgrade of the cluster needs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Groups,
+    /// All but Helm's releases, since nobody expects that to read Secrets.
+    Anything,
+    Upgrade,
+}
+
 /// What cannot be read is left out, and named in the snapshot's remarks.
-pub async fn capture(source: Source, eks: Option<&str>, also: &[String]) -> Call<Snapshot> {
+pub async fn capture(
+    source: Source,
+    eks: Option<&str>,
+    also: &[String],
+    purpose: Purpose,
+) -> Call<Snapshot> {
     let Source { cloud, cluster, unreachable, mut remarks, .. } = source;
     remarks.extend(unreachable.map(|error| {
         let message = format!("The cluster cannot be reached: {}", error.message);
@@ -38,8 +52,17 @@ pub async fn capture(source: Source, eks: Option<&str>, also: &[String]) -> Call
     if let Some(name) = eks {
         capture.eks(name).await?;
     }
-    if let Some(cluster) = cluster {
-        capture.kubernetes(&*cluster).await;
+    if let Some(cluster) = &cluster {
+        capture.kubernetes(&**cluster).await;
+    }
+    if purpose != Purpose::Groups {
+        super::upgrade::add(
+            &mut capture.snapshot,
+            &cloud,
+            cluster.as_deref(),
+            purpose == Purpose::Upgrade,
+        )
+        .await;
     }
     capture.scaling_groups(eks).await;
     capture.templates().await;
@@ -192,11 +215,12 @@ impl Capture<'_> {
 
     async fn network(&mut self) {
         let Cloud { compute, balancers, .. } = self.cloud;
-        let Snapshot { node_groups, scaling_groups, .. } = &self.snapshot;
+        let Snapshot { clusters, node_groups, scaling_groups, .. } = &self.snapshot;
         let target_groups: BTreeSet<String> =
             scaling_groups.values().flat_map(|group| group.target_groups.clone()).collect();
         let subnets: BTreeSet<String> = (node_groups.values().flat_map(|it| it.subnets.clone()))
             .chain(scaling_groups.values().flat_map(|it| it.subnets.clone()))
+            .chain(clusters.values().flat_map(|it| it.subnets.clone()))
             .collect();
         if !subnets.is_empty() {
             let ids = Vec::from_iter(subnets);

@@ -116,7 +116,14 @@ pub fn fault_of(status: u16, code: &str, message: &str) -> Fault {
     // EKS says this of a role that IAM made seconds ago.
     } else if status == 404 || coded(&["NotFound"]) || message.contains("invalid principal") {
         Fault::NotFound
-    } else if status == 409 || coded(&["InUse", "InProgress", "Conflict", "ConditionalCheckFailed"])
+    } else if status == 409
+        || coded(&[
+            "InUse",
+            "InProgress",
+            "InvalidStateException",
+            "Conflict",
+            "ConditionalCheckFailed",
+        ])
     {
         Fault::Conflict
     } else {

@@ -9,7 +9,6 @@ mod network;
 pub mod nodeevents;
 pub mod registry;
 pub mod stack;
-mod versions;
 
 pub use aws_config::SdkConfig;
 pub use config::{CALL_TIMEOUT, load_config, require_profile};

@@ -28,6 +28,7 @@ codes! {
         GroupUnhealthy, SubnetAddresses, CanaryUnproven, UpgradeInsight, UpdateInProgress, NotRun,
         BudgetTooSlow, JobWillFail, NotSafeToEvict, SlowToJoin, ZoneAtRisk,
         DestinationEmpty, TargetGroupMissing, ArchitectureChanges, OsChanges, NodeRoleChanges,
+        RemovedApi, AddonIncompatible, AddonUnhealthy, ControllerVersion, AmiPinned,
     }
     other {
         // About the request and its groups.
@@ -40,6 +41,9 @@ codes! {
         ControlPlaneDowntime, WindowsRoleMapping, StandbyLeft, InstanceRefresh,
         ProtectedReplaced, RunsOnOldNode, ClockSkew, GroupNotMovable,
 
+        // About an upgrade of the whole cluster.
+        VersionNotOffered, WouldBreakSkew, NoRollback, NodesLeftBehind, StaleOwner, Upgraded,
+        ClusterBusy, VersionChanged, AddonSettingsLost,
         // About a drain.
         BudgetClosed, EvictionRefused, NoAnswer, NamespaceTerminating, ReplacementNotReady,
         StillTerminating, NotYetEvicted, CriticalGoesLast, StuckTerminating, PodDeleted, CannotMove,

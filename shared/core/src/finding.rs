@@ -1,6 +1,6 @@
 //! What a check found, and how to fix it.
 
-use crate::{Code, sentences, waiver};
+use crate::{Code, Minor, sentences, waiver};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -28,6 +28,9 @@ pub struct Finding {
     /// What to give `Waive`, all of it, to go ahead despite a blocker.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub waivers: Vec<String>,
+    /// In an upgrade of the cluster, the first Kubernetes version at which it matters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
 }
 
 impl Finding {
@@ -38,7 +41,15 @@ impl Finding {
         fix: impl Into<String>,
     ) -> Self {
         let (message, fix) = (message.into(), fix.into());
-        Self { severity, code, objects: Vec::new(), message, fix, waivers: Vec::new() }
+        Self {
+            severity,
+            code,
+            objects: Vec::new(),
+            message,
+            fix,
+            waivers: Vec::new(),
+            version: None,
+        }
     }
 
     pub fn blocker(code: Code, message: impl Into<String>, fix: impl Into<String>) -> Self {
@@ -57,6 +68,11 @@ impl Finding {
     pub fn about(mut self, objects: impl IntoIterator<Item = String>) -> Self {
         self.objects.extend(objects);
         self
+    }
+
+    #[must_use]
+    pub fn at(self, version: Minor) -> Self {
+        Self { version: Some(version.to_string()), ..self }
     }
 
     /// Names the objects that it can be waived for.

@@ -27,6 +27,7 @@ mod planner_tests;
 pub mod preflight;
 mod progress;
 mod properties;
+pub mod recovery;
 pub mod registry;
 pub mod roll;
 pub mod rollout;
@@ -37,6 +38,7 @@ pub mod step;
 mod target;
 mod text;
 mod time;
+pub mod upgrade;
 mod waiver;
 pub mod yaml;
 

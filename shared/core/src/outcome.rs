@@ -95,6 +95,13 @@ pub enum Leftover {
     ExtraReplica {
         why: String,
     },
+    /// Karpenter replaces no drifted node of the pool.
+    DriftHeld,
+    /// Nodes that an upgrade of the cluster had no way to bring along.
+    OldKubelets {
+        count: usize,
+        version: String,
+    },
     /// The clean-up could not look, so more may be left.
     Unchecked {
         why: String,
@@ -223,6 +230,10 @@ impl fmt::Display for Leftover {
             ),
             Self::ExtraReplica { why } => {
                 write!(f, "perhaps a second replica of a moved Deployment{}", aside(why))
+            }
+            Self::DriftHeld => f.write_str("drift on hold (the next upgrade releases it)"),
+            Self::OldKubelets { count, version } => {
+                write!(f, "{} on Kubernetes {version}", counted(*count, "node"))
             }
             Self::Unchecked { why } => write!(
                 f,

@@ -33,6 +33,8 @@ pub enum Phase {
     Canary,
     Baking,
     Replacing,
+    /// EKS is updating the control plane or an add-on.
+    Updating,
     Verifying,
     Paused,
     RollingBack,

@@ -22,12 +22,31 @@ pub enum GroupName {
     SelfManaged(String),
     /// The step that empties some groups into the one of this name.
     Move(String),
+    /// That of the EKS cluster of this name.
+    ControlPlane(String),
+    Addon(String),
+    /// Of Karpenter or of EKS Auto Mode.
+    #[serde(rename = "nodepool")]
+    NodePool(String),
+    /// All the Fargate pods of the cluster of this name.
+    Fargate(String),
 }
 
 impl GroupName {
     pub fn name(&self) -> &str {
-        let (Self::Managed(name) | Self::SelfManaged(name) | Self::Move(name)) = self;
+        let (Self::Managed(name)
+        | Self::SelfManaged(name)
+        | Self::Move(name)
+        | Self::ControlPlane(name)
+        | Self::Addon(name)
+        | Self::NodePool(name)
+        | Self::Fargate(name)) = self;
         name
+    }
+
+    /// An Auto Scaling group stands behind it.
+    pub fn has_instances(&self) -> bool {
+        matches!(self, Self::Managed(_) | Self::SelfManaged(_))
     }
 }
 
@@ -37,6 +56,10 @@ impl fmt::Display for GroupName {
             Self::Managed(name) => write!(f, "Nodegroup/{name}"),
             Self::SelfManaged(name) => write!(f, "AutoScalingGroup/{name}"),
             Self::Move(name) => write!(f, "Move/{name}"),
+            Self::ControlPlane(name) => write!(f, "ControlPlane/{name}"),
+            Self::Addon(name) => write!(f, "Addon/{name}"),
+            Self::NodePool(name) => write!(f, "NodePool/{name}"),
+            Self::Fargate(name) => write!(f, "Fargate/{name}"),
         }
     }
 }
@@ -81,6 +104,16 @@ impl Minor {
     pub fn leading(text: &str) -> Option<Self> {
         let rest = text.strip_prefix('v').unwrap_or(text).strip_prefix("1.")?;
         rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok().map(Self)
+    }
+
+    #[must_use]
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+
+    #[must_use]
+    pub fn previous(self) -> Self {
+        Self(self.0.saturating_sub(1))
     }
 }
 

@@ -149,7 +149,10 @@ impl Foreground {
                 record.as_ref().and_then(|it| it.spec.cluster.as_deref()).unwrap_or_default();
             let error = match record.as_ref().and_then(Record::step).map(|step| step.groups()[0]) {
                 Some(GroupName::Managed(name)) => cloud.eks.node_group(cluster, name).await.err(),
-                Some(group) => cloud.scaling.active_refresh(group.name()).await.err(),
+                Some(GroupName::SelfManaged(name)) => {
+                    cloud.scaling.active_refresh(name).await.err()
+                }
+                Some(_) => cloud.eks.cluster(cluster).await.err(),
                 None => None,
             };
             match error.filter(|error| error.fault == Fault::Credentials) {

@@ -12,11 +12,13 @@ mod lock;
 mod managed;
 mod nodeevents;
 pub mod preflight;
+mod recovery;
 pub mod registry;
 pub mod roll;
 pub mod rollout;
 pub mod stack;
 mod step;
+pub mod upgrade;
 
 /// Enough of a group to tell its operating system, role, types and boot time.
 const SAMPLED_INSTANCES: usize = 20;

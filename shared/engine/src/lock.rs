@@ -31,6 +31,11 @@ fn lease_name(group: &GroupName) -> String {
         GroupName::SelfManaged(name) => digest(&[name]),
         GroupName::Move(name) => digest(&["move", name]),
         GroupName::Managed(name) => digest(&["managed", name]),
+        // They share one, so that no upgrade releases drift while another makes a hop.
+        GroupName::ControlPlane(_)
+        | GroupName::Addon(_)
+        | GroupName::NodePool(_)
+        | GroupName::Fargate(_) => digest(&["upgrade", ""]),
     };
     format!("noderoll-group-{}", &key[..20])
 }

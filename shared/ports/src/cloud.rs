@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use noderoll_core::{
     Minor, TemplateVersion,
     fleet::{
-        Activity, EksCluster, Insight, Instance, LaunchTemplateVersion, LifecycleAction,
-        LifecycleHook, Member, NodeGroup, ScalingGroup, SizeChange, Subnet, TargetHealth, Update,
-        UpdateConfig, VersionChange,
+        Activity, Addon, AddonVersion, EksCluster, Insight, Instance, LaunchTemplateVersion,
+        LifecycleAction, LifecycleHook, Member, NodeGroup, ScalingGroup, SizeChange, Subnet,
+        TargetHealth, Update, UpdateConfig, VersionChange,
     },
+    inventory::SupportDates,
 };
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use std::sync::Arc;
 pub struct Cloud {
     pub clock: Arc<dyn Clock>,
     pub eks: Arc<dyn Eks>,
+    pub versions: Arc<dyn Versions>,
     pub scaling: Arc<dyn Scaling>,
     pub compute: Arc<dyn Compute>,
     pub balancers: Arc<dyn TargetGroups>,
@@ -57,6 +59,33 @@ pub trait Eks: Send + Sync {
     async fn upgrade_insights(&self, cluster: &str) -> Call<Vec<Insight>>;
     /// The newest AMI release, from SSM. `None` where AWS publishes none.
     async fn latest_release(&self, ami_type: &str, version: Minor) -> Call<Option<String>>;
+}
+
+/// The versions of an EKS control plane and of its add-ons.
+#[async_trait]
+pub trait Versions: Send + Sync {
+    /// Those that are out of support too.
+    async fn support_dates(&self) -> Call<Vec<SupportDates>>;
+    async fn addon_names(&self, cluster: &str) -> Call<Vec<String>>;
+    async fn addon(&self, cluster: &str, name: &str) -> Call<Addon>;
+    /// In no promised order.
+    async fn addon_versions(&self, name: &str, kubernetes: Minor) -> Call<Vec<AddonVersion>>;
+    async fn rollback_insights(&self, cluster: &str) -> Call<Vec<Insight>>;
+    /// The cluster's own, in no promised order.
+    async fn update_ids(&self, cluster: &str) -> Call<Vec<String>>;
+    /// One of the add-on, or else of the cluster.
+    async fn update(&self, cluster: &str, addon: Option<&str>, id: &str) -> Call<Update>;
+    /// The minor before the cluster's is a rollback. A busy cluster is a `Conflict`.
+    async fn update_cluster(
+        &self,
+        cluster: &str,
+        version: Minor,
+        force: bool,
+        token: &str,
+    ) -> Call<Update>;
+    /// Sends the version, role and configuration of `wanted`. It keeps the pod identities, and what
+    /// was edited in the cluster.
+    async fn update_addon(&self, cluster: &str, wanted: &Addon, token: &str) -> Call<Update>;
 }
 
 #[async_trait]

@@ -4,7 +4,10 @@ use crate::Call;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use jiff::Timestamp;
-use noderoll_core::kube::{Kind, Object, Pdb};
+use noderoll_core::{
+    kube::{Kind, Object, Pdb},
+    upgrade::{ClusterFacts, NodePool, Topic},
+};
 use std::{collections::BTreeMap, time::Duration};
 
 pub use noderoll_core::drain::{Edit, Eviction, Removal};
@@ -43,6 +46,12 @@ pub trait Cluster: Send + Sync {
 
     /// The control plane's version, such as `v1.34.1-eks-113cf36`.
     async fn version(&self) -> Call<String>;
+
+    /// A kind that the cluster does not serve has no objects.
+    async fn facts(&self, topic: Topic) -> Call<ClusterFacts>;
+
+    /// Writes the pool's budgets and our annotation. A `Conflict` if it has changed since it was read.
+    async fn write_pool(&self, pool: &NodePool) -> Call<()>;
 
     /// The data of the `aws-auth` ConfigMap, if there is one.
     async fn aws_auth(&self) -> Call<Option<BTreeMap<String, String>>>;

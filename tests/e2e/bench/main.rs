@@ -10,6 +10,7 @@ mod rehearse;
 mod roll;
 mod scale;
 mod signal;
+mod upgrade;
 
 use clap::{Parser, ValueEnum};
 
@@ -26,6 +27,7 @@ enum Benchmark {
     Plan,
     Roll,
     Move,
+    Upgrade,
     Nodeevents,
     Rehearse,
     Outcomes,
@@ -41,6 +43,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Plan => plan::run(),
         Benchmark::Roll => roll::run(),
         Benchmark::Move => group_move::run(),
+        Benchmark::Upgrade => upgrade::run(),
         Benchmark::Rehearse => rehearse::run(),
         Benchmark::Scale => scale::run(),
         Benchmark::Outcomes => agreement::outcomes(),

@@ -88,13 +88,14 @@ fn eks_resource(uri: &Uri) -> Option<String> {
     Some(match uri.path().split('/').skip(1).collect::<Vec<_>>()[..] {
         ["tags", arn] => entry(decoded(arn)?.split('/').nth(1)?),
         ["clusters", cluster, "access-entries", _, ..] => entry(cluster),
-        ["clusters", cluster, "addons", addon] => format!("addon/{cluster}/{addon}/id"),
+        ["clusters", cluster, "addons", addon, ..] => format!("addon/{cluster}/{addon}/id"),
         ["clusters", cluster, "node-groups", group, ..] => {
             format!("nodegroup/{cluster}/{group}/id")
         }
-        ["clusters", cluster, ..] => match query.get("nodegroupName") {
-            Some(group) => format!("nodegroup/{cluster}/{group}/id"),
-            None => format!("cluster/{cluster}"),
+        ["clusters", cluster, ..] => match (query.get("nodegroupName"), query.get("addonName")) {
+            (Some(group), _) => format!("nodegroup/{cluster}/{group}/id"),
+            (_, Some(addon)) => format!("addon/{cluster}/{addon}/id"),
+            _ => format!("cluster/{cluster}"),
         },
         _ => return None,
     })
@@ -114,6 +115,8 @@ fn eks_operation<'a>(method: &Method, uri: &'a Uri) -> &'a str {
         ("GET", Some(["node-groups"])) => "ListNodegroups",
         ("GET", Some([])) => "DescribeCluster",
         ("POST", Some(["insights"])) => "ListInsights",
+        ("POST", Some(["addons", _, "update"])) => "UpdateAddon",
+        ("POST", Some(["updates"])) => "UpdateClusterVersion",
         ("GET", Some(["updates"])) => "ListUpdates",
         ("GET", Some(["updates", _])) => "DescribeUpdate",
         ("GET", Some(["node-groups", _])) => "DescribeNodegroup",

@@ -1,6 +1,7 @@
 //! Finds and starts the programs that tests need, cut off from real AWS.
 
 use anyhow::{Context, Result, bail, ensure};
+use noderoll_core::Minor;
 use rustix::process::{Pid, kill_process};
 use std::{
     env,
@@ -31,6 +32,15 @@ pub fn tool(name: &str) -> Result<PathBuf> {
         .chain(["kubernetes", "python", "tofu", "node"].map(|name| tools.join(name).join("bin")));
     let found = folders.map(|folder| folder.join(name)).find(|path| path.exists());
     found.with_context(|| format!("{name} is not installed: run scripts/test"))
+}
+
+/// A program of that version's control plane.
+pub fn server_tool(name: &str, version: Option<Minor>) -> Result<PathBuf> {
+    let Some(version) = version.filter(|it| *it != Minor(34)) else { return tool(name) };
+    let path = repository().join(format!(".tools/kubernetes-{version}/bin/{name}"));
+    Some(path)
+        .filter(|it| it.exists())
+        .with_context(|| format!("{name} {version} is not installed: run scripts/test"))
 }
 
 /// One of this workspace's binaries, from the profile that is running.

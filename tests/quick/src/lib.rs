@@ -7,3 +7,4 @@ pub mod format_1;
 pub mod harness;
 pub mod kops;
 pub mod registry;
+pub mod skew;

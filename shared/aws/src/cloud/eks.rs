@@ -20,6 +20,19 @@ pub struct EksApi {
     pub ssm: Arc<SignedClient>,
 }
 
+impl EksApi {
+    pub(super) async fn insights(
+        &self,
+        cluster: &str,
+        category: sdk::Category,
+    ) -> Call<Vec<Insight>> {
+        let filter = sdk::InsightsFilter::builder().categories(category);
+        let request = self.client.list_insights().cluster_name(cluster).filter(filter.build());
+        let insights = request.into_paginator().items().send().try_collect().await;
+        Ok(insights.during("eks:ListInsights")?.iter().map(read_insight).collect())
+    }
+}
+
 #[async_trait]
 impl Eks for EksApi {
     async fn cluster(&self, cluster: &str) -> Call<EksCluster> {
@@ -120,10 +133,7 @@ impl Eks for EksApi {
     }
 
     async fn upgrade_insights(&self, cluster: &str) -> Call<Vec<Insight>> {
-        let filter = sdk::InsightsFilter::builder().categories(sdk::Category::UpgradeReadiness);
-        let request = self.client.list_insights().cluster_name(cluster).filter(filter.build());
-        let insights = request.into_paginator().items().send().try_collect().await;
-        Ok(insights.during("eks:ListInsights")?.iter().map(read_insight).collect())
+        self.insights(cluster, sdk::Category::UpgradeReadiness).await
     }
 
     async fn latest_release(&self, ami_type: &str, version: Minor) -> Call<Option<String>> {
@@ -138,6 +148,9 @@ pub fn read_cluster(cluster: sdk::Cluster) -> Option<EksCluster> {
         version: Minor::leading(&cluster.version?)?,
         status: word(cluster.status),
         endpoint: cluster.endpoint,
+        subnets: cluster.resources_vpc_config.and_then(|it| it.subnet_ids).unwrap_or_default(),
+        takes_extended_support: cluster.upgrade_policy.and_then(|it| it.support_type)
+            != Some(sdk::SupportType::Standard),
         certificate_authority: cluster.certificate_authority.and_then(|authority| authority.data),
         authentication_mode: match mode {
             None | Some(sdk::AuthenticationMode::ConfigMap) => AuthenticationMode::ConfigMap,
@@ -205,7 +218,7 @@ fn read_update_config(config: Option<&sdk::NodegroupUpdateConfig>) -> UpdateConf
     }
 }
 
-fn read_update(update: &sdk::Update) -> Option<Update> {
+pub(super) fn read_update(update: &sdk::Update) -> Option<Update> {
     let parameter = |kind: sdk::UpdateParamType| {
         update.params().iter().find(|parameter| parameter.r#type() == Some(&kind))?.value()
     };

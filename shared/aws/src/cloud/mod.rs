@@ -8,6 +8,7 @@ pub(crate) mod endpoint;
 mod releases;
 mod scaling;
 pub(crate) mod signed;
+mod versions;
 
 use aws_config::SdkConfig;
 use aws_smithy_types::DateTime;
@@ -18,12 +19,14 @@ use std::sync::{Arc, LazyLock};
 /// Costs nothing until a service is called.
 pub fn cloud(config: &SdkConfig) -> Cloud {
     let signed = Arc::new(signed::SignedClient::new(config));
+    let eks = Arc::new(eks::EksApi {
+        client: lazy(config, aws_sdk_eks::Client::new),
+        ssm: Arc::clone(&signed),
+    });
     Cloud {
         clock: Arc::new(SystemClock),
-        eks: Arc::new(eks::EksApi {
-            client: lazy(config, aws_sdk_eks::Client::new),
-            ssm: Arc::clone(&signed),
-        }),
+        versions: eks.clone(),
+        eks,
         scaling: Arc::new(scaling::AutoScaling(lazy(config, aws_sdk_autoscaling::Client::new))),
         compute: Arc::new(compute::Ec2(Arc::clone(&signed))),
         balancers: Arc::new(balancers::LoadBalancing(lazy(

@@ -19,6 +19,10 @@ pub struct EksCluster {
     /// A PEM bundle in base64.
     pub certificate_authority: Option<String>,
     pub authentication_mode: AuthenticationMode,
+    /// Where the control plane has its network interfaces.
+    pub subnets: Vec<String>,
+    /// Its upgrade policy.
+    pub takes_extended_support: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,7 +116,7 @@ pub struct VersionChange {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Update {
     pub id: String,
-    /// EKS's `type` is `VersionUpdate`: it replaces nodes.
+    /// EKS's `type` is `VersionUpdate`: it replaces nodes, or upgrades the control plane.
     pub replaces_nodes: bool,
     pub status: UpdateStatus,
     pub created: Timestamp,
@@ -132,7 +136,7 @@ pub enum UpdateStatus {
     Cancelled,
 }
 
-/// An upgrade readiness insight.
+/// An upgrade or rollback readiness insight.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Insight {
     pub name: String,

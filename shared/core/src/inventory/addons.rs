@@ -1,21 +1,7 @@
 //! How an EKS add-on stands against the versions that EKS offers for its cluster.
 
+use crate::fleet::{Addon, AddonVersion, version_numbers as numbers};
 use serde::Serialize;
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Addon {
-    pub name: String,
-    pub version: String,
-    /// EKS's word, such as `ACTIVE` or `DEGRADED`.
-    pub status: String,
-}
-
-/// One that EKS offers for some Kubernetes version.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct AddonVersion {
-    pub version: String,
-    pub is_default: bool,
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct AddonReport {
@@ -42,18 +28,17 @@ impl AddonReport {
     }
 }
 
-/// Those of `v1.19.0-eksbuild.12`.
-fn numbers(version: &str) -> Vec<u64> {
-    version.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn behind(version: &str, offered: &[&str]) -> Vec<String> {
-        let addon =
-            Addon { name: "coredns".into(), version: version.into(), status: "ACTIVE".into() };
+        let addon = Addon {
+            name: "coredns".into(),
+            version: version.into(),
+            status: "ACTIVE".into(),
+            ..Addon::default()
+        };
         let offer = |it: &&str| AddonVersion { version: (*it).to_owned(), is_default: false };
         AddonReport::of(addon, &Vec::from_iter(offered.iter().map(offer))).behind
     }

@@ -1,20 +1,16 @@
 //! Every kind of compute that a cluster has, and how far each is behind.
 
+use super::{ComputeKind, Providers};
 use crate::{
     Minor, TemplateVersion, counted,
     fleet::{NodeGroup, ScalingGroup},
-    kube::{NODE_POOL_LABEL, NODEGROUP_LABEL, Node},
+    kube::Node,
     managed::newest_release,
-    preflight::{LAST_AL2, most_skew},
+    preflight::LAST_AL2,
+    upgrade::most_skew,
 };
-use foldhash::HashSet;
 use serde::Serialize;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
-
-const COMPUTE_TYPE_LABEL: &str = "eks.amazonaws.com/compute-type";
+use std::{collections::BTreeSet, sync::Arc};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TemplateVersions {
@@ -34,7 +30,7 @@ pub struct FoundCompute {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct ComputeReport {
-    pub kind: &'static str,
+    pub kind: ComputeKind,
     /// Empty where the kind has no groups.
     pub name: String,
     pub nodes: usize,
@@ -48,15 +44,13 @@ pub struct ComputeReport {
 
 /// The groups, and then the nodes that are in none of them.
 pub fn compute(control_plane: Minor, found: &FoundCompute) -> Vec<ComputeReport> {
-    let mut rest: Vec<&Node> = found.nodes.iter().map(|it| &**it).collect();
-    let mut take = |is_member: &dyn Fn(&Node) -> bool| {
-        rest.extract_if(.., |node| is_member(node)).collect::<Vec<_>>()
-    };
+    let own = found.self_managed.iter().map(|(group, _)| group);
+    let mut providers = Providers::new(found.nodes.iter().map(|it| &**it), own);
     let mut reports = Vec::new();
     for (group, template, published) in &found.managed {
-        let nodes = take(&|node| node.meta.labels.get(NODEGROUP_LABEL) == Some(&group.name));
+        let nodes = providers.take(ComputeKind::Managed, &group.name);
         let mut report =
-            of_nodes("managed", &group.name, &nodes, Some(group.version), control_plane);
+            of_nodes(ComputeKind::Managed, &group.name, &nodes, Some(group.version), control_plane);
         report.nodes = if nodes.is_empty() { group.sizes.desired as usize } else { nodes.len() };
         if group.ami_type.starts_with("AL2_") {
             report.behind.push(format!("Amazon Linux 2 ends at {LAST_AL2}"));
@@ -71,9 +65,9 @@ pub fn compute(control_plane: Minor, found: &FoundCompute) -> Vec<ComputeReport>
     }
     for (group, template) in &found.self_managed {
         let members = || group.members.iter().filter(|it| it.holds_capacity());
-        let ids: HashSet<&str> = group.members.iter().map(|it| it.id.as_str()).collect();
-        let nodes = take(&|node| node.instance_id().is_some_and(|id| ids.contains(id)));
-        let mut report = of_nodes("self-managed", &group.name, &nodes, None, control_plane);
+        let nodes = providers.take(ComputeKind::SelfManaged, &group.name);
+        let mut report =
+            of_nodes(ComputeKind::SelfManaged, &group.name, &nodes, None, control_plane);
         report.nodes = members().count();
         if let Some((own, versions)) = group.source.own_template().zip(*template) {
             let used = members().filter_map(|it| it.template.as_ref()).filter(|it| it.id == own.id);
@@ -84,27 +78,13 @@ pub fn compute(control_plane: Minor, found: &FoundCompute) -> Vec<ComputeReport>
         }
         reports.push(report.launching(*template));
     }
-    let mut others: BTreeMap<_, Vec<&Node>> = BTreeMap::new();
-    rest.into_iter().for_each(|node| others.entry(provider_of(node)).or_default().push(node));
-    let others =
-        others.iter().map(|((kind, name), nodes)| of_nodes(kind, name, nodes, None, control_plane));
-    reports.extend(others);
+    let others = providers.rest();
+    reports.extend(others.map(|((kind, name), it)| of_nodes(kind, name, &it, None, control_plane)));
     reports
 }
 
-/// Auto Mode's nodes have Karpenter's label too.
-fn provider_of(node: &Node) -> (&'static str, &str) {
-    match (node.meta.labels.get(COMPUTE_TYPE_LABEL), node.meta.labels.get(NODE_POOL_LABEL)) {
-        (Some("auto"), pool) => ("auto-mode", pool.unwrap_or_default()),
-        (Some("fargate"), _) => ("fargate", ""),
-        (Some("hybrid"), _) => ("hybrid", ""),
-        (_, Some(pool)) => ("karpenter", pool),
-        _ => ("other", ""),
-    }
-}
-
 fn of_nodes(
-    kind: &'static str,
+    kind: ComputeKind,
     name: &str,
     nodes: &[&Node],
     described: Option<Minor>,

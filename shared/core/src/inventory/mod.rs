@@ -2,8 +2,10 @@
 
 mod addons;
 mod compute;
+mod providers;
 mod support;
 
-pub use addons::{Addon, AddonReport, AddonVersion};
+pub use addons::AddonReport;
 pub use compute::{ComputeReport, FoundCompute, TemplateVersions, compute};
+pub use providers::{ComputeKind, Providers};
 pub use support::{Support, SupportDates, SupportPhase};

@@ -11,6 +11,7 @@ const EXTRA_DOLLARS_A_YEAR: u32 = (60 - 10) * 24 * 365 / 100;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SupportDates {
     pub version: Minor,
+    pub released: Option<Timestamp>,
     pub standard_ends: Timestamp,
     pub extended_ends: Timestamp,
 }
@@ -57,7 +58,8 @@ mod tests {
     fn the_policy_decides_when_eks_upgrades_and_what_it_costs() {
         let day = |date: &str| format!("{date}T00:00:00Z").parse::<Timestamp>().unwrap();
         let (standard_ends, extended_ends) = (day("2026-03-23"), day("2027-03-23"));
-        let dates = SupportDates { version: Minor(32), standard_ends, extended_ends };
+        let dates =
+            SupportDates { released: None, version: Minor(32), standard_ends, extended_ends };
         for (takes_extended, today, wanted) in [
             (true, "2026-03-22", (Standard, extended_ends, 4380)),
             (true, "2026-03-23", (Extended, extended_ends, 4380)),

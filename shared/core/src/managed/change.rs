@@ -132,7 +132,7 @@ fn version_refusal(
                 "Node group {name} cannot run {minor} while the control plane runs {}.",
                 cluster.version
             ),
-            "Upgrade the control plane first.",
+            "Upgrade the control plane first, or give ClusterVersion, which does both.",
         )),
         _ if minor < group.version => Some(Finding::warning(
             Code::Downgrade,

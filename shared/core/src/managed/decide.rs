@@ -3,7 +3,7 @@
 use super::{
     change::change_for,
     explain::{configuration, failure},
-    health::{HealthCheck, Recovery, Verdict},
+    health::{replaced, take_baseline},
     progress::Tracker,
     proof::{GroupReading, has_applied, leads_to},
     state::{PutBack, RESTORE_LIMIT, Restore, State, UpdateStage, VERIFY_LIMIT},
@@ -14,6 +14,7 @@ use crate::{
     counted, digest,
     fleet::{NodeGroup, Update, UpdateConfig, UpdateStatus, VersionChange},
     lock::LockStatus,
+    recovery::{HealthCheck, Recovery, Verdict},
     rollout::OwnerValues,
     some_of,
     step::{Context, Decision, StepAction},
@@ -169,7 +170,7 @@ fn advance(
                 .or_else(|| instead_of_starting(state, until, &seen, obstacle, now))
                 .unwrap_or_else(|| start(rollout, state, until, &seen.group, now));
             if matches!(next, Next::Enter(_)) {
-                check.take_baseline(&seen, now);
+                take_baseline(check, &seen, now);
             }
             next
         }
@@ -201,9 +202,9 @@ fn advance(
             tracker.count_all_as_replaced();
             let seen =
                 if let Some(Observation::Group(seen)) = &seen { Some(&**seen) } else { None };
-            let runs = seen.map(|seen| configuration(&seen.group)).unwrap_or_default();
+            let changed = seen.map(|seen| replaced(check.cache(), seen));
             let verdict =
-                match (check.judge(&mut recovery, (seen, &runs), now, decision), &state.alarm) {
+                match (check.judge(&mut recovery, changed.as_ref(), now, decision), &state.alarm) {
                     (_, Some(alarm)) => Verdict::Failed(alarm.clone(), check.monitor.leftover()),
                     (verdict, None) => verdict,
                 };

@@ -11,18 +11,25 @@ const MESSAGE_BYTES: usize = 240;
 
 /// `blocker` names the pod and the budget, where Kubernetes could be asked.
 pub fn failure(group: &str, update: &Update, blocker: Option<&Finding>) -> Outcome {
-    let ending = if update.status == UpdateStatus::Cancelled { "was cancelled" } else { "failed" };
-    let problems: Vec<String> = update.errors.iter().take(PROBLEMS_SHOWN).map(describe).collect();
     let advice = update.errors.iter().find_map(|problem| advice(&problem.code, blocker));
     let message = sentences([
-        &format!("EKS update {} of node group {group} {ending}.", update.id),
-        &problems.join(" "),
+        &ended(update, &format!("node group {group}")),
         blocker.map_or("", |blocker| &blocker.message),
         advice.unwrap_or("Some nodes may be new. Fix the cause and deploy again."),
     ]);
     let cause =
         Cause::new(Code::EksUpdateFailed, message).about([GroupName::Managed(group.into())]);
     cause.about(blocker.iter().flat_map(|blocker| &blocker.objects)).ends(Status::Failed)
+}
+
+/// That an update of `subject` did not succeed, with EKS's own reasons.
+pub(crate) fn ended(update: &Update, subject: &str) -> String {
+    let ending = if update.status == UpdateStatus::Cancelled { "was cancelled" } else { "failed" };
+    sentences([&format!("EKS update {} of {subject} {ending}.", update.id), &quote(&update.errors)])
+}
+
+pub(crate) fn quote(problems: &[EksProblem]) -> String {
+    Vec::from_iter(problems.iter().take(PROBLEMS_SHOWN).map(describe)).join(" ")
 }
 
 fn describe(problem: &EksProblem) -> String {

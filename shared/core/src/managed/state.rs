@@ -1,10 +1,10 @@
 //! What is stored about one managed group's update.
 
-use super::health::Recovery;
 use crate::{
     Amount, Cause, Code, GroupName, Outcome, Status, Target, digest,
     fleet::{NodeGroup, UpdateConfig, VersionChange},
     lock::{LockStatus, Predecessor},
+    recovery::Recovery,
     rollout::OwnerValues,
     step::DeniedSince,
 };

@@ -6,6 +6,7 @@ use crate::{
         UpdateStatus,
         UpdateStatus::{Failed, Successful},
     },
+    recovery::HealthCheck,
     step::Context,
 };
 use jiff::Timestamp;

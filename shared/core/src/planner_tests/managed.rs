@@ -4,10 +4,10 @@ use crate::{
     fleet::{Update, UpdateStatus},
     health::Monitor,
     managed::{
-        Action, GroupReading, HealthCheck, Observation, Reply, State, Tracker, UpdateStage,
-        acknowledge, decide,
+        Action, GroupReading, Observation, Reply, State, Tracker, UpdateStage, acknowledge, decide,
         tests::{reading, state},
     },
+    recovery::HealthCheck,
 };
 
 /// A group of two nodes at version 1, which is to get version 2.

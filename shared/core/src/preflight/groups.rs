@@ -5,6 +5,7 @@ use crate::{
     Code, Finding, Minor, Severity, clip, counted,
     fleet::{EksCluster, Insight, NodeGroup},
     some_of,
+    upgrade::most_skew,
 };
 
 pub(crate) const LAST_AL2: Minor = Minor(32);
@@ -25,12 +26,15 @@ pub fn check_groups(subject: &Subject, cluster: Option<&EksCluster>) -> Vec<Find
         let finding = Finding::warning(Code::UpdateInProgress, message, "Let that finish first.");
         findings.push(finding.about([format!("Cluster/{}", cluster.name)]));
     }
+    let al2_in = |group: &Group, managed: &NodeGroup| {
+        al2(subject.cluster.as_deref(), managed, group.version.unwrap_or(managed.version))
+    };
     for group in &subject.groups {
         let managed = group.node_group.iter().flat_map(|managed| {
-            [status(group, managed), health(managed), al2(group, managed), suspended(group)]
+            [status(group, managed), health(managed), al2_in(group, managed), suspended(group)]
         });
         let destination = group.destination.iter().flat_map(|it| &it.group.node_group);
-        let managed = managed.chain(destination.flat_map(|it| [health(it), al2(group, it)]));
+        let managed = managed.chain(destination.flat_map(|it| [health(it), al2_in(group, it)]));
         let sources = group.destination.iter().flat_map(|it| &it.sources);
         let found = managed.chain(sources.map(health)).chain([unhealthy_members(group)]).flatten();
         findings.extend(found.map(|finding| finding.about([group.reference()])));
@@ -80,12 +84,12 @@ fn health(managed: &NodeGroup) -> Option<Finding> {
     })
 }
 
-fn al2(group: &Group, managed: &NodeGroup) -> Option<Finding> {
+pub(crate) fn al2(cluster: Option<&str>, managed: &NodeGroup, target: Minor) -> Option<Finding> {
     let NodeGroup { name, ami_type, .. } = managed;
-    let target = group.version.unwrap_or(managed.version);
+    let cluster = cluster.unwrap_or("CLUSTER");
     let fix = format!(
         "An update cannot change the AMI type. Create an AL2023 or Bottlerocket node group, and give it \
-         as MoveTo, or run: noderoll run --cluster CLUSTER --nodegroup {name} --move-to NEW_GROUP"
+         as MoveTo, or run: noderoll run --cluster {cluster} --nodegroup {name} --move-to NEW_GROUP"
     );
     ami_type.starts_with("AL2_").then(|| {
         let (severity, problem) = if target > LAST_AL2 {
@@ -141,7 +145,7 @@ pub fn check_versions(subject: &Subject, control_plane: Minor) -> Vec<Finding> {
                 if group.is_managed() { Severity::Blocker } else { Severity::Warning },
                 Code::VersionSkew,
                 format!("{runs}, and nodes must not be newer."),
-                "Upgrade the control plane first.",
+                "Upgrade the control plane first. On EKS, ClusterVersion does both.",
             ),
             Some(behind) if behind > allowed => Finding::warning(
                 Code::VersionSkew,
@@ -176,9 +180,4 @@ pub fn check_insights(subject: &Subject, insights: &[Insight]) -> Vec<Finding> {
         )
     });
     findings.collect()
-}
-
-/// How many minors a kubelet of that version may trail the control plane by.
-pub(crate) fn most_skew(kubelet: Minor) -> u32 {
-    if kubelet < Minor(25) { 2 } else { 3 }
 }

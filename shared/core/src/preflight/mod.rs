@@ -27,7 +27,7 @@ mod zones;
 
 pub use coverage::Coverage;
 pub use gaps::gaps;
-pub(crate) use groups::{LAST_AL2, most_skew};
+pub(crate) use groups::{LAST_AL2, al2};
 pub use groups::{check_groups, check_insights, check_versions};
 pub use obstacle::obstacle;
 pub use outlook::Outlook;
@@ -71,6 +71,16 @@ pub fn check_cluster(
     }
     findings.extend(jobs::check(&scene, &outlook));
     findings.extend(pace::check(&scene, &guarded, instances, &mut outlook));
+    for subject in &subject.beside {
+        let Some(scene) = scene::Scene::new(subject, inventory, &outlook.annotated, now) else {
+            continue;
+        };
+        let (mut more, unused) = (Vec::new(), &mut Outlook::default());
+        budgets::check(&scene, &mut more, unused);
+        more.extend(pods::check(&scene, unused).into_iter().chain(volumes::check(&scene)));
+        more.retain(|finding| !findings.contains(finding));
+        findings.append(&mut more);
+    }
     for finding in &mut findings {
         finding.objects.truncate(MOST_OBJECTS);
         finding.objects.shrink_to_fit();

@@ -45,6 +45,11 @@ impl Policy {
             let fix = "Set Preflight to enforce or warn to run them.";
             return vec![Finding::note(Code::NotRun, "Preflight is off: no check ran.", fix)];
         }
+        self.weigh_all(findings, annotated)
+    }
+
+    /// The same for findings that come up even with the checks off, and then only warn.
+    pub fn weigh_all(&self, findings: Vec<Finding>, annotated: &Waivers) -> Vec<Finding> {
         let mut findings: Vec<_> =
             findings.into_iter().map(|it| self.weigh(it, annotated)).collect();
         findings.sort_by_key(|finding| finding.severity);
@@ -66,7 +71,7 @@ impl Policy {
         if finding.waivers.is_empty() || self.waive.covers_all(finding.code) {
             return finding.waived();
         }
-        if self.mode == Mode::Warn && finding.blocks() {
+        if self.mode != Mode::Enforce && finding.blocks() {
             finding.severity = Severity::Warning;
         }
         if !finding.blocks() {

@@ -216,8 +216,12 @@ fn doomed<'a>(subject: &'a Subject, nodes: &[&'a Node]) -> HashMap<&'a str, (&'a
         .filter(|group| group.is_known_only_by_label())
         .map(|group| (group.name.as_str(), group))
         .collect();
+    let by_name: HashMap<&str, &Group> = (subject.groups.iter())
+        .flat_map(|group| group.nodes.iter().map(move |name| (name.as_str(), group)))
+        .collect();
     let replacer = |node: &Node| {
         (node.instance_id().and_then(|id| by_instance.get(id).copied()))
+            .or_else(|| by_name.get(&*node.meta.name).copied())
             .or_else(|| by_label.get(node.meta.labels.get(NODEGROUP_LABEL)?).copied())
     };
     nodes.iter().filter_map(|node| Some((&*node.meta.name, (*node, replacer(node)?)))).collect()

@@ -18,6 +18,11 @@ pub struct Subject {
     /// `force` also stands for EKS's flag.
     pub drain: drain::Options,
     pub times: GivenTimes,
+    /// An upgrade of the cluster checks versions and insights itself, along its whole path.
+    pub is_upgrade: bool,
+    /// Nodes whose successors are made to measure, as by Karpenter or Fargate. Only what keeps
+    /// their pods from leaving is checked.
+    pub beside: Vec<Subject>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -29,6 +34,8 @@ pub struct Group {
     pub scaling_groups: Vec<ScalingGroup>,
     /// Instance ids.
     pub replace: Vec<String>,
+    /// The names of nodes to replace that are in no Auto Scaling group.
+    pub nodes: Vec<String>,
     /// What new nodes will run, where that is known.
     pub version: Option<Minor>,
     /// Extra nodes that are launched before old ones are drained.

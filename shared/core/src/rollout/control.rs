@@ -90,7 +90,9 @@ impl Stop {
 /// How long before the end of a wait of `seconds` the work must stop.
 pub fn cleanup_seconds(steps: &[Step], seconds: u32) -> u32 {
     let needs = steps.iter().map(|step| match step.group {
-        GroupName::Managed(_) => MANAGED_CLEANUP_SECONDS,
+        GroupName::Managed(_) | GroupName::ControlPlane(_) | GroupName::Addon(_) => {
+            MANAGED_CLEANUP_SECONDS
+        }
         _ => CLEANUP_SECONDS.saturating_add(undo_seconds(step, 0)).min(seconds / 4),
     });
     needs.max().unwrap_or(MANAGED_CLEANUP_SECONDS)

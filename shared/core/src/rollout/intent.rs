@@ -1,12 +1,17 @@
 //! Parts of a spec that would do nothing, or that are likely to be a mistake.
 
 use super::RolloutSpec;
-use crate::{Code, Finding, GroupName, Severity, TemplateVersion, drain, roll, some_of};
+use crate::{
+    Code, Finding, GroupName, Release, Severity, Target, TemplateVersion, drain, roll, some_of,
+};
 
 /// A setting that no group takes is a blocker. One that only some groups take is a warning.
 pub fn unapplied_settings(spec: &RolloutSpec, groups: &[GroupName]) -> Vec<Finding> {
-    if spec.move_to.is_some() {
+    if spec.move_to.is_some() && spec.upgrade.is_empty() {
         return Vec::from_iter(unapplied_in_a_move(spec));
+    }
+    if let Some(finding) = unapplied_in_an_upgrade(spec) {
+        return vec![finding];
     }
     let (managed, own): (Vec<&GroupName>, Vec<_>) =
         groups.iter().partition(|group| matches!(group, GroupName::Managed(_)));
@@ -34,7 +39,7 @@ pub fn unapplied_settings(spec: &RolloutSpec, groups: &[GroupName]) -> Vec<Findi
             .about(groups.iter().map(ToString::to_string))
     };
     let mut findings = Vec::new();
-    if !for_managed.is_empty() && managed.is_empty() {
+    if !for_managed.is_empty() && managed.is_empty() && !own.is_empty() {
         let why = "a self-managed group's image decides its version";
         let fix = "Leave that empty, and put the new image in the group's launch template.";
         findings.push(finding(Severity::Blocker, &for_managed, &own, why, fix));
@@ -48,6 +53,24 @@ pub fn unapplied_settings(spec: &RolloutSpec, groups: &[GroupName]) -> Vec<Findi
         findings.push(finding(severity, &for_own, &managed, why, fix));
     }
     findings
+}
+
+fn unapplied_in_an_upgrade(spec: &RolloutSpec) -> Option<Finding> {
+    let Target { template, template_version, kubernetes_version, release } = &spec.target;
+    let problem = if !spec.upgrade.is_asked() {
+        (!spec.upgrade.is_empty()).then_some("Addons would do nothing without ClusterVersion.")?
+    } else if spec.move_to.is_some() {
+        "MoveTo cannot be part of an upgrade of the cluster, and needs a rollout of its own."
+    } else if kubernetes_version.is_some() {
+        "KubernetesVersion would do nothing, because the groups follow the cluster's version."
+    } else if matches!(release, Some(Release::Exact(_))) {
+        "ReleaseVersion would do nothing, because the groups get the newest release of their version."
+    } else if (template.is_some() || template_version.is_some()) && !spec.names_groups() {
+        "A launch template or its version would do nothing, because no group is named."
+    } else {
+        return None;
+    };
+    Some(Finding::blocker(Code::SettingNotApplied, problem, "Leave that empty."))
 }
 
 fn unapplied_in_a_move(

@@ -16,6 +16,7 @@ mod reason;
 mod record;
 mod scopes;
 mod spec;
+mod steps;
 mod waiter;
 
 pub use blind::*;
@@ -33,4 +34,5 @@ pub use plan::*;
 pub use record::*;
 pub use scopes::*;
 pub use spec::*;
+pub use steps::*;
 pub use waiter::*;

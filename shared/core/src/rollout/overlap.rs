@@ -17,8 +17,10 @@ impl Record {
     pub fn overlap(&self, asked: &RolloutSpec, groups: &[GroupName]) -> Option<Overlap> {
         if !self.spec.has_same_goal(asked) {
             let mut left = self.steps.iter().filter(|step| !step.done);
+            // An upgrade of the cluster covers every group.
+            let covers_all = self.spec.upgrade.is_asked() && asked.upgrade.is_asked();
             return left
-                .any(|step| step.groups().iter().any(|it| groups.contains(it)))
+                .any(|step| covers_all || step.groups().iter().any(|it| groups.contains(it)))
                 .then_some(Overlap::OtherGoal);
         }
         // The plan adds the waivers of annotations, and turns moves off for a cluster out of reach.

@@ -1,6 +1,6 @@
 //! What a rollout has set on a group, which whatever created the group would otherwise put back.
 
-use crate::{Target, TemplateVersion, fleet::NodeGroup};
+use crate::{Minor, Target, TemplateVersion, fleet::NodeGroup};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -10,6 +10,8 @@ pub struct OwnerValues {
     launch_template_version: Option<u64>,
     kubernetes_version: Option<String>,
     release_version: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    addon_version: Option<String>,
 }
 
 impl OwnerValues {
@@ -32,6 +34,14 @@ impl OwnerValues {
         }
     }
 
+    pub fn of_control_plane(version: Minor) -> Self {
+        Self { kubernetes_version: Some(version.to_string()), ..Self::default() }
+    }
+
+    pub fn of_addon(version: &str) -> Self {
+        Self { addon_version: Some(version.to_owned()), ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -43,6 +53,7 @@ impl fmt::Display for OwnerValues {
             self.launch_template_version.map(|it| format!("launch template version {it}")),
             self.kubernetes_version.as_ref().map(|it| format!("Kubernetes version {it}")),
             self.release_version.as_ref().map(|it| format!("release version {it}")),
+            self.addon_version.as_ref().map(|it| format!("add-on version {it}")),
         ];
         f.write_str(&values.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }

@@ -28,7 +28,14 @@ impl PatchWindow {
                 id,
                 OWNER,
                 now,
-                RolloutSpec { target, versions: [].into(), move_to: None, patching: true, ..spec },
+                RolloutSpec {
+                    target,
+                    versions: [].into(),
+                    move_to: None,
+                    upgrade: Default::default(),
+                    patching: true,
+                    ..spec
+                },
             )
         }
     }

@@ -4,7 +4,9 @@ use super::{Step, cleanup_seconds};
 use crate::{
     Cause, Code, Finding, counted, drain,
     preflight::{Group, Outlook},
-    span, waiver,
+    span,
+    upgrade::Standing,
+    waiver,
 };
 use serde::Serialize;
 
@@ -38,6 +40,9 @@ pub struct Plan {
     pub groups: Vec<Group>,
     #[serde(skip)]
     pub outlook: Outlook,
+    /// Present for an upgrade of the cluster.
+    #[serde(skip)]
+    pub standing: Option<Standing>,
 }
 
 impl Plan {
@@ -49,8 +54,18 @@ impl Plan {
             false => Verdict::Ready,
         };
         let estimate_seconds = steps.iter().map(|step| step.estimate_seconds).sum();
-        let (caveats, groups, outlook) = Default::default();
-        Self { verdict, replace, findings, estimate_seconds, steps, caveats, groups, outlook }
+        let (caveats, groups, outlook, standing) = Default::default();
+        Self {
+            verdict,
+            replace,
+            findings,
+            estimate_seconds,
+            steps,
+            caveats,
+            groups,
+            outlook,
+            standing,
+        }
     }
 
     /// Adds a finding, ahead of the others that are as grave.
@@ -100,8 +115,11 @@ impl Plan {
             Finding::blocker(
                 Code::WaitTooShort,
                 format!(
-                    "Replacing {} takes about {}, but this wait leaves {}.",
-                    counted(self.replace.len(), "node"),
+                    "{} takes about {}, but this wait leaves {}.",
+                    match self.standing {
+                        Some(_) => "The upgrade".to_owned(),
+                        None => format!("Replacing {}", counted(self.replace.len(), "node")),
+                    },
                     span(self.estimate_seconds),
                     span(usable)
                 ),

@@ -1,18 +1,33 @@
 //! Puts a record's result into sentences, for a stack's events, a notification or a terminal.
 
-use super::{Record, START_OWNER};
+use super::{Record, START_OWNER, Step};
 use crate::{sentences, some_of};
 
 impl Record {
     /// Absent until the rollout has ended.
     pub fn reason(&self) -> Option<String> {
         let outcome = self.outcome.as_ref()?;
+        if let Some(standing) = self.standing.as_ref().filter(|_| !outcome.is_success()) {
+            return Some(sentences([&outcome.to_string(), &standing.halfway(&self.steps)]));
+        }
         let done = self.steps.iter().filter(|step| step.done).map(|step| step.group.name());
         let more = match (outcome.is_success(), some_of(done, 3)) {
             (true, _) => self.warnings().map(|warnings| format!("Warnings: {warnings}")),
             (false, done) => (!done.is_empty()).then(|| format!("Already at the target: {done}.")),
         };
         Some(sentences([&outcome.to_string(), &more.unwrap_or_default()]))
+    }
+
+    /// For each thing that it changed, what the tool that created that must hold from now on.
+    pub fn values_to_hold(&self) -> Vec<String> {
+        let changed = Vec::from_iter(self.steps.iter().filter(|it| !it.owner_values.is_empty()));
+        let is_last = |(at, step): &(usize, &&Step)| {
+            changed[at + 1..].iter().all(|later| later.group != step.group)
+        };
+        let line = |(_, Step { group, owner_values, .. }): (usize, &Step)| {
+            format!("Whatever created {group} must now hold or ignore: {owner_values}.")
+        };
+        changed.iter().enumerate().filter(is_last).map(|(at, step)| line((at, step))).collect()
     }
 
     /// Who or what started it.

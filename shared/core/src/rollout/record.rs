@@ -1,13 +1,12 @@
 //! The stored state of one rollout. Everything else is read again from AWS and Kubernetes.
 
-use super::{ClusterRef, Lease, OwnerValues, Plan, RolloutSpec, Steering, Waiter, cleanup_seconds};
+use super::{
+    ClusterRef, Lease, OwnerValues, Plan, RolloutSpec, Steering, Step, StepState, Waiter,
+    cleanup_seconds,
+};
 use crate::{
-    Cause, Code, Finding, GroupName, LeftBehind, Outcome, Progress, Severity, Status, Target, clip,
-    counted,
-    group_move::{self, Route},
-    managed,
-    nodeevents::Interruption,
-    roll,
+    Cause, Code, Finding, LeftBehind, Outcome, Progress, Severity, Status, clip, counted,
+    nodeevents::Interruption, upgrade::Standing,
 };
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -74,48 +73,9 @@ pub struct Record {
     /// Copied from its [`super::Control`], so that a list of finished rollouts shows it.
     #[serde(default)]
     pub steering: Vec<Steering>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Step {
-    pub group: GroupName,
-    /// With aliases resolved, so that a later template version does not move the goal.
-    pub target: Target,
-    /// What the nodes run before and after, in words. Format 1 did not keep that.
-    pub from: Option<String>,
-    pub to: Option<String>,
-    pub nodes: u32,
-    pub estimate_seconds: u64,
-    pub done: bool,
-    #[serde(default)]
-    pub owner_values: OwnerValues,
-    /// Present for a move.
+    /// Where an upgrade of the cluster has got to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub route: Option<Route>,
-}
-
-impl Step {
-    /// The node groups and Auto Scaling groups that it changes.
-    pub fn groups(&self) -> Vec<&GroupName> {
-        self.route.as_ref().map_or_else(|| vec![&self.group], |route| route.groups().collect())
-    }
-
-    /// Such as `from version 1 to version 2`.
-    pub fn change(&self) -> String {
-        let version = self.target.template_version.map(|it| format!("template version {it}"));
-        let from = self.from.as_ref().map(|from| format!("from {from} ")).unwrap_or_default();
-        format!("{from}to {}", self.to.clone().or(version).unwrap_or("its target".to_owned()))
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum StepState {
-    Managed(Box<managed::State>),
-    SelfManaged(Box<roll::State>),
-    Move(Box<group_move::State>),
-    /// One node's drain after a lifecycle, Spot or health event. Its record has no steps.
-    Interruption(Box<Interruption>),
+    pub standing: Option<Standing>,
 }
 
 impl Record {
@@ -157,6 +117,7 @@ impl Record {
             started_by: None,
             acts_on: ClusterRef::default(),
             steering: Vec::new(),
+            standing: plan.standing.clone(),
         }
     }
 
@@ -176,7 +137,7 @@ impl Record {
             }
             None if plan.steps.is_empty() => self.conclude(nothing_to_do(plan)),
             None => {
-                self.steps.clone_from(&plan.steps);
+                (self.steps, self.standing) = (plan.steps.clone(), plan.standing.clone());
                 let cleanup = cleanup_seconds(&plan.steps, UNWATCHED_SECONDS);
                 self.stop_at = self.deadline - SignedDuration::from_secs(cleanup.into());
             }
@@ -208,6 +169,7 @@ impl Record {
             Some(StepState::Managed(state)) => state.resume(now),
             Some(StepState::SelfManaged(state)) => state.resume(now),
             Some(StepState::Move(state)) => state.resume(now),
+            Some(StepState::Upgrade(state)) => state.resume(now),
             Some(StepState::Interruption(_)) | None => {}
         }
     }
@@ -246,7 +208,14 @@ impl Record {
         let estimate: u64 = self.steps.iter().map(|step| step.estimate_seconds).sum();
         let since = |moment: Timestamp| now.duration_since(moment).as_secs().max(0).unsigned_abs();
         let elapsed = since(self.created);
-        if self.outcome.is_some() || total == 0 {
+        if self.outcome.is_none() && self.standing.is_some() {
+            // Its steps are unlike each other, so the pace of one says nothing about the next.
+            let mut open = self.steps.iter().filter(|it| !it.done).map(|it| it.estimate_seconds);
+            let Progress { replaced, total, .. } = self.progress;
+            let current = open.next().unwrap_or_default();
+            let done = current * u64::from(replaced) / u64::from(total.max(1));
+            return current.saturating_sub(done + since(self.progressed)) + open.sum::<u64>();
+        } else if self.outcome.is_some() || total == 0 {
             return 0;
         }
         // A blend of both paces, weighted by the share that is done, comes to this.
@@ -262,6 +231,9 @@ impl Record {
         if let (None, StepState::Managed(state)) = (&self.eks_update, &step_state) {
             self.eks_update = state.update().map(str::to_owned);
         }
+        if let StepState::Upgrade(state) = &step_state {
+            self.standing = Some(state.standing.clone());
+        }
         self.step_state = Some(step_state);
     }
 
@@ -272,6 +244,7 @@ impl Record {
             step.owner_values = match state {
                 // EKS does not go back, even if the health check fails.
                 Some(StepState::Managed(state)) => state.owner_values,
+                Some(StepState::Upgrade(state)) => state.owner_values,
                 _ if outcome.is_success() => OwnerValues::of_scaling_group(&step.target),
                 _ => OwnerValues::default(),
             };
@@ -295,7 +268,9 @@ impl Record {
             self.progress = Progress::default();
             return;
         }
-        if let groups @ 2.. = self.steps.len() {
+        if let Some(standing) = &self.standing {
+            outcome.cause = standing.success(&self.steps);
+        } else if let groups @ 2.. = self.steps.len() {
             let nodes = counted(self.nodes().1 as usize, "node");
             let message = format!("All {groups} groups are at the target; {nodes} replaced.");
             let steps = self.steps.iter().map(|step| &step.group);
@@ -306,6 +281,7 @@ impl Record {
 
     pub fn conclude(&mut self, mut outcome: Outcome) {
         outcome.left_behind.append(&mut self.left_behind);
+        outcome.left_behind.extend(self.standing.iter().flat_map(Standing::left_behind));
         self.outcome.get_or_insert(outcome);
     }
 }
@@ -318,6 +294,7 @@ pub fn nothing_to_do(plan: &Plan) -> Outcome {
                 | Code::GroupNotInCluster
                 | Code::VersionNotApplied
                 | Code::StandbyLeft
+                | Code::NodesLeftBehind
         )
     };
     let message = match plan.findings.iter().any(is_left_out) {
@@ -333,7 +310,8 @@ pub fn nothing_to_do(plan: &Plan) -> Outcome {
 fn gravest(plan: &Plan) -> Vec<Finding> {
     let is_notable = |it: &&Finding| it.severity != Severity::Note || it.code == Code::NotRun;
     let mut notable: Vec<&Finding> = plan.findings.iter().filter(is_notable).collect();
-    let is_foremost = |it: &Finding| matches!(it.code, Code::RolledBlind | Code::Downgrade);
+    let is_foremost =
+        |it: &Finding| matches!(it.code, Code::RolledBlind | Code::Downgrade | Code::StaleOwner);
     notable.sort_by_key(|finding| (finding.severity, !is_foremost(finding)));
     notable.into_iter().take(FINDINGS_KEPT).map(abridged).collect()
 }

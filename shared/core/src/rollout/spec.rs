@@ -2,7 +2,7 @@
 
 use crate::{
     Amount, GroupName, Parsed, Properties, Target, TemplateVersion, clip, drain,
-    group_move::MoveTo, pace::GivenTimes, preflight, roll,
+    group_move::MoveTo, pace::GivenTimes, preflight, roll, upgrade,
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -29,6 +29,9 @@ pub struct RolloutSpec {
     /// Empties the groups into this one, and replaces no node in place.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub move_to: Option<MoveTo>,
+    /// For the whole cluster. The groups then only say which template versions they are to get.
+    #[serde(skip_serializing_if = "upgrade::Request::is_empty")]
+    pub upgrade: upgrade::Request,
     pub max_unavailable: Option<Amount>,
     pub allow_downgrade: bool,
     pub drain: drain::Options,
@@ -60,7 +63,8 @@ impl RolloutSpec {
 
     pub fn properties() -> Vec<&'static str> {
         let (drain, preflight) = (drain::Options::PROPERTIES, preflight::Policy::PROPERTIES);
-        [Self::OWN_PROPERTIES, drain, preflight, roll::Settings::PROPERTIES].concat()
+        let (roll, upgrade) = (roll::Settings::PROPERTIES, upgrade::Request::PROPERTIES);
+        [Self::OWN_PROPERTIES, drain, preflight, roll, upgrade].concat()
     }
 
     pub fn read(properties: &Properties) -> Parsed<Self> {
@@ -77,6 +81,7 @@ impl RolloutSpec {
                 release: properties.optional("ReleaseVersion")?,
             },
             move_to: properties.optional("MoveTo")?,
+            upgrade: upgrade::Request::read(properties)?,
             max_unavailable: properties.optional("MaxUnavailable")?,
             allow_downgrade: properties.flag("AllowDowngrade")?.unwrap_or(false),
             drain: drain::Options {
@@ -153,7 +158,7 @@ impl RolloutSpec {
         let groups = |spec: &Self| spec.groups.iter().cloned().collect::<BTreeSet<_>>();
         (&self.cluster, groups(self), &self.versions, &self.tag, &self.target)
             == (&other.cluster, groups(other), &other.versions, &other.tag, &other.target)
-            && self.move_to == other.move_to
+            && (&self.move_to, &self.upgrade) == (&other.move_to, &other.upgrade)
     }
 }
 

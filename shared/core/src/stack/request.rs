@@ -54,12 +54,25 @@ impl NodeUpdate {
             return Err(properties
                 .bad("WaitHandle", "would never be signalled with Wait=false: remove one"));
         }
-        if !request.spec.names_groups() {
+        if !(request.spec.names_groups() || request.spec.upgrade.is_asked()) {
+            let problem = "is required, or else AutoScalingGroups, GroupTag or ClusterVersion";
+            return Err(properties.bad("NodeGroups", problem));
+        }
+        if request.spec.upgrade.is_asked() && request.spec.upgrade.version.is_none() {
             return Err(
-                properties.bad("NodeGroups", "is required, or else AutoScalingGroups or GroupTag")
+                properties.bad("DowngradeClusterTo", "needs ClusterVersion, set to the same")
             );
         }
         Ok(request)
+    }
+
+    /// A request, and the one before it. `sam deploy` remembers parameters, so `DowngradeClusterTo`
+    /// counts only in the update that sets it.
+    pub fn read_change(value: &Value, old_value: &Value) -> Parsed<(Self, Option<Self>)> {
+        let (mut asked, mut earlier) = (Self::read(value)?, Self::read(old_value).ok());
+        let remembered = earlier.as_mut().map(|it| it.spec.upgrade.downgrade_to.take());
+        asked.spec.upgrade.downgrade_to.take_if(|it| remembered.is_none_or(|old| old == Some(*it)));
+        Ok((asked, earlier))
     }
 
     pub fn starts_work(&self, earlier: Option<&Self>, attempt: &Attempt) -> bool {
@@ -72,9 +85,9 @@ impl NodeUpdate {
 
     /// For a request that starts no work: why it is refused all the same.
     pub fn refusal(&self) -> Option<Cause> {
-        // What a tag stands for is known only when a rollout is planned.
-        let unapplied =
-            self.spec.tag.is_none().then(|| unapplied_settings(&self.spec, &self.spec.groups))?;
+        // What a tag or a cluster stands for is known only when a rollout is planned.
+        let is_known = self.spec.tag.is_none() && !self.spec.upgrade.is_asked();
+        let unapplied = is_known.then(|| unapplied_settings(&self.spec, &self.spec.groups))?;
         Plan::new(Vec::new(), Vec::new(), unapplied).refusal()
     }
 

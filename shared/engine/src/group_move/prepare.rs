@@ -59,6 +59,7 @@ pub async fn prepare(
         nodes: group.replace.len() as u32,
         estimate_seconds: group.schedule.seconds(),
         done: false,
+        task: None,
         owner_values: Default::default(),
         route: Some(route),
     };

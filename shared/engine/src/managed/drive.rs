@@ -1,10 +1,9 @@
 //! The driver of a managed group: its calls to EKS, with the progress and the moves beside them.
 
-use super::{
-    health::HealthReader, lock::UpdateLock, moves, observe::Observer, progress::ProgressReader,
-};
+use super::{lock::UpdateLock, moves, observe::Observer, progress::ProgressReader};
 use crate::{
     informer::lock,
+    recovery::HealthReader,
     rollout::Engine,
     step::{self, Driver},
 };
@@ -95,7 +94,12 @@ impl Driver for UpdateDriver<'_> {
         errors: &mut Vec<CallError>,
     ) -> Result<Observation, StepError> {
         self.group_lock.hold(state, errors).await?;
-        self.health.read(state, errors).await?;
+        match state.stage {
+            UpdateStage::Starting { .. } | UpdateStage::Checking { .. } => {
+                self.health.read(&state.subject(), errors).await?
+            }
+            _ => self.health.rest(state.update().is_some(), errors).await,
+        }
         let (eks, State { cluster, group, target, .. }) = (&self.engine.cloud.eks, state);
         Ok(match &state.stage {
             UpdateStage::Starting { .. } => Observation::Group(self.survey(target).await?.into()),

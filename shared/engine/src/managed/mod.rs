@@ -1,10 +1,9 @@
 //! Starts and follows EKS's update of one managed node group.
 
 mod drive;
-mod health;
 mod held;
 mod lock;
-mod moves;
+pub(crate) mod moves;
 mod observe;
 mod prepare;
 mod progress;

@@ -3,8 +3,8 @@
 use super::observe::Observer;
 use crate::{lock::is_in_work, preflight::check_alarms, rollout::GroupPlan};
 use noderoll_core::{
-    Code, Finding, GroupName, Release, Target, TemplateVersion,
-    fleet::{LaunchTemplateVersion, NodeGroup},
+    Code, Finding, GroupName, Minor, Release, Target, TemplateVersion,
+    fleet::{EksCluster, LaunchTemplateVersion, NodeGroup},
     managed::{
         GroupReading, at_target, batch_size, configuration, leads_to, newest_release, refusals,
         schedule, target_minor, unavailable_refusal, withdrawn_release,
@@ -18,11 +18,13 @@ use tokio::time::timeout;
 
 const PAST_PATIENCE: Duration = Duration::from_secs(10);
 
+/// `assumed` is what the control plane will run by then, where an earlier step changes that.
 pub async fn prepare(
     cloud: &Cloud,
     kubernetes: Option<&Arc<dyn Cluster>>,
     spec: &RolloutSpec,
     name: &str,
+    assumed: Option<Minor>,
 ) -> Call<GroupPlan> {
     let object = GroupName::Managed(name.to_owned());
     let refuse = |code, message: String, fix: &str| {
@@ -50,6 +52,8 @@ pub async fn prepare(
     let (target, template) =
         resolve(cloud, &group, &spec.target_for(&object), &mut findings).await?;
     let control_plane = cloud.eks.cluster(cluster).await.or_uncaptured()?;
+    let control_plane =
+        control_plane.map(|it| EksCluster { version: assumed.unwrap_or(it.version), ..it });
     findings.extend(refusals(control_plane.as_ref(), &group, &target, template.as_ref()));
     findings.extend(spec.max_unavailable.and_then(unavailable_refusal));
     if findings.iter().any(Finding::blocks) {
@@ -102,7 +106,7 @@ fn work(
     } else {
         replace.len() as u32
     };
-    let (from, to) = (Some(configuration(group)), Some(to));
+    let change = [configuration(group), to];
     let batch = batch_size(group, spec.max_unavailable);
     let zones = seen.scaling.iter().map(|scaling| scaling.zones.len() as u32).sum::<u32>();
     let minimal = group.update_config.strategy.as_deref() == Some("MINIMAL");
@@ -122,22 +126,9 @@ fn work(
         replace,
         node_group: Some(seen.group),
         scaling_groups: seen.scaling,
-        destination: None,
+        ..Default::default()
     };
-    (
-        Step {
-            group: name,
-            target,
-            from,
-            to,
-            nodes,
-            estimate_seconds: schedule.seconds(),
-            done: false,
-            owner_values: Default::default(),
-            route: None,
-        },
-        subject,
-    )
+    (Step { target, ..Step::new(name, change, nodes, schedule.seconds()) }, subject)
 }
 
 /// Replaces aliases by what they stand for now, and gives the template version that is meant.

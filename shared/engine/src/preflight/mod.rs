@@ -29,9 +29,6 @@ pub async fn check(
     cluster: Option<&Arc<dyn Cluster>>,
     subject: &Subject,
 ) -> (Vec<Finding>, Outlook) {
-    if subject.groups.is_empty() {
-        return Default::default();
-    }
     let cluster = cluster.map(Arc::as_ref);
     let (mut findings, (in_cluster, outlook)) =
         futures::join!(check_aws(cloud, cluster, subject), check_cluster(cloud, cluster, subject));
@@ -71,7 +68,7 @@ async fn check_aws(
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut described = None;
-    if let Some(name) = &subject.cluster {
+    if let Some(name) = subject.cluster.as_ref().filter(|_| !subject.is_upgrade) {
         described = Some(retry_for(PATIENCE, || cloud.eks.cluster(name)).await);
         findings.extend(match retry_for(PATIENCE, || cloud.eks.upgrade_insights(name)).await {
             Ok(insights) => preflight::check_insights(subject, &insights),
@@ -81,7 +78,9 @@ async fn check_aws(
     let eks = described.as_ref().and_then(|described| described.as_ref().ok());
     findings.extend(preflight::check_groups(subject, eks));
 
-    if subject.groups.iter().any(|group| group.version.is_some() || group.is_managed()) {
+    if !subject.is_upgrade
+        && subject.groups.iter().any(|group| group.version.is_some() || group.is_managed())
+    {
         findings.extend(match control_plane(described, cluster).await {
             Ok(version) => preflight::check_versions(subject, version),
             Err(error) => vec![not_run("version skew", &error)],
@@ -120,7 +119,7 @@ async fn control_plane(
     }
 }
 
-fn not_run(checks: &str, error: &CallError) -> Finding {
+pub(crate) fn not_run(checks: &str, error: &CallError) -> Finding {
     let CallError { action, message, .. } = error;
     let (severity, cause, fix) = match error.fault {
         Fault::NotInSnapshot => {

@@ -234,7 +234,8 @@ impl<'a> LeaseGuard<'a> {
         if earlier != progress {
             let group = current_group(&held.record);
             let new_phase = earlier.phase != progress.phase;
-            held.unsent.push(HistoryEvent::Progress { at, group, progress, new_phase });
+            let step = held.record.steps.iter().position(|step| !step.done);
+            held.unsent.push(HistoryEvent::Progress { at, group, step, progress, new_phase });
         }
     }
 

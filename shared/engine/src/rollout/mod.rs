@@ -23,6 +23,7 @@ pub use engine::{Engine, prove_access};
 pub use host::{Host, Unwatched};
 pub use plan::plan_for;
 pub use prepare::{GroupPlan, prepare};
+pub(crate) use prepare::{checked, plan_group};
 pub(crate) use salvage::{lost, replace_damaged};
 pub use scopes::{Scopes, node_roles};
 pub use worker::attend;

@@ -22,7 +22,7 @@ pub async fn plan_for(engine: &Engine, spec: &RolloutSpec, patience: Duration) -
         let connection = engine.working_link(spec).await.map(|link| link.drainer.cluster);
         let in_turn = || async {
             let _turn = engine.links.planning.lock().await;
-            let mut plan = prepare(&engine.cloud, connection.as_ref().ok(), spec).await?;
+            let mut plan = Box::pin(prepare(&engine.cloud, connection.as_ref().ok(), spec)).await?;
             if let Some(scopes) = engine.scopes.as_ref().filter(|_| plan.refusal().is_none()) {
                 scopes.check(&plan).await?.into_iter().rev().for_each(|it| plan.lead_with(it));
             }

@@ -1,8 +1,8 @@
 //! The read-only plan that `nodeupdate`, `plan` and `rehearse` share.
 
-use crate::{group_move, lock::is_in_work, managed, preflight, roll};
+use crate::{group_move, lock::is_in_work, managed, preflight, roll, upgrade};
 use noderoll_core::{
-    Code, Finding, GroupName, Severity, Target, TemplateVersion,
+    Code, Finding, GroupName, Minor, Severity, Target, TemplateVersion,
     fleet::ScalingGroup,
     kube::{Kind, Node, Typed},
     ownership::{Joined, managing_node_group},
@@ -34,6 +34,12 @@ impl GroupPlan {
     pub fn only(finding: Finding) -> Self {
         Self { findings: vec![finding], ..Self::default() }
     }
+
+    /// Every group heeds the same alarms, and an upgrade of the cluster may plan one twice.
+    pub fn hand_over_findings(&mut self, all: &mut Vec<Finding>) {
+        self.findings.retain(|finding| !all.contains(finding));
+        all.append(&mut self.findings);
+    }
 }
 
 pub async fn prepare(
@@ -45,6 +51,9 @@ pub async fn prepare(
     if findings.iter().any(Finding::blocks) {
         return Ok(Plan::new(Vec::new(), Vec::new(), findings));
     }
+    if spec.upgrade.is_asked() {
+        return Box::pin(upgrade::prepare(cloud, cluster, spec, &groups, findings)).await;
+    }
     let mut plans = Vec::new();
     if let Some(move_to) = &spec.move_to {
         let mut plan = group_move::prepare(cloud, cluster, spec, &groups, move_to).await?;
@@ -52,17 +61,8 @@ pub async fn prepare(
         plans.push(plan);
     }
     for group in groups.iter().filter(|_| spec.move_to.is_none()) {
-        let mut plan = match group {
-            GroupName::Managed(name) => managed::prepare(cloud, cluster, spec, name).await?,
-            _ => self_managed(cloud, cluster, spec, group.name()).await?,
-        };
-        // Every group heeds the same alarms.
-        let is_about_alarms =
-            |it: &Finding| matches!(it.code, Code::AlarmFiring | Code::NoSuchAlarm);
-        plan.findings.retain(|it| !(is_about_alarms(it) && findings.contains(it)));
-        findings.append(&mut plan.findings);
-        findings
-            .extend(plan.lowered.map(|it| lower_template_version(spec, groups.len(), group, it)));
+        let mut plan = plan_group(cloud, cluster, spec, (group, groups.len()), None).await?;
+        plan.hand_over_findings(&mut findings);
         plans.push(plan);
     }
     if !spec.patching {
@@ -74,13 +74,41 @@ pub async fn prepare(
         findings.iter_mut().for_each(|finding| finding.severity = Severity::Blocker);
     }
     plans.sort_by_key(|plan| !plan.control_plane);
-    let (mut steps, groups): (Vec<Step>, Vec<Group>) =
+    let (steps, groups): (Vec<Step>, Vec<Group>) =
         plans.into_iter().filter_map(|plan| plan.work).unzip();
-    let replace = groups.iter().flat_map(|group| group.replace.clone()).collect();
+    Ok(checked(cloud, cluster, spec, (steps, Subject { groups, ..Subject::default() }), findings)
+        .await)
+}
+
+/// One of `count` groups. `assumed` is what the control plane will run by then, if not what it does.
+pub(crate) async fn plan_group(
+    cloud: &Cloud,
+    cluster: Option<&Arc<dyn Cluster>>,
+    spec: &RolloutSpec,
+    (group, count): (&GroupName, usize),
+    assumed: Option<Minor>,
+) -> Call<GroupPlan> {
+    let mut plan = match group {
+        GroupName::Managed(name) => managed::prepare(cloud, cluster, spec, name, assumed).await?,
+        _ => self_managed(cloud, cluster, spec, group.name()).await?,
+    };
+    plan.findings.extend(plan.lowered.map(|it| lower_template_version(spec, count, group, it)));
+    Ok(plan)
+}
+
+/// Runs preflight's checks. `subject` has a group for each step, and takes the rest from `spec`.
+pub(crate) async fn checked(
+    cloud: &Cloud,
+    cluster: Option<&Arc<dyn Cluster>>,
+    spec: &RolloutSpec,
+    (mut steps, subject): (Vec<Step>, Subject),
+    mut findings: Vec<Finding>,
+) -> Plan {
+    let replace = subject.groups.iter().flat_map(|group| group.replace.clone()).collect();
     let (drain, times) = (spec.drain.clone(), spec.times);
-    let subject = Subject { cluster: spec.cluster.clone(), groups, drain, times };
+    let subject = Subject { cluster: spec.cluster.clone(), drain, times, ..subject };
     let mut outlook = Outlook::unchecked(&subject);
-    if !steps.is_empty() {
+    if !(steps.is_empty() && subject.beside.is_empty()) {
         let mut found = Vec::new();
         if spec.preflight.runs_checks() {
             (found, outlook) = preflight::check(cloud, cluster, &subject).await;
@@ -90,7 +118,7 @@ pub async fn prepare(
     for (step, schedule) in steps.iter_mut().zip(&outlook.schedules) {
         step.estimate_seconds = schedule.seconds();
     }
-    Ok(Plan { outlook, groups: subject.groups, ..Plan::new(steps, replace, findings) })
+    Plan { outlook, groups: subject.groups, ..Plan::new(steps, replace, findings) }
 }
 
 /// The groups that are named, then those that the tag finds.
@@ -159,16 +187,10 @@ async fn self_managed(
         prepared.wait_for_other_rollout();
     }
     let resolved = prepared.spec.version.map(TemplateVersion::Number);
+    let (nodes, seconds) = (prepared.replace.len() as u32, prepared.schedule.seconds());
     let step = Step {
-        group: object,
         target: Target { template_version: resolved.or(target.template_version), ..target },
-        from: Some(prepared.from),
-        to: Some(prepared.to),
-        nodes: prepared.replace.len() as u32,
-        estimate_seconds: prepared.schedule.seconds(),
-        done: false,
-        owner_values: Default::default(),
-        route: None,
+        ..Step::new(object, [prepared.from, prepared.to], nodes, seconds)
     };
     let subject = Group {
         name: name.to_owned(),

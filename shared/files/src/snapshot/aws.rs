@@ -37,12 +37,8 @@ fn section(into: &mut Snapshot, key: &str, value: &Value, whole: &Value) -> Resu
             let key = (group.cluster_name.clone(), group.nodegroup_name.clone());
             keep(&mut into.node_groups, key, group.convert())?;
         }
-        "insights" => {
-            let all = parse::<Vec<Insight>>(value)?.into_iter();
-            let ours =
-                all.filter(|it| it.category.as_ref().is_none_or(|c| c == "UPGRADE_READINESS"));
-            into.insights.get_or_insert_default().extend(ours.map(Insight::convert));
-        }
+        "insights" => keep_insights(into, parse(value)?),
+        "insight" if value.is_object() => keep_insights(into, vec![parse(value)?]),
         "AutoScalingGroups" => {
             for group in parse::<Vec<ScalingGroup>>(value)? {
                 let group = group.convert()?;
@@ -74,18 +70,27 @@ fn section(into: &mut Snapshot, key: &str, value: &Value, whole: &Value) -> Resu
             });
             into.targets.entry(arn).or_default().extend(targets);
         }
-        _ => return Ok(false),
+        _ => return into.catalogue.read(key, value),
     }
     Ok(true)
 }
 
+fn keep_insights(into: &mut Snapshot, all: Vec<Insight>) {
+    let kept = into.insights.get_or_insert_default();
+    let ours =
+        all.into_iter().filter(|it| it.category.as_ref().is_none_or(|c| c == "UPGRADE_READINESS"));
+    for insight in ours.map(Insight::convert) {
+        kept.extend(Some(insight).filter(|it| !kept.contains(it)));
+    }
+}
+
 /// Goes through text, because an error from a `Value` does not say where it is.
-fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
+pub(super) fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
     let json = value.to_string();
     serde_json::from_str(&json).map_err(|error| explain(&error, json.as_bytes()))
 }
 
-fn keep<K: Ord + std::fmt::Debug, V: PartialEq>(
+pub(super) fn keep<K: Ord + std::fmt::Debug, V: PartialEq>(
     map: &mut BTreeMap<K, V>,
     key: K,
     value: V,
@@ -99,7 +104,7 @@ fn keep<K: Ord + std::fmt::Debug, V: PartialEq>(
 
 /// Text, or a whole number that a YAML editor has unquoted. 1.30 would have become 1.3.
 #[derive(Clone, Copy)]
-struct Parsed<T>(T);
+pub(super) struct Parsed<T>(pub T);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -122,6 +127,7 @@ macro_rules! shapes {
         }
     )*};
 }
+pub(super) use shapes;
 
 shapes! {
     "camelCase";
@@ -132,7 +138,11 @@ shapes! {
         endpoint: Option<String>,
         certificate_authority: Option<Authority>,
         access_config: Option<AccessConfig>,
+        resources_vpc_config: Option<VpcConfig>,
+        upgrade_policy: Option<UpgradePolicy>,
     }
+    VpcConfig { #[serde(default)] subnet_ids: Vec<String> }
+    UpgradePolicy { support_type: Option<String> }
     Authority { data: Option<String> }
     AccessConfig { authentication_mode: Option<AuthenticationMode> }
     NodeGroup {
@@ -279,6 +289,11 @@ impl Cluster {
             endpoint: self.endpoint,
             certificate_authority: self.certificate_authority.and_then(|it| it.data),
             authentication_mode: mode.unwrap_or_default(),
+            subnets: self.resources_vpc_config.map(|it| it.subnet_ids).unwrap_or_default(),
+            takes_extended_support: self
+                .upgrade_policy
+                .and_then(|it| it.support_type)
+                .is_none_or(|it| it != "STANDARD"),
         }
     }
 }

@@ -16,6 +16,7 @@ impl Snapshot {
         Cloud {
             clock: self.clone(),
             eks: self.clone(),
+            versions: self.clone(),
             scaling: self.clone(),
             compute: self.clone(),
             balancers: self.clone(),

@@ -3,7 +3,10 @@
 use super::{Snapshot, absent, read_only};
 use async_trait::async_trait;
 use futures::{StreamExt, stream, stream::BoxStream};
-use noderoll_core::kube::Object;
+use noderoll_core::{
+    kube::{Kind, Object},
+    upgrade::{ClusterFacts, NodePool, Topic},
+};
 use noderoll_ports::{
     Call,
     cluster::{Change, Cluster, Edit, Event, Eviction, Lease, Query, Readiness, Removal, Subject},
@@ -81,6 +84,30 @@ impl Cluster for Snapshot {
         self.kubernetes_version
             .clone()
             .ok_or_else(|| absent("get /version", "control plane version"))
+    }
+
+    /// Files that someone saved by hand need not hold all of a topic, but what they show counts.
+    async fn facts(&self, topic: Topic) -> Call<ClusterFacts> {
+        let facts = self.facts.about(topic);
+        let (is_shown, action) = match topic {
+            Topic::NodePools => (!facts.pools.is_empty(), "list nodepools,ec2nodeclasses"),
+            Topic::Components => (
+                self.objects.contains_key(&Kind::DaemonSet) || !facts.components.is_empty(),
+                "list deployments,daemonsets",
+            ),
+            Topic::RemovedIn(_) => (!facts.api_uses.is_empty(), "noderoll snapshot"),
+            Topic::Metric => (false, "noderoll snapshot"),
+            Topic::HelmReleases => {
+                (!facts.api_uses.is_empty(), "kubectl get secrets -A -l owner=helm")
+            }
+        };
+        (is_shown || self.topics.contains(&topic))
+            .then_some(facts)
+            .ok_or_else(|| absent(action, "such data"))
+    }
+
+    async fn write_pool(&self, _: &NodePool) -> Call<()> {
+        Err(read_only("patch nodepools"))
     }
 
     async fn aws_auth(&self) -> Call<Option<BTreeMap<String, String>>> {

@@ -1,7 +1,10 @@
 //! Collects Kubernetes objects as they stream past, keeping only their compact form.
 
 use super::json::explain;
-use noderoll_core::kube::{Decoder, Kind, Object};
+use noderoll_core::{
+    kube::{Decoder, Kind, Object},
+    upgrade::ClusterFacts,
+};
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeSeed, Error, MapAccess, SeqAccess, Visitor},
@@ -40,6 +43,7 @@ pub(super) struct Items {
     pub objects: BTreeMap<Kind, Vec<Object>>,
     pub aws_auth: Option<BTreeMap<String, String>>,
     pub aws_auth_owners: Option<String>,
+    pub facts: ClusterFacts,
     /// Items of any kind, ours or not.
     pub seen: usize,
     /// Items that came before their list's `kind`.
@@ -59,6 +63,9 @@ impl Items {
         } else if head.kind == "ConfigMap" {
             return self.config_map(json);
         }
+        self.facts
+            .take_in(&head.api_version, &head.kind, json)
+            .map_err(|error| blame(&head, &error, json))?;
         let Some(kind) = identify(&head)? else { return Ok(()) };
         let mut object =
             self.decoder.object(kind, json).map_err(|error| blame(&head, &error, json))?;
@@ -124,6 +131,7 @@ impl Items {
         self.aws_auth = other.aws_auth.or(self.aws_auth.take());
         self.aws_auth_owners = other.aws_auth_owners.or(self.aws_auth_owners.take());
         self.unnamed.extend(other.unnamed);
+        self.facts.extend(other.facts);
         other.objects.into_iter().try_for_each(|(kind, more)| {
             let objects = self.objects.entry(kind).or_default();
             objects.extend(more);

@@ -1,13 +1,13 @@
 //! Reads a snapshot's folder.
 
 use super::{
-    FORMAT, MANIFEST, Snapshot, aws,
+    FACTS, FORMAT, MANIFEST, Snapshot, aws,
     items::{Head, Items, YamlDocument},
     json::Window,
 };
 use crate::{BadFile, document::open};
 use jiff::Timestamp;
-use noderoll_core::{Code, Finding, Severity, kube::Object, preflight::gaps, yaml};
+use noderoll_core::{Code, Finding, Severity, kube::Object, preflight::gaps, upgrade::Topic, yaml};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::{
@@ -39,6 +39,7 @@ impl Snapshot {
         let (format, taken) = manifest.unwrap_or((FORMAT, saved));
         let mut snapshot = Self {
             taken,
+            facts: std::mem::take(&mut items.facts).without_repeats(),
             aws_auth: items.aws_auth.take(),
             aws_auth_owners: items.aws_auth_owners.take(),
             objects: items.finish().map_err(|cause| BadFile::new(folder, cause))?,
@@ -198,6 +199,11 @@ impl Loader {
             self.snapshot.remarks.extend(
                 remarks.map_err(|cause| format!("remarks: {cause}"))?.into_iter().flatten(),
             );
+        } else if let Some(saved) = document.get(FACTS) {
+            let (topics, facts): (Vec<Topic>, _) =
+                Deserialize::deserialize(saved).map_err(|cause| format!("{FACTS}: {cause}"))?;
+            self.snapshot.topics.extend(topics);
+            self.items.facts.extend(facts);
         } else if let Some(Value::String(version)) = document.pointer("/serverVersion/gitVersion") {
             self.snapshot.kubernetes_version = Some(version.clone());
         } else if head.kind.is_empty() {

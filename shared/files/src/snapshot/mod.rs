@@ -7,6 +7,7 @@ mod items;
 mod json;
 mod load;
 mod save;
+mod versions;
 
 use jiff::Timestamp;
 use noderoll_core::{
@@ -18,14 +19,18 @@ use noderoll_core::{
     kube::{Kind, Object, Pod, Typed},
     rollout::ClusterRef,
     some_of,
+    upgrade::{ClusterFacts, Topic},
 };
 use noderoll_ports::{CallError, Fault};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use items::{MOST_NODES, MOST_PODS};
+pub use versions::Catalogue;
 
 /// The newest format that this version reads, and the one that it writes.
 pub const FORMAT: u64 = 2;
+/// The one key of the file that holds [`Snapshot::facts`].
+const FACTS: &str = "noderollFacts";
 /// The file that holds the format, and its one key.
 const MANIFEST: (&str, &str) = ("noderoll.json", "noderollSnapshot");
 
@@ -52,6 +57,10 @@ pub struct Snapshot {
     pub subnets: BTreeMap<String, Subnet>,
     /// By target group ARN. The AWS CLI does not print it, so such targets are under "".
     pub targets: BTreeMap<String, Vec<TargetHealth>>,
+    pub catalogue: Catalogue,
+    /// For an upgrade of the cluster: what any object in it shows, and the topics that were read whole.
+    pub facts: ClusterFacts,
+    pub topics: BTreeSet<Topic>,
     /// Files that were ignored or are incomplete. Show these beside any result.
     pub remarks: Vec<Finding>,
 }

@@ -3,7 +3,7 @@
 //! Every field is written by name from our own types, which hold no user data, container or
 //! environment value, so nothing else can reach a file.
 
-use super::{FORMAT, MANIFEST, Snapshot, aws::SSM_PREFIX};
+use super::{FACTS, FORMAT, MANIFEST, Snapshot, aws::SSM_PREFIX};
 use crate::BadFile;
 use noderoll_core::{
     Amount,
@@ -58,7 +58,7 @@ impl Snapshot {
         Ok(())
     }
 
-    fn documents(&self) -> [(&'static str, Vec<Value>); 11] {
+    fn documents(&self) -> [(&'static str, Vec<Value>); 13] {
         let about = json!({"format": FORMAT, "taken": self.taken, "remarks": self.remarks});
         let manifest = json!({MANIFEST.1: about});
         let aws_auth = self.aws_auth.iter().map(|data| {
@@ -81,6 +81,13 @@ impl Snapshot {
             ("cluster.json", self.clusters.values().map(cluster).collect()),
             ("nodegroups.json", node_groups.collect()),
             ("insights.json", insights.map(|all| json!({"insights": all})).collect()),
+            ("addons.json", self.catalogue.documents()),
+            (
+                "upgrade.json",
+                Vec::from_iter(
+                    (!self.topics.is_empty()).then(|| json!({FACTS: (&self.topics, &self.facts)})),
+                ),
+            ),
             ("scaling-groups.json", listing("AutoScalingGroups", groups)),
             ("template-versions.json", listing("LaunchTemplateVersions", versions)),
             ("instances.json", listing("Reservations", instances.into_iter())),
@@ -111,6 +118,8 @@ fn cluster(it: &EksCluster) -> Value {
         "version": it.version.to_string(),
         "status": it.status,
         "accessConfig": {"authenticationMode": it.authentication_mode},
+        "resourcesVpcConfig": {"subnetIds": it.subnets},
+        "upgradePolicy": {"supportType": (!it.takes_extended_support).then_some("STANDARD")},
     }}))
 }
 

@@ -3,6 +3,7 @@
 mod command;
 mod edit;
 mod eviction;
+mod facts;
 mod lease;
 mod paths;
 mod read;
@@ -21,6 +22,7 @@ use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::version::Info};
 use noderoll_core::{
     clip,
     kube::{Decoder, Object},
+    upgrade::{ClusterFacts, NodePool, Topic},
 };
 use noderoll_ports::{
     Call, Fault, OrAbsent,
@@ -105,6 +107,14 @@ impl Cluster for KubeCluster {
 
     async fn version(&self) -> Call<String> {
         Ok(self.api.get("get /version", "/version").await?.json::<Info>()?.git_version)
+    }
+
+    async fn facts(&self, topic: Topic) -> Call<ClusterFacts> {
+        facts::read(&self.api, topic).await
+    }
+
+    async fn write_pool(&self, pool: &NodePool) -> Call<()> {
+        facts::write_pool(&self.api, pool).await
     }
 
     async fn aws_auth(&self) -> Call<Option<BTreeMap<String, String>>> {

@@ -8,7 +8,7 @@ use kube::{Client, client::Body, core::Status};
 use noderoll_ports::{Call, CallError, Fault, cluster::WRITE_TIMEOUT};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use std::{sync::Arc, time::Duration};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -17,7 +17,7 @@ use tokio::{
 
 /// For one page.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
-const ITEMS_A_PAGE: usize = 100;
+pub(super) const ITEMS_A_PAGE: usize = 100;
 const READS_AT_ONCE: usize = 32;
 const WRITES_AT_ONCE: usize = 96;
 const NODES_WATCHED_AT_ONCE: usize = 300;
@@ -65,19 +65,35 @@ impl Api {
 
     /// The items of every page of a listing. `path` has a query.
     pub async fn get_all<T: DeserializeOwned>(&self, action: &str, path: &str) -> Call<Vec<T>> {
+        let mut items = Vec::new();
+        let keep = |json: &[u8]| serde_json::from_slice(json).map(|item| items.push(item));
+        self.for_each(action, path, ITEMS_A_PAGE, keep).await.map(|()| items)
+    }
+
+    /// As [`Self::get_all`], holding only one page of so many items.
+    pub async fn for_each(
+        &self,
+        action: &str,
+        path: &str,
+        page_size: usize,
+        mut each: impl FnMut(&[u8]) -> serde_json::Result<()>,
+    ) -> Call<()> {
         #[derive(Deserialize)]
-        struct Page<T> {
+        struct Page<'a> {
             metadata: ListMeta,
-            items: Vec<T>,
+            #[serde(borrow)]
+            items: Vec<&'a RawValue>,
         }
-        let (mut items, mut token) = (Vec::new(), String::new());
+        let mut token = String::new();
         loop {
-            let path = format!("{path}&limit={ITEMS_A_PAGE}&continue={}", segment(&token));
-            let mut page: Page<T> = self.get(action, &path).await?.json()?;
-            items.append(&mut page.items);
-            token = page.metadata.continue_.unwrap_or_default();
+            let path = format!("{path}&limit={page_size}&continue={}", segment(&token));
+            token = self.get(action, &path).await?.decode(|body| {
+                let Page { metadata, items } = serde_json::from_slice(body)?;
+                items.iter().try_for_each(|item| each(item.get().as_bytes()))?;
+                Ok(metadata.continue_.unwrap_or_default())
+            })?;
             if token.is_empty() {
-                return Ok(items);
+                return Ok(());
             }
         }
     }

@@ -45,6 +45,10 @@ impl World {
                     !state.kube.control_plane.servers.is_empty(),
                     "New nodes get no static pods, and the controllers go on working while the API is down.",
                 ),
+                (
+                    state.aws.eks.versions.image_version.is_some(),
+                    "A new Kubernetes or add-on version breaks nothing, and a new image has the new kubelet. Each hop takes ten minutes.",
+                ),
                 (is_managed, "EKS follows its documented phases, at the pace that users report."),
             ];
             points.into_iter().filter(|(bears, _)| *bears).map(|(_, point)| point).collect()

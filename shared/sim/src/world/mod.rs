@@ -31,6 +31,6 @@ pub use kube::{Account, App, Availability};
 pub use settings::{Settings, Timings};
 pub use state::{
     Breach, CallRecord, Capacity, Cause, Ending, Entry, Flaw, Machine, Script, Side, TemplateSpec,
-    Termination, UpdateRecord, WorldEvent,
+    Termination, UpdateRecord, UpgradeFault, VersionUpdate, WorldEvent,
 };
 pub use trouble::Trouble;

@@ -72,6 +72,13 @@ pub struct Timings {
     pub eks_retry: Duration,
     /// What EKS allows a node for joining, and for draining.
     pub eks_limit: Duration,
+    /// An update of the control plane, and of an add-on.
+    pub eks_hop: Duration,
+    pub eks_addon: Duration,
+    /// After a hop, EKS turns the next away for this long, and shows no update.
+    pub eks_cooldown: Duration,
+    /// Until Karpenter has read the cluster's new version.
+    pub drift_delay: Duration,
     /// From scheduling to Ready.
     pub pod_start: Duration,
     /// From eviction until the pod is gone, if its grace period allows.
@@ -101,6 +108,10 @@ impl Default for Timings {
             eks_node_overhead: Duration::ZERO,
             eks_retry: seconds(5),
             eks_limit: seconds(900),
+            eks_hop: seconds(600),
+            eks_addon: seconds(60),
+            eks_cooldown: Duration::ZERO,
+            drift_delay: seconds(300),
             pod_start: seconds(10),
             pod_stop: seconds(5),
             volume_detach: seconds(10),
@@ -127,6 +138,9 @@ impl Timings {
             eks_settle: millis(200),
             eks_retry: millis(100),
             eks_limit: millis(10_000),
+            eks_hop: millis(500),
+            eks_addon: millis(200),
+            drift_delay: millis(200),
             pod_start: millis(200),
             pod_stop: millis(100),
             volume_detach: millis(200),

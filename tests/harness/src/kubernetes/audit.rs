@@ -30,6 +30,8 @@ pub(super) fn policy() -> Value {
         "rules": [
             // Kubernetes itself lets everyone ask who they are.
             {"level": "None", "resources": [{"group": "authentication.k8s.io"}]},
+            // Helm's releases are read only where someone has granted more than we ship.
+            {"level": "None", "resources": [{"group": "", "resources": ["secrets"]}]},
             {"level": "Metadata", "userGroups": [ROLLOUT_GROUP, AUTHMAP_GROUP]},
         ],
     })

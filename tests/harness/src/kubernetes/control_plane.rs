@@ -1,10 +1,11 @@
 //! Starts etcd, kube-apiserver, kube-controller-manager and kube-scheduler.
 
 use super::{Options, User, audit};
-use crate::process::{Process, command, eventually, free_port, tool};
+use crate::process::{Process, command, eventually, free_port, server_tool};
 use anyhow::Result;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use kube::{Client, Config, config::Kubeconfig};
+use noderoll_core::Minor;
 use serde_json::{Value, json};
 use std::{
     fs,
@@ -24,7 +25,9 @@ pub(super) struct ControlPlane {
     password: u128,
     api_flags: Vec<String>,
     api: Mutex<Option<Process>>,
-    others: Vec<Process>,
+    controllers: Mutex<Vec<Process>>,
+    etcd: Option<Process>,
+    version: Mutex<Option<Minor>>,
     folder: TempDir,
 }
 
@@ -48,14 +51,16 @@ impl ControlPlane {
             password: fastrand::u128(..),
             api_flags: api_flags(port, etcd_port, options.audit),
             api: Mutex::new(None),
-            others: Vec::new(),
+            controllers: Mutex::default(),
+            etcd: None,
+            version: options.version.into(),
             folder: tempfile::Builder::new().prefix("noderoll-harness").tempdir()?,
         };
         plane.write_api_files(webhook)?;
 
         let mut etcd = plane.run("etcd", &etcd_flags(etcd_port, free_port()?))?;
         etcd.wait_for_port(etcd_port).await?;
-        plane.others.push(etcd);
+        plane.etcd = Some(etcd);
 
         let mut api = plane.run("kube-apiserver", &plane.api_flags)?;
         let certificate = plane.folder().join("apiserver.crt");
@@ -87,7 +92,7 @@ impl ControlPlane {
         Ok(())
     }
 
-    fn start_controllers(&mut self) -> Result<()> {
+    fn start_controllers(&self) -> Result<()> {
         let common = [
             format!("--kubeconfig={}", self.kubeconfig_path(User::Admin).display()),
             "--secure-port=0".to_owned(),
@@ -103,12 +108,15 @@ impl ControlPlane {
         ];
         let manager = self.run("kube-controller-manager", &[&common[..], &manager].concat())?;
         let scheduler = self.run("kube-scheduler", &common)?;
-        self.others.extend([manager, scheduler]);
+        *self.controllers.lock().unwrap() = vec![manager, scheduler];
         Ok(())
     }
 
     pub fn run(&self, program: &str, flags: &[String]) -> Result<Process> {
-        Process::start(command(tool(program)?).args(flags).current_dir(self.folder()))
+        let version = self.version.lock().unwrap().filter(|_| program != "etcd");
+        Process::start(
+            command(server_tool(program, version)?).args(flags).current_dir(self.folder()),
+        )
     }
 
     async fn adopt_when_ready(&self, mut api: Process) -> Result<()> {
@@ -132,6 +140,14 @@ impl ControlPlane {
     pub async fn start_api(&self) -> Result<()> {
         self.stop_api();
         self.adopt_when_ready(self.run("kube-apiserver", &self.api_flags)?).await
+    }
+
+    /// Replaces all but etcd, with the API server first.
+    pub async fn change_version(&self, version: Minor) -> Result<()> {
+        self.controllers.lock().unwrap().clear();
+        *self.version.lock().unwrap() = Some(version);
+        self.start_api().await?;
+        self.start_controllers()
     }
 
     pub fn folder(&self) -> &Path {

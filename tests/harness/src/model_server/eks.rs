@@ -18,8 +18,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
-type Served = State<Arc<Server>>;
-type Reply = Result<Json<Value>, Refusal>;
+pub(super) type Served = State<Arc<Server>>;
+pub(super) type Reply = Result<Json<Value>, Refusal>;
 
 pub fn routes() -> Router<Arc<Server>> {
     Router::new()
@@ -33,7 +33,7 @@ pub fn routes() -> Router<Arc<Server>> {
         .route("/clusters/{cluster}/node-groups/{group}/update-config", post(update_config))
 }
 
-struct Refusal(CallError);
+pub(super) struct Refusal(CallError);
 
 impl From<CallError> for Refusal {
     fn from(error: CallError) -> Self {
@@ -68,6 +68,7 @@ impl IntoResponse for Refusal {
 #[serde(rename_all = "camelCase")]
 struct Asked {
     nodegroup_name: Option<String>,
+    addon_name: Option<String>,
     next_token: Option<String>,
 }
 
@@ -81,6 +82,8 @@ async fn describe_cluster(State(server): Served, Path(name): Path<String>) -> Re
         "endpoint": cluster.endpoint,
         "certificateAuthority": { "data": cluster.certificate_authority },
         "accessConfig": { "authenticationMode": cluster.authentication_mode },
+        "resourcesVpcConfig": { "subnetIds": cluster.subnets },
+        "upgradePolicy": { "supportType": if cluster.takes_extended_support { "EXTENDED" } else { "STANDARD" } },
     }})))
 }
 
@@ -102,15 +105,17 @@ async fn describe_group(
     Ok(Json(json!({ "nodegroup": group(&cluster, &found) })))
 }
 
-/// Without a group's name EKS lists the cluster's own updates, of which the model has none.
+/// Without a group's name EKS lists the cluster's own updates.
 async fn list_updates(
     State(server): Served,
     Path(cluster): Path<String>,
     Query(asked): Query<Asked>,
 ) -> Reply {
     let listing = async {
-        let Some(group) = &asked.nodegroup_name else { return Ok(Vec::new()) };
-        server.cloud.eks.update_ids(&cluster, group).await.map(strings)
+        match &asked.nodegroup_name {
+            Some(group) => server.cloud.eks.update_ids(&cluster, group).await.map(strings),
+            None => server.cloud.versions.update_ids(&cluster).await.map(strings),
+        }
     };
     let page = server.pages.page(asked.next_token.as_deref(), listing).await?;
     Ok(Json(json!({ "updateIds": page.items, "nextToken": page.next })))
@@ -121,8 +126,12 @@ async fn describe_update(
     Path((cluster, id)): Path<(String, String)>,
     Query(asked): Query<Asked>,
 ) -> Reply {
-    let unknown = || CallError::new("", Fault::NotFound, format!("No update found for ID: {id}"));
-    let group = asked.nodegroup_name.ok_or_else(unknown)?;
+    let Some(group) = asked.nodegroup_name else {
+        let addon = asked.addon_name.as_deref();
+        return Ok(super::versions::version_update(
+            &server.cloud.versions.update(&cluster, addon, &id).await?,
+        ));
+    };
     Ok(update(&server.cloud.eks.update(&cluster, &group, &id).await?))
 }
 
@@ -178,10 +187,15 @@ async fn list_insights(
     Json(body): Json<Value>,
 ) -> Reply {
     let listing = async {
-        let insights = server.cloud.eks.upgrade_insights(&cluster).await?.into_iter().map(|one| {
+        let category = body["filter"]["categories"][0].as_str().unwrap_or("UPGRADE_READINESS");
+        let insights = match category {
+            "ROLLBACK_READINESS" => server.cloud.versions.rollback_insights(&cluster).await?,
+            _ => server.cloud.eks.upgrade_insights(&cluster).await?,
+        };
+        let insights = insights.into_iter().map(|one| {
             json!({
                 "name": one.name,
-                "category": "UPGRADE_READINESS",
+                "category": category,
                 "kubernetesVersion": one.kubernetes_version.map(|version| version.to_string()),
                 "insightStatus": { "status": one.status, "reason": one.reason },
             })
@@ -192,12 +206,12 @@ async fn list_insights(
     Ok(Json(json!({ "insights": page.items, "nextToken": page.next })))
 }
 
-fn token(body: &Value) -> Call<&str> {
+pub(super) fn token(body: &Value) -> Call<&str> {
     let token = body["clientRequestToken"].as_str().filter(|t| (33..=126).contains(&t.len()));
     token.ok_or_else(|| invalid("The client request token must be between 33 and 126 characters"))
 }
 
-fn strings(names: Vec<String>) -> Vec<Value> {
+pub(super) fn strings(names: Vec<String>) -> Vec<Value> {
     names.into_iter().map(Value::from).collect()
 }
 
@@ -236,7 +250,7 @@ fn group(cluster: &str, group: &NodeGroup) -> Value {
     })
 }
 
-fn update(update: &Update) -> Json<Value> {
+pub(super) fn update(update: &Update) -> Json<Value> {
     let parameters = [
         ("LaunchTemplateVersion", update.template_version.map(|number| number.to_string())),
         ("Version", update.version.map(|version| version.to_string())),
@@ -261,7 +275,7 @@ fn update(update: &Update) -> Json<Value> {
     }}))
 }
 
-fn problems(problems: &[EksProblem], code: &str, message: &str) -> Value {
+pub(super) fn problems(problems: &[EksProblem], code: &str, message: &str) -> Value {
     let problem = |one: &EksProblem| json!({ code: one.code, message: one.message, "resourceIds": one.resources });
     problems.iter().map(problem).collect()
 }

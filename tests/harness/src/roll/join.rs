@@ -44,7 +44,7 @@ impl Landing {
 }
 
 /// Nodes come and go with the instances until this is dropped. The API server runs only while a
-/// control-plane instance does, if the model has any.
+/// control-plane instance does, if the model has any. Each of its hops replaces the control plane.
 pub struct Joined {
     landings: Arc<Mutex<Vec<Landing>>>,
     task: JoinHandle<()>,
@@ -58,6 +58,7 @@ impl Joined {
             cluster.endpoint = Some(harness.endpoint());
             cluster.certificate_authority = Some(harness.certificate_authority());
         });
+        world.await_hops();
         let landings = Arc::default();
         let mut bridge = Bridge {
             world: world.clone(),
@@ -105,6 +106,9 @@ impl Bridge {
         match what {
             WorldEvent::Joined { instance } => self.join(machine(&instance)?).await,
             WorldEvent::Stopped { instance } => self.stop(machine(&instance)?).await,
+            WorldEvent::HopStarted { version } => {
+                self.harness.change_version(version).await.map(|()| self.world.finish_hop())
+            }
             _ => Ok(()),
         }
     }
@@ -125,6 +129,7 @@ impl Bridge {
             node = node.taint(key, "", "NoSchedule");
         }
         node.labels = machine.labels;
+        node.kubelet_version = format!("v{}.0", machine.kubelet);
         node.annotations.insert(GROUP_ANNOTATION.to_owned(), machine.group);
         node.os = if machine.windows { "windows" } else { "linux" }.to_owned();
         node.ready = machine.flaw != Some(Flaw::NeverReady);

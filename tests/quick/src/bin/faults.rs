@@ -1,7 +1,9 @@
 //! The full sweep and the long run of seeded faults. docs/faults.md lists the variables.
 
 use anyhow::{Context, Result, ensure};
-use noderoll_quick::faults::{self, Blow, Case, FIRST_MOVE_SEED, Hosts, Scenario};
+use noderoll_quick::faults::{
+    self, Blow, Case, FIRST_MOVE_SEED, FIRST_UPGRADE_SEED, Hosts, Scenario,
+};
 use std::{env, thread::available_parallelism, time::Instant};
 
 fn main() -> Result<()> {
@@ -11,6 +13,7 @@ fn main() -> Result<()> {
     let threads = number("FAULTS_THREADS", available_parallelism()?.get() as u64)? as usize;
     let (first, count) = (number("FAULTS_FIRST_SEED", 1)?, number("FAULTS_RUNS", 5000)?);
     let moves = number("FAULTS_MOVES", count / 4)?;
+    let upgrades = number("FAULTS_UPGRADES", count / 4)?;
     let is_chosen = |variable, name: &str| {
         env::var(variable).ok().is_none_or(|names| names.split(',').any(|one| one == name))
     };
@@ -25,7 +28,11 @@ fn main() -> Result<()> {
                 failed += report.failed;
             }
         }
-        for (kind, offset, count) in [("", 0, count), (" of moves", FIRST_MOVE_SEED, moves)] {
+        for (kind, offset, count) in [
+            ("", 0, count),
+            (" of moves", FIRST_MOVE_SEED, moves),
+            (" of upgrades", FIRST_UPGRADE_SEED, upgrades),
+        ] {
             let (started, first) =
                 (Instant::now(), hosts.first_seed() + offset + first.saturating_sub(1));
             let report = faults::random_runs(first..first + count, threads);

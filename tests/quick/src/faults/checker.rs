@@ -40,6 +40,7 @@ impl InvariantChecker {
         tokio::spawn(checker.clone().watch_verdicts(stack.received().len()));
         tokio::spawn(checker.clone().watch_drains());
         tokio::spawn(checker.clone().watch_move());
+        tokio::spawn(checker.clone().watch_skew());
         checker
     }
 
@@ -137,6 +138,8 @@ impl InvariantChecker {
         }
         if self.scenario.is_move() {
             self.check_moved();
+        } else if self.scenario.is_upgrade() {
+            self.check_upgraded();
         }
         if let Some(plot) = self.scenario.plot() {
             self.check_whole(&plot);

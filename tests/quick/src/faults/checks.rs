@@ -17,6 +17,7 @@ pub enum Check {
     DrainedFirst,
     CapacityBeforeDrain,
     QuorumKept,
+    WithinSkew,
     SettingsPutBack,
     CleanBeforeVerdict,
     ScheduleOff,

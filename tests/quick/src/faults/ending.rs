@@ -90,7 +90,11 @@ impl InvariantChecker {
         if tries_again {
             self.deploy_again().await;
         }
-        self.check_hosts(&world.writes());
+        // Two upgrades take turns step by step, and each finds the other's work done.
+        match self.scenario.is_upgrade() {
+            true => self.check_upgrade_history(),
+            false => self.check_hosts(&world.writes()),
+        }
         self.check_updates(1 + usize::from(tries_again));
         self.check_writers(&world.writes());
         self.check_harm();
@@ -139,7 +143,7 @@ impl InvariantChecker {
         let stack = &self.stack;
         let is_busy = || {
             let at_work = stack.schedule_is_on() || !stack.running().is_empty();
-            (at_work && !is_gone) || self.eks_is_replacing()
+            (at_work && !is_gone) || self.eks_is_replacing() || self.eks_is_upgrading()
         };
         let (give_up, mut busy_at) =
             (Instant::now() + PATIENCE + self.operator.time_away(), Instant::now());

@@ -72,6 +72,9 @@ impl InvariantChecker {
             self.in_group(world, before, &mut left);
         }
         self.in_moved_groups(&mut left);
+        if self.scenario.is_upgrade() {
+            self.left_by_upgrade(&mut left);
+        }
         let deployments = world.objects::<Workload>(&Query::all(Kind::Deployment));
         // A node event may be moving a single replica as the rollout ends.
         let has_warning = self.acts().iter().any(|(at, act)| {

@@ -11,8 +11,9 @@ const LONGEST_READ_LAG: Duration = seconds(15);
 const LONGEST_FREEZE: Duration = seconds(240);
 const LONGEST_SKEW_MILLIS: i64 = 5000;
 const SEEDS_FOR_EACH_HOST: u64 = 1_000_000;
-/// The second half of each host's seeds are moves.
+/// The third quarter of each host's seeds are moves, and the last are upgrades of the cluster.
 pub const FIRST_MOVE_SEED: u64 = SEEDS_FOR_EACH_HOST / 2;
+pub const FIRST_UPGRADE_SEED: u64 = SEEDS_FOR_EACH_HOST / 4 * 3;
 const MOST_MISHAPS: usize = 8;
 
 const SERVICES: [&str; 16] = [
@@ -110,6 +111,8 @@ impl Hosts {
                     | ManagedFailure
                     | ManagedBreaksPods
                     | SeveralGroups
+                    | UpgradeFailedHop
+                    | UpgradeBadPool
             ),
         }
     }
@@ -148,6 +151,10 @@ impl Case {
         let has_turn = |it: &Scenario| hosts.can_play(*it) && *it != Scenario::ChainedWait;
         let fixed = Vec::from_iter(Scenario::ALL.into_iter().filter(has_turn));
         let scenario = match fixed[(seed / 2 % fixed.len() as u64) as usize] {
+            _ if seed % SEEDS_FOR_EACH_HOST > FIRST_UPGRADE_SEED => {
+                let upgrades = Vec::from_iter(Scenario::UPGRADES.into_iter().filter(has_turn));
+                upgrades[seed as usize % upgrades.len()]
+            }
             _ if seed % SEEDS_FOR_EACH_HOST > FIRST_MOVE_SEED => match seed % 4 {
                 0 => Scenario::MOVES[(seed / 4) as usize % Scenario::MOVES.len()],
                 _ => Scenario::DrawnMove(seed),

@@ -17,10 +17,11 @@ mod queue;
 mod run;
 mod scenario;
 mod story;
+mod upgrades;
 
 pub use campaign::{Blow, Report, random_runs, sweep};
 pub use checks::{Check, Violation};
-pub use mishap::{Case, Cue, FIRST_MOVE_SEED, Hosts, Mishap};
+pub use mishap::{Case, Cue, FIRST_MOVE_SEED, FIRST_UPGRADE_SEED, Hosts, Mishap};
 pub use plot::{Neighbour, Plot};
 pub use run::{Run, run};
 pub use scenario::Scenario;

@@ -134,6 +134,7 @@ async fn play(case: &Case) -> Run {
     };
     let outcome = plot.map(|plot| (kind_of(&plot), way_of(&status, reason.as_deref())));
     let end = status
+        + &format!(" at {}", world.cluster_version())
         + &scenario
             .groups()
             .chain([WORKERS, FRESH].into_iter().filter(|_| scenario.is_move()))

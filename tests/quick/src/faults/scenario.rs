@@ -47,6 +47,15 @@ pub enum Scenario {
     NodeEvent,
     /// The cluster that this seed draws.
     Drawn(u64),
+    /// Three minors, with add-ons, a managed group, a pool of Karpenter's and Fargate pods.
+    Upgrade,
+    /// EKS turns the second hop away for a while, shows no update, and forgets tokens.
+    UpgradeRefusedHop,
+    UpgradeFailedHop,
+    UpgradeDegradedAddon,
+    /// No pod gets ready on Karpenter's new nodes.
+    UpgradeBadPool,
+    Downgrade,
     /// From a managed group to an empty one, with a single replica.
     MoveToManaged,
     /// Between self-managed groups behind one load balancer.
@@ -82,8 +91,21 @@ impl Scenario {
 
     pub const MOVES: [Self; 3] = [Self::MoveToManaged, Self::MoveBalanced, Self::MoveBreaksPods];
 
+    pub const UPGRADES: [Self; 6] = [
+        Self::Upgrade,
+        Self::UpgradeRefusedHop,
+        Self::UpgradeFailedHop,
+        Self::UpgradeDegradedAddon,
+        Self::UpgradeBadPool,
+        Self::Downgrade,
+    ];
+
+    pub(super) fn is_upgrade(self) -> bool {
+        Self::UPGRADES.contains(&self)
+    }
+
     pub fn by_hand() -> impl Iterator<Item = Self> {
-        Self::ALL.into_iter().chain(Self::MOVES)
+        Self::ALL.into_iter().chain(Self::MOVES).chain(Self::UPGRADES)
     }
 
     pub(super) fn is_move(self) -> bool {
@@ -91,7 +113,11 @@ impl Scenario {
     }
 
     pub(super) fn world(self, seed: u64, jitter: f64) -> World {
-        let world = World::new(Settings { timings: timings(jitter), ..Settings::seeded(seed) });
+        let settings = Settings { timings: timings(jitter), ..Settings::seeded(seed) };
+        if self.is_upgrade() {
+            return self.upgrade_world(settings);
+        }
+        let world = World::new(settings);
         if let Some(plot) = self.plot() {
             plot.set_up(&world);
             return world;
@@ -196,14 +222,14 @@ impl Scenario {
     }
 
     pub(super) fn has_managed_group(self) -> bool {
-        self <= Self::LateAnswer || self == Self::SeveralGroups
+        self <= Self::LateAnswer || self == Self::SeveralGroups || self.is_upgrade()
     }
 
     /// The self-managed group that is rolled, and the fewest nodes that must take pods.
     pub(super) fn own_group(self) -> Option<(&'static str, usize)> {
         match self {
             _ if self <= Self::LateAnswer => None,
-            _ if self.is_move() => None,
+            _ if self.is_move() || self.is_upgrade() => None,
             Self::NodeEvent => None,
             Self::Surge | Self::SlowSurge => Some((WORKERS, 4)),
             Self::LoadBalancer => Some((WORKERS, 3)),
@@ -240,6 +266,7 @@ impl Scenario {
             Self::BlockedDrain => json!({"DrainTimeoutSeconds": "60"}),
             Self::ForcedDrain => json!({"DrainTimeoutSeconds": "30", "Force": "true"}),
             Self::ManagedMove | Self::SingleReplica => json!({"MoveSingleReplicas": "true"}),
+            _ if self.is_upgrade() && version > 1 => self.upgrade_properties(),
             _ => self.plot().map_or(json!({}), |plot| plot.properties()),
         };
         if self.is_move() {
@@ -275,6 +302,9 @@ impl Scenario {
             Self::NeverJoins => Some((Code::NodeNotJoined, "i-")),
             Self::BreaksPods | Self::MoveBreaksPods => Some((Code::PodNotReady, "web")),
             Self::ManagedBreaksPods => Some((Code::PodNotReady, "shop")),
+            Self::UpgradeFailedHop => Some((Code::EksUpdateFailed, "IpNotAvailable")),
+            Self::UpgradeDegradedAddon => Some((Code::AddonUnhealthy, "coredns")),
+            Self::UpgradeBadPool => Some((Code::PodNotReady, "api")),
             Self::BlockedDrain => Some((Code::DrainBlocked, "vault")),
             _ => None,
         }

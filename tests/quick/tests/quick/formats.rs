@@ -153,7 +153,9 @@ fn every_kind_of_item_opens_whole() {
                 Some(StepState::Managed(_)) => "managed",
                 Some(StepState::SelfManaged(_)) => "self-managed",
                 Some(StepState::Interruption(_)) => "departure",
-                Some(StepState::Move(_)) => panic!("format 1 had no moves"),
+                Some(StepState::Move(_) | StepState::Upgrade(_)) => {
+                    panic!("format 1 had no such step")
+                }
                 None => "finished",
             },
             "control" => (opens_whole::<Control>(&item), "control").1,

@@ -11,3 +11,4 @@ mod nodeevents;
 mod registry;
 mod roll;
 mod rollout;
+mod upgrade;

@@ -36,9 +36,10 @@ pub async fn deploy(
         StackPhase::Deploying => note_attempt(host, request).await,
         _ => attempt_of(request),
     };
-    let asked = NodeUpdate::read(&request.properties)?;
+    let (asked, earlier) = NodeUpdate::read_change(&request.properties, &request.old_properties)?;
     let (waiter, seconds) = asked.waiter(&attempt, &request.address);
-    let deployment = Deployment { host, request, asked, attempt, waiter, seconds, limit, arrived };
+    let deployment =
+        Deployment { host, request, asked, earlier, attempt, waiter, seconds, limit, arrived };
     let id = request.address.rollout_id();
     let mut record = match retry_for(PATIENCE, || host.store.find(&id)).await? {
         Some(repeated) => repeated,
@@ -95,6 +96,7 @@ struct Deployment<'a> {
     host: &'a StackHost,
     request: &'a Request,
     asked: NodeUpdate,
+    earlier: Option<NodeUpdate>,
     attempt: Attempt,
     waiter: Waiter,
     /// How long the waiter waits.
@@ -105,8 +107,7 @@ struct Deployment<'a> {
 
 impl Deployment<'_> {
     async fn open(&self) -> Result<Record, Failure> {
-        let earlier = NodeUpdate::read(&self.request.old_properties).ok();
-        if !self.asked.starts_work(earlier.as_ref(), &self.attempt) {
+        if !self.asked.starts_work(self.earlier.as_ref(), &self.attempt) {
             return self.without_new_work().await;
         }
         // A request that will be refused must not cost the running rollout its work.

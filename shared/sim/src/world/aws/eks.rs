@@ -12,7 +12,7 @@ use noderoll_core::{
 };
 use noderoll_ports::Fault;
 
-fn invalid(text: impl std::fmt::Display) -> Refusal {
+pub(super) fn invalid(text: impl std::fmt::Display) -> Refusal {
     Refusal::new(Fault::Rejected, "InvalidParameterException", text)
 }
 
@@ -46,6 +46,7 @@ impl State {
             wanted.template.as_ref().and_then(|t| catalogue.version(&t.id, t.version).ok());
         let spec = source.map(|(_, _, spec)| spec.clone()).unwrap_or_default();
         let image = spec.image.clone().unwrap_or_else(|| image_of(&wanted.release));
+        let version = (spec.image.is_none() || self.kube.establishing).then_some(wanted.version);
         let template = catalogue.entry(copy);
         let number = template.push(TemplateSpec { image: Some(image.clone()), ..spec });
         let copy = template.at(TemplateVersion::Number(number));
@@ -57,7 +58,7 @@ impl State {
         }
         let labels =
             labels.into_iter().map(|(k, v)| (format!("eks.amazonaws.com/{k}"), v)).collect();
-        let edition = Edition { version: wanted.version, labels };
+        let edition = Edition { version, labels };
         self.aws.eks.editions.insert((copy.id.clone(), copy.version), edition);
         copy
     }
@@ -257,14 +258,17 @@ impl State {
             )));
         }
         let earlier = (version, numbers_in(&release)) < (group.version, numbers_in(&group.release));
-        if earlier {
+        let is_rollback = version.next() == eks.cluster.version
+            && version < group.version
+            && self.now < eks.versions.rollback_until;
+        if earlier && !is_rollback {
             return Err(invalid("A nodegroup cannot move to an earlier Kubernetes or AMI version"));
         }
         Ok(release)
     }
 
-    fn blank_update(&self) -> Update {
-        let number = self.aws.eks.updates.len() + 1;
+    pub(super) fn blank_update(&self) -> Update {
+        let number = self.aws.eks.updates.len() + self.aws.eks.versions.updates.len() + 1;
         Update {
             id: format!("{number:08x}-0000-4000-8000-{:012x}", self.now.as_second()),
             replaces_nodes: false,

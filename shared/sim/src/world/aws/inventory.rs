@@ -15,10 +15,11 @@ use crate::world::{
 use noderoll_core::{
     Minor, TemplateVersion,
     fleet::{
-        EksCluster, Insight, Instance, LaunchSource, LaunchTemplateVersion, LifecycleHook, Member,
-        NodeGroup, ScalingGroup, Subnet, TargetHealth, TemplateRef,
+        Addon, AddonVersion, EksCluster, Insight, Instance, LaunchSource, LaunchTemplateVersion,
+        LifecycleHook, Member, NodeGroup, ScalingGroup, Subnet, TargetHealth, TemplateRef,
     },
     kube::{NODEGROUP_LABEL, Node, Object, Pod, Typed},
+    upgrade::ClusterFacts,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -41,6 +42,10 @@ pub struct Inventory {
     pub cluster: Option<EksCluster>,
     pub node_groups: Vec<NodeGroup>,
     pub insights: Vec<Insight>,
+    pub addons: Vec<Addon>,
+    /// By add-on and Kubernetes version.
+    pub addon_versions: BTreeMap<(String, Minor), Vec<AddonVersion>>,
+    pub facts: ClusterFacts,
     pub scaling_groups: Vec<ScalingGroup>,
     pub templates: Vec<LaunchTemplateVersion>,
     pub instances: Vec<Instance>,
@@ -76,6 +81,9 @@ impl State {
         eks.cluster.version = version.unwrap_or(eks.cluster.version);
         eks.cluster = inventory.cluster.unwrap_or(eks.cluster.clone());
         (eks.insights, eks.accepts_any_release) = (inventory.insights, true);
+        eks.versions.addons =
+            inventory.addons.into_iter().map(|it| (it.name.clone(), it)).collect();
+        (eks.versions.offered, self.kube.facts) = (inventory.addon_versions, inventory.facts);
         self.aws.subnets = inventory.subnets.into_iter().map(|s| (s.id.clone(), s)).collect();
         let bound = inventory.objects.iter().filter_map(|object| Pod::of(object)?.node.clone());
         let names = nodes.iter().map(|node| node.meta.name.clone()).chain(bound);

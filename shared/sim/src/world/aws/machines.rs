@@ -116,7 +116,9 @@ impl State {
             windows: owner.windows,
             boot: recipe.spec.boot.or(owner.boot),
             node_name,
-            kubelet: edition.map_or(self.aws.eks.cluster.version, |edition| edition.version),
+            kubelet: (recipe.spec.kubelet.or(edition.and_then(|edition| edition.version)))
+                .or(self.aws.eks.versions.image_version)
+                .unwrap_or(self.aws.eks.cluster.version),
             labels,
             joined: None,
             cause: None,

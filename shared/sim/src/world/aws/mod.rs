@@ -1,8 +1,10 @@
 //! EC2, Auto Scaling, load balancing and EKS.
 
+mod addons;
 mod autoscaler;
 mod balancers;
 mod eks;
+mod hops;
 mod incidents;
 mod inspect;
 mod inventory;
@@ -15,6 +17,7 @@ mod scaling;
 mod scene;
 mod templates;
 mod update;
+mod versions;
 mod what_if;
 
 pub use inventory::Inventory;

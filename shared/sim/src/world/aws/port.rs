@@ -20,7 +20,7 @@ use noderoll_ports::{
 };
 use std::sync::Arc;
 
-struct Port(World);
+pub(super) struct Port(pub World);
 
 impl World {
     pub fn cloud(&self) -> Cloud {
@@ -28,6 +28,7 @@ impl World {
         Cloud {
             clock: self.clock(),
             eks: port.clone(),
+            versions: port.clone(),
             scaling: port.clone(),
             compute: port.clone(),
             balancers: port.clone(),

@@ -22,7 +22,7 @@ pub(super) fn address(subject: Subject<'_>) -> (Kind, Key) {
     }
 }
 
-fn modified() -> Refusal {
+pub(super) fn modified() -> Refusal {
     let text = "the object has been modified; apply your changes to the latest version";
     Refusal(Fault::Conflict, text.to_owned())
 }

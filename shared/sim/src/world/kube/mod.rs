@@ -8,6 +8,8 @@ mod budgets;
 mod control_plane;
 mod controllers;
 mod deploys;
+mod drift;
+mod fargate;
 mod nodes;
 mod pods;
 mod port;

@@ -169,7 +169,12 @@ impl State {
     }
 
     pub fn node_vanishes(&mut self, id: &str) {
-        let Some(index) = self.host_of_instance(id) else { return };
+        if let Some(index) = self.host_of_instance(id) {
+            self.remove_host(index);
+        }
+    }
+
+    pub(super) fn remove_host(&mut self, index: usize) {
         for pod in self.pods_on_host(index) {
             self.remove_pod(&pod.meta.key());
         }
@@ -201,6 +206,10 @@ impl State {
     /// One round of EKS's evictions. True if the node has nothing left to move.
     pub fn eks_drain(&mut self, id: &str, force: bool) -> bool {
         let Some(index) = self.host_of_instance(id) else { return true };
+        self.evict_all(index, force) || !self.aws.machines[id].is_running()
+    }
+
+    pub(super) fn evict_all(&mut self, index: usize, force: bool) -> bool {
         for pod in self.pods_on_host(index) {
             if is_movable(&pod) && pod.meta.deleted.is_none() {
                 match force {
@@ -209,7 +218,6 @@ impl State {
                 }
             }
         }
-        let host = &self.kube.hosts.all[index];
-        host.movable == 0 || !self.aws.machines[id].is_running()
+        self.kube.hosts.all[index].movable == 0
     }
 }

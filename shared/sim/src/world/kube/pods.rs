@@ -1,7 +1,8 @@
 //! A pod's life on its node, and the counts that follow from it.
 
 use crate::world::state::{Flaw, State, Tracked, is_live, is_movable, is_serving, recount};
-use noderoll_core::kube::{Key, Kind, Phase, Pod, Restarts, Text};
+use noderoll_core::kube::{Key, Kind, Phase, Pod, Restarts, Text, Typed};
+use noderoll_ports::cluster::Query;
 use std::{sync::Arc, time::Duration};
 
 /// The node whose room it takes.
@@ -45,6 +46,7 @@ impl State {
         }
         self.kube.controllers.all[tracked.controller].forget(&pod);
         self.release_volumes(&pod);
+        self.release_fargate_node(&pod);
     }
 
     fn count_pod(&mut self, was: Option<&Pod>, is: Option<&Pod>) {
@@ -149,6 +151,16 @@ impl State {
         let (ready_since, restarts) = (Some(self.now), Some(Restarts { count, last: self.now }));
         let pod = self.put_pod(Pod { ready: false, ready_since, restarts, ..Pod::clone(&pod) });
         self.start_pod(pod);
+    }
+
+    /// Its pods, and any that follow them, crash from now on.
+    pub fn break_app(&mut self, app: &str) {
+        let pods = self.kube.store.list(&Query::all(Kind::Pod).labelled("app", Some(app)));
+        for pod in pods.iter().filter_map(Pod::of) {
+            let controller = self.kube.pods[&pod.meta.key()].controller;
+            self.kube.controllers.all[controller].habits.never_ready = true;
+            self.crash(&pod);
+        }
     }
 
     /// Its kubelet is back.

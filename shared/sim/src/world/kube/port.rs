@@ -7,7 +7,10 @@ use crate::world::{
 };
 use async_trait::async_trait;
 use futures::{StreamExt, stream, stream::BoxStream};
-use noderoll_core::kube::Object;
+use noderoll_core::{
+    kube::Object,
+    upgrade::{ClusterFacts, NodePool, Topic},
+};
 use noderoll_ports::{
     Call, CallError, Fault,
     cluster::{Change, Cluster, Edit, Event, Eviction, Lease, Query, Readiness, Removal, Subject},
@@ -135,6 +138,22 @@ impl Cluster for Port {
     async fn version(&self) -> Call<String> {
         self.call("get /version", false, |state| Ok(format!("v{}.0", state.cluster_version())))
             .await
+    }
+
+    async fn facts(&self, topic: Topic) -> Call<ClusterFacts> {
+        let action = match topic {
+            Topic::NodePools => "list nodepools",
+            Topic::Components => "list deployments",
+            Topic::RemovedIn(_) => "list flowschemas",
+            Topic::Metric => "get /metrics",
+            Topic::HelmReleases => "list secrets",
+        };
+        self.call(action, false, |state| Ok(state.kube.facts.about(topic))).await
+    }
+
+    async fn write_pool(&self, pool: &NodePool) -> Call<()> {
+        let port = self.about(format!("{} held {}", pool.name, pool.is_marked));
+        port.call("patch nodepools", true, |state| state.serve_pool(pool)).await
     }
 
     async fn aws_auth(&self) -> Call<Option<BTreeMap<String, String>>> {

@@ -2,7 +2,7 @@
 
 use crate::world::{
     World,
-    state::{State, WorldEvent},
+    state::{Flaw, State, UpgradeFault, WorldEvent},
 };
 use noderoll_core::kube::{HOSTNAME_LABEL, Meta, NODE_POOL_LABEL, Node};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -45,7 +45,7 @@ impl State {
         self.after(pause, |state| state.provision_nodes(samples));
     }
 
-    fn add_node_like(&mut self, sample: &Node) {
+    pub(super) fn add_node_like(&mut self, sample: &Node) {
         let name = format!("provisioned-{}", self.next_serial());
         let mut node = Node {
             meta: Meta {
@@ -59,7 +59,12 @@ impl State {
         };
         node.meta.labels.insert(HOSTNAME_LABEL, name);
         node.taints.retain(|taint| !taint.awaits_agent());
+        if let Some(version) = self.kube.karpenter.version {
+            (node.kubelet_version, node.unschedulable) = (format!("v{version}.0").into(), false);
+        }
         let index = self.add_host(node, None);
+        let is_bad = self.aws.eks.versions.faults.contains(&UpgradeFault::NewPoolNodesBreakPods);
+        self.kube.hosts.all[index].flaw = is_bad.then_some(Flaw::BreaksPods);
         self.place_daemons_on(index);
     }
 }

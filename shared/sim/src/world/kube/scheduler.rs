@@ -93,6 +93,9 @@ impl State {
     }
 
     fn schedule(&mut self, pod: &Pod) -> bool {
+        if self.schedule_on_fargate(pod) {
+            return true;
+        }
         let Some(host) = self.choose_host(pod) else { return false };
         let node = Some(self.kube.hosts.all[host].node.meta.name.clone());
         let pod = self.put_pod(Pod { node, trouble: None, ..pod.clone() });

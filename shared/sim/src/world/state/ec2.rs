@@ -21,9 +21,15 @@ pub struct TemplateSpec {
     pub flaw: Option<Flaw>,
     /// In place of the world's boot time.
     pub boot: Option<Duration>,
+    /// That of its image. Without it, a node has the version of the cluster that it joins.
+    pub kubelet: Option<Minor>,
 }
 
 impl TemplateSpec {
+    pub fn kubelet(self, version: Minor) -> Self {
+        Self { kubelet: Some(version), ..self }
+    }
+
     /// An empty name leaves the image to EKS.
     pub fn image(image: &str) -> Self {
         Self { image: (!image.is_empty()).then(|| image.to_owned()), ..Self::default() }

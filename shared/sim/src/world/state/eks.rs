@@ -1,6 +1,9 @@
 //! Managed node groups and their updates, as the model holds them.
 
-use super::calls::{Answer, Refusal};
+use super::{
+    calls::{Answer, Refusal},
+    versions::Versions,
+};
 use crate::world::settings::Settings;
 use jiff::Timestamp;
 use noderoll_core::{
@@ -25,6 +28,7 @@ pub(crate) struct Service {
     pub groups: BTreeMap<String, ManagedGroup>,
     pub updates: Vec<UpdateRecord>,
     pub insights: Vec<Insight>,
+    pub versions: Versions,
     /// Releases newer than the two that every version has, oldest first.
     pub published: Vec<String>,
     /// A snapshot does not say which releases exist.
@@ -43,7 +47,8 @@ pub(crate) struct ManagedGroup {
 
 /// What EKS puts on the nodes of one configuration.
 pub(crate) struct Edition {
-    pub version: Minor,
+    /// Absent for a custom AMI that does not say.
+    pub version: Option<Minor>,
     pub labels: BTreeMap<String, String>,
 }
 
@@ -57,11 +62,14 @@ impl Service {
                 endpoint: None,
                 certificate_authority: None,
                 authentication_mode: AuthenticationMode::ApiAndConfigMap,
+                subnets: Vec::new(),
+                takes_extended_support: true,
             },
             exists: true,
             groups: BTreeMap::new(),
             updates: Vec::new(),
             insights: Vec::new(),
+            versions: Versions::default(),
             published: Vec::new(),
             accepts_any_release: false,
             editions: BTreeMap::new(),

@@ -2,7 +2,10 @@
 
 use super::ec2::Cause;
 use jiff::Timestamp;
-use noderoll_core::fleet::{LifecycleAction, Sizes, UpdateStatus};
+use noderoll_core::{
+    Minor,
+    fleet::{LifecycleAction, Sizes, UpdateStatus},
+};
 use tokio::sync::mpsc::UnboundedSender;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -74,6 +77,16 @@ pub enum WorldEvent {
     /// The cluster's own control plane can no longer be reached.
     ApiDown,
     ApiUp,
+    HopStarted {
+        version: Minor,
+    },
+    HopFinished {
+        version: Minor,
+    },
+    AddonUpdated {
+        name: String,
+        version: String,
+    },
     UpdateStarted {
         group: String,
         id: String,

@@ -12,6 +12,7 @@ mod events;
 mod kube;
 mod nodes;
 mod store;
+mod versions;
 mod workloads;
 
 pub use account::*;
@@ -24,6 +25,7 @@ pub use events::*;
 pub(crate) use kube::*;
 pub(crate) use nodes::*;
 pub(crate) use store::*;
+pub use versions::*;
 pub(crate) use workloads::*;
 
 use super::settings::{Settings, Timings};

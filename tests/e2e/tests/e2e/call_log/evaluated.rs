@@ -155,6 +155,7 @@ fn what_aws_checks_in_our_name_is_allowed() {
             "iam role/shop-nodes",
             json!({"iam:PassedToService": "ec2.amazonaws.com"}),
         ),
+        ("iam:PassRole", "iam role/vpc-cni", json!({"iam:PassedToService": "eks.amazonaws.com"})),
         // The tests end a warm pool's instance only on the model.
         (
             "ec2:TerminateInstances",
@@ -192,6 +193,13 @@ fn no_role_may_do_any_of_these() {
         ("eks:UpdateNodegroupVersion", "eks nodegroup/other/workers/id", none()),
         ("eks:DeleteNodegroup", "eks nodegroup/shop/workers/id", none()),
         ("eks:UpdateClusterConfig", "eks cluster/shop", none()),
+        ("eks:UpdateClusterVersion", "eks cluster/other", none()),
+        ("eks:UpdateAddon", "eks addon/other/coredns/id", none()),
+        (
+            "iam:PassRole",
+            "iam role/admin",
+            json!({"iam:PassedToService": "pods.eks.amazonaws.com"}),
+        ),
         ("iam:PassRole", "iam role/admin", json!({"iam:PassedToService": "ec2.amazonaws.com"})),
         (
             "iam:PassRole",

@@ -55,7 +55,7 @@ pub fn roles() -> BTreeMap<String, &'static str> {
 pub fn everything() -> Value {
     json!({
         "EksClusterName": "shop", "GroupTag": "roll", "NodeRoleScope": "shop-nodes", "AuthMap": "true",
-        "NodeEvents": "true", "TypeRegistrar": "true", "SubnetIds": "subnet-1",
+        "NodeEvents": "true", "TypeRegistrar": "true", "ClusterVersion": "current", "SubnetIds": "subnet-1",
         "KubeconfigSecret": format!("arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:kubeconfig-id"),
         "AWS::Partition": "aws", "AWS::Region": REGION, "AWS::AccountId": ACCOUNT,
         "AWS::StackName": "noderoll", "AWS::URLSuffix": "amazonaws.com",
@@ -74,12 +74,12 @@ pub fn by_function() -> BTreeMap<String, Actions> {
 /// Each group, verb and resource.
 pub fn rbac() -> BTreeSet<[String; 3]> {
     let read = |name| std::fs::read_to_string(repository().join(name)).unwrap();
-    let text = ["rbac.yaml", "rbac-run.yaml"].map(read).join("---\n");
+    let text = ["rbac.yaml", "rbac-run.yaml", "rbac-upgrade.yaml"].map(read).join("---\n");
     let documents: Vec<Value> = serde_saphyr::from_multiple(&text).unwrap();
     let mut granted = BTreeSet::new();
-    // Each role has the name of the one group that it is bound to.
+    // Each role is named after the group that it is for.
     for role in &documents {
-        let group = role["metadata"]["name"].as_str().unwrap();
+        let group = role["metadata"]["name"].as_str().unwrap().split("-upgrade").next().unwrap();
         for rule in role["rules"].as_array().into_iter().flatten() {
             for resource in texts(&rule["resources"]).chain(texts(&rule["nonResourceURLs"])) {
                 granted.extend(

@@ -3,7 +3,10 @@
 //! Those that read the call log are marked `ignore` only to order them: `scripts/test` runs them last.
 
 use super::grants::{self, Actions};
-use noderoll_harness::call_log::{self, CALLER, Entry};
+use noderoll_harness::{
+    call_log::{self, CALLER, Entry},
+    stack::policies_of,
+};
 use std::collections::BTreeSet;
 
 /// It needs no permission.
@@ -81,6 +84,19 @@ fn no_log_answer_output_or_event_held_a_signed_url_or_a_token() {
         .into_iter()
         .filter(|entry| matches!(entry, Entry::Inspected { .. }));
     assert_eq!(inspected.collect::<Vec<_>>(), [Entry::Inspected { leak: None }]);
+}
+
+#[test]
+fn a_stack_may_change_the_clusters_version_only_if_it_names_one() {
+    for (version, is_granted) in [("", false), ("1.34", true)] {
+        let mut given = grants::everything();
+        given["ClusterVersion"] = version.into();
+        let actions = grants::actions(&policies_of("StatusRole", &given).into());
+        assert_eq!(
+            ["eks:UpdateClusterVersion", "eks:UpdateAddon"].map(|it| actions.contains(it)),
+            [is_granted; 2]
+        );
+    }
 }
 
 #[test]

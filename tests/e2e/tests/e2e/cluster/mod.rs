@@ -7,6 +7,6 @@ mod eviction;
 mod inventory;
 mod nodeevents;
 mod plan;
-mod run;
+pub mod run;
 mod scheduling;
 mod twins;

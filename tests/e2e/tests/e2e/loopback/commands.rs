@@ -13,17 +13,21 @@ async fn run(words: &str) -> Ran {
 }
 
 #[tokio::test]
-async fn the_demo_shows_two_successes_and_a_failure_that_names_its_budget() {
+async fn the_demo_shows_a_failure_that_names_its_budget_and_ends_with_the_whole_cluster() {
     let ran = run("demo --output json").await;
     let (summary, signals) = (ran.json(), ran.json()["signals"].as_array().unwrap().clone());
     assert_eq!(
         signals.iter().map(|signal| &signal["status"]).collect::<Vec<_>>(),
-        ["SUCCESS", "SUCCESS", "FAILURE"]
+        ["SUCCESS", "SUCCESS", "FAILURE", "SUCCESS"]
     );
     assert!(signals[2]["reason"].as_str().unwrap().contains("PodDisruptionBudget/default/ledger"));
     assert!(signals.iter().all(|signal| signal["lag_seconds"].as_f64().unwrap() > 0.0));
     assert_eq!((ran.code, &summary["status_invocations_per_idle_day"]), (0, &json!(1)));
-    assert!(ran.err.contains("2/3 nodes, replacing"), "{}", ran.err);
+    for words in
+        ["2/3 nodes, replacing", "ControlPlane/demo 1.33, updating", "The cluster runs 1.34"]
+    {
+        assert!(ran.err.contains(words), "{}", ran.err);
+    }
 }
 
 #[tokio::test]

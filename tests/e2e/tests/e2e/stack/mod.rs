@@ -9,6 +9,7 @@ mod nodeevents;
 mod registry;
 mod self_managed;
 mod site;
+mod upgrade;
 
 use noderoll_sim::world::{Managed, World};
 

@@ -38,7 +38,12 @@ pub struct Site {
 impl Site {
     pub async fn start(world: &World) -> Self {
         let delay = Duration::from_millis(300);
-        let options = Options { start_delay: delay, stop_delay: delay, ..Options::default() };
+        let options = Options {
+            start_delay: delay,
+            stop_delay: delay,
+            version: Some(world.cluster_version()),
+            ..Options::default()
+        };
         let (harness, stack) =
             tokio::join!(Kubernetes::start(options), DeployedStack::start(world.cloud()));
         let harness = Arc::new(harness.unwrap());
@@ -85,6 +90,11 @@ impl Site {
         let (status, reasons) = deployed.unwrap_or_else(|error| panic!("{error:?}\n{}", log()));
         assert_eq!(status, expected, "{reasons}");
         reasons
+    }
+
+    /// The fewest pods of `web` that were ready.
+    pub fn lowest_web(&self) -> usize {
+        self.observer.pods()["web"]
     }
 
     pub fn has_moved_a_pod(&self) -> bool {

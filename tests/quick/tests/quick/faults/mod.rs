@@ -3,7 +3,8 @@
 mod cases;
 
 use noderoll_quick::faults::{
-    Blow, Case, FIRST_MOVE_SEED, Hosts, Report, Scenario, random_runs, run, sweep,
+    Blow, Case, FIRST_MOVE_SEED, FIRST_UPGRADE_SEED, Hosts, Report, Scenario, random_runs, run,
+    sweep,
 };
 use std::collections::BTreeMap;
 
@@ -73,6 +74,19 @@ fn a_move_ends_the_same_after_any_crash_or_lost_reply() {
 fn seeded_faults_break_no_move_on_any_host() {
     for first in Hosts::ALL.map(|hosts| hosts.first_seed() + FIRST_MOVE_SEED) {
         assert_sound(&random_runs(first..first + 60, 1));
+    }
+}
+
+#[test]
+fn an_upgrade_of_the_cluster_ends_the_same_after_any_crash_or_lost_reply() {
+    sweep_quickly(Hosts::Stack, &Scenario::UPGRADES[1..4]);
+    sweep_quickly(Hosts::Terminal, &Scenario::UPGRADES[4..]);
+}
+
+#[test]
+fn seeded_faults_break_no_upgrade_on_any_host() {
+    for first in Hosts::ALL.map(|hosts| hosts.first_seed() + FIRST_UPGRADE_SEED) {
+        assert_sound(&random_runs(first..first + 48, 1));
     }
 }
 

@@ -1,12 +1,9 @@
-//! Reads what a managed group's health check needs: the alarms, and the cluster before and after.
+//! Reads what the health check around others' work needs: the alarms, and the cluster.
 
 use crate::{informer::Subscription, rollout::Engine};
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{
-    health::Monitor,
-    lock::LockStatus,
-    managed::{HealthCheck, State, UpdateStage},
-    rollout::Record,
+    GroupName, health::Monitor, lock::LockStatus, recovery::HealthCheck, rollout::Record,
 };
 use noderoll_ports::{Call, CallError};
 use std::time::Duration;
@@ -33,16 +30,17 @@ impl<'a> HealthReader<'a> {
         Self { engine, record, monitor, cache, failure, firing, alarms_read }
     }
 
-    pub async fn read(&mut self, state: &State, errors: &mut Vec<CallError>) -> Call<()> {
-        if !matches!(state.stage, UpdateStage::Starting { .. } | UpdateStage::Checking { .. }) {
-            self.cache = None;
-            if state.update().is_some() && self.engine.now() >= self.alarms_read + ALARMS_EVERY {
-                errors.extend(self.read_alarms().await.err());
-            }
-            return Ok(());
+    /// For while EKS works. Only an alarm is of interest then.
+    pub async fn rest(&mut self, has_begun: bool, errors: &mut Vec<CallError>) {
+        self.cache = None;
+        if has_begun && self.engine.now() >= self.alarms_read + ALARMS_EVERY {
+            errors.extend(self.read_alarms().await.err());
         }
+    }
+
+    pub async fn read(&mut self, subject: &GroupName, errors: &mut Vec<CallError>) -> Call<()> {
         if !self.record.is_blind() {
-            let failed = self.read_cluster(&state.subject().to_string()).await.err();
+            let failed = self.read_cluster(&subject.to_string()).await.err();
             self.failure = failed.as_ref().map(|error| error.failure().text);
             errors.extend(failed);
         }

@@ -1,0 +1,3 @@
+mod addons;
+mod facts;
+mod skew_policy;
