@@ -28,7 +28,7 @@ codes! {
         GroupUnhealthy, SubnetAddresses, CanaryUnproven, UpgradeInsight, UpdateInProgress, NotRun,
         BudgetTooSlow, JobWillFail, NotSafeToEvict, SlowToJoin, ZoneAtRisk,
         DestinationEmpty, TargetGroupMissing, ArchitectureChanges, OsChanges, NodeRoleChanges,
-        RemovedApi, AddonIncompatible, AddonUnhealthy, ControllerVersion, AmiPinned,
+        RemovedApi, AddonIncompatible, AddonUnhealthy, ControllerVersion, AmiPinned, DriftControl,
     }
     other {
         // About the request and its groups.

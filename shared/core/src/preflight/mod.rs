@@ -77,7 +77,10 @@ pub fn check_cluster(
         };
         let (mut more, unused) = (Vec::new(), &mut Outlook::default());
         budgets::check(&scene, &mut more, unused);
-        more.extend(pods::check(&scene, unused).into_iter().chain(volumes::check(&scene)));
+        more.extend(pods::check(&scene, unused));
+        let checks = [volumes::check, webhooks::check, outages::check];
+        more.extend(checks.iter().flat_map(|check| check(&scene)));
+        more.extend(jobs::check(&scene, unused));
         more.retain(|finding| !findings.contains(finding));
         findings.append(&mut more);
     }

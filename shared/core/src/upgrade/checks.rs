@@ -13,6 +13,7 @@ use crate::{
 use jiff::Timestamp;
 
 pub(super) const ROLLBACK_SECONDS: u32 = 7 * 24 * 3600;
+pub(super) const UPDATE_FAILED: &str = "UPDATE_FAILED";
 const FREE_ADDRESSES: u32 = 5;
 /// The oldest Karpenter that each Kubernetes version takes, from its compatibility matrix.
 const KARPENTER: [(u32, [u64; 3]); 8] = [
@@ -204,7 +205,7 @@ pub fn check_addons(
         let object = GroupName::Addon(addon.name.clone()).to_string();
         let is_updated =
             legs.iter().any(|leg| matches!(leg, Leg::Addon { name, .. } if *name == addon.name));
-        let is_retried = addon.status == "UPDATE_FAILED" && is_updated;
+        let is_retried = addon.status == UPDATE_FAILED && is_updated;
         let severity = if is_retried { Severity::Warning } else { Severity::Blocker };
         findings.extend(check_health(addon).map(|it| Finding { severity, ..it }));
         if let Some(AddonChoice::Version(asked)) = spec.upgrade.addons.get(&addon.name)

@@ -30,6 +30,8 @@ pub struct ClusterFacts {
     pub classes: Vec<NodeClass>,
     pub components: Vec<Component>,
     pub api_uses: Vec<ApiUse>,
+    /// The Secrets of Helm releases that could not be read.
+    pub unreadable: BTreeSet<String>,
     /// What the annotations of these objects waive.
     pub waivers: BTreeSet<String>,
 }
@@ -158,7 +160,7 @@ impl ClusterFacts {
             ("apps/v1", "Deployment" | "DaemonSet") => {
                 self.workload(kind, serde_json::from_slice(json)?)
             }
-            ("v1", "Secret") => return helm::read(json).map(|uses| self.api_uses.extend(uses)),
+            ("v1", "Secret") => return helm::read(json, self),
             _ if REMOVED_APIS.iter().any(|api| api.kind == kind) => {
                 let Object::<serde::de::IgnoredAny> { metadata, .. } =
                     serde_json::from_slice(json)?;
@@ -203,6 +205,7 @@ impl ClusterFacts {
         self.classes.append(&mut other.classes);
         self.components.append(&mut other.components);
         self.api_uses.append(&mut other.api_uses);
+        self.unreadable.append(&mut other.unreadable);
         self.waivers.append(&mut other.waivers);
     }
 

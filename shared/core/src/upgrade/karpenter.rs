@@ -3,8 +3,11 @@
 //! Every hop makes a node drift whose AMI comes from an alias. A budget that allows no drift keeps
 //! the nodes until the last hop.
 
-use super::{ClusterFacts, Goal, facts::Metadata};
-use crate::{Code, Finding, GroupName, Minor, clip, inventory::SupportDates, preflight::LAST_AL2};
+use super::{ClusterFacts, Goal, Task, facts::Metadata};
+use crate::{
+    Code, Finding, GroupName, Minor, clip, inventory::SupportDates, preflight::LAST_AL2,
+    rollout::Step,
+};
 use jiff::{ToSpan, civil::Date, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,6 +15,12 @@ use serde_json::{Value, json};
 const QUOTED_BYTES: usize = 200;
 /// AMIs for a Kubernetes version are built some time before EKS releases it.
 const BUILT_DAYS_AHEAD: i64 = 60;
+const GITOPS_MARKS: [&str; 4] = [
+    "argocd.argoproj.io/tracking-id",
+    "argocd.argoproj.io/instance",
+    "kustomize.toolkit.fluxcd.io/name",
+    "helm.toolkit.fluxcd.io/name",
+];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +33,8 @@ pub struct NodePool {
     pub budgets: Vec<Value>,
     /// It has our annotation, so one budget that allows no drift is ours.
     pub is_marked: bool,
+    /// Argo CD or Flux owns it, and may undo a hold.
+    pub is_synced: bool,
     /// Why it is not Ready.
     pub trouble: Option<String>,
 }
@@ -61,6 +72,9 @@ impl NodePool {
                 .cloned()
                 .unwrap_or_else(|| vec![json!({"nodes": "10%"})]),
             is_marked: metadata.annotation(Self::HOLD_ANNOTATION).is_some(),
+            is_synced: GITOPS_MARKS
+                .iter()
+                .any(|key| metadata.label(key).or(metadata.annotation(key)).is_some()),
             trouble: unready
                 .map(|it| clip(it["message"].as_str().unwrap_or("no reason given"), QUOTED_BYTES)),
         };
@@ -116,6 +130,10 @@ impl NodePool {
     /// What to do, if its nodes would not follow the control plane.
     pub(super) fn why_fixed(&self, classes: &[NodeClass], goal: Goal) -> Option<String> {
         match self.alias(classes) {
+            None if classes.iter().all(|it| it.name != self.class) => Some(format!(
+                "EC2NodeClass/{} was not found. Create it, or add it to the snapshot.",
+                self.class
+            )),
             None => Some(format!(
                 "Give EC2NodeClass/{} an AMI with the new kubelet, or an alias.",
                 self.class
@@ -139,6 +157,36 @@ impl NodeClass {
         let images = images.filter_map(|it| Some(it["name"].as_str()?.to_owned())).collect();
         Ok((Self { name: metadata.name.clone(), alias, images }, metadata))
     }
+}
+
+/// What may keep a pool from drifting when its step comes, or make it drift before.
+pub fn check_drift<'a>(
+    pools: &[NodePool],
+    steps: impl Iterator<Item = &'a Step> + Clone,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for pool in pools {
+        let (object, mut steps) = (pool.reference(), steps.clone());
+        let is_replaced = |it: &Step| it.nodes > 0 && it.group.to_string() == object;
+        let holds = |it: &Step| matches!(&it.task, Some(Task::Hop { pools, .. }) if pools.contains(&pool.name));
+        let mut warn = |message: &str, fix: &str| {
+            let finding = Finding::warning(Code::DriftControl, format!("{object} {message}"), fix);
+            findings.push(finding.about([object.clone()]));
+        };
+        if !pool.closed_budgets().is_empty() && steps.clone().any(is_replaced) {
+            warn(
+                "has a budget that allows no drift, and its step fails if that applies then.",
+                "Loosen it, or run the upgrade while it does not apply.",
+            );
+        }
+        if pool.is_synced && steps.any(holds) {
+            warn(
+                "belongs to Argo CD or Flux, which may undo the hold on its drift.",
+                "Suspend its sync during the upgrade.",
+            );
+        }
+    }
+    findings
 }
 
 /// An alias that has no AMI for the control plane's version stops Karpenter from launching any node.

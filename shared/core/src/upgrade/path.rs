@@ -1,6 +1,8 @@
 //! The order of an upgrade: one minor at a time, with nodes replaced as seldom as the skew allows.
 
-use super::{AddonOffer, Compute, Goal, Renewal, addons::AddonPath, skew::is_within_skew};
+use super::{
+    AddonOffer, Compute, Goal, NodePool, Renewal, addons::AddonPath, skew::is_within_skew,
+};
 use crate::{Code, Finding, Minor, counted, inventory::ComputeKind};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -86,21 +88,21 @@ impl Path {
             (Renewal::Follows, true) if it.kind == ComputeKind::Fargate => {
                 "Scale their workloads to zero until the control plane is back.".to_owned()
             }
-            (Renewal::Follows, true) => {
-                format!("Select an AMI of {next} by its id, and let them drift.")
-            }
+            (_, true) if it.kind == ComputeKind::Karpenter => format!(
+                "Select an AMI of {next} by its id, and let them drift. If the pool has the \
+                 annotation {}, remove that and its last budget.",
+                NodePool::HOLD_ANNOTATION
+            ),
             (Renewal::Image, false) => {
                 format!("Go to {at} first, with a template version for {at}.")
             }
-            (Renewal::Never(fix), true) => fix.clone(),
+            (_, true) if it.group().is_some() => {
+                format!("Name the group with a template version whose image has {next}.")
+            }
+            (_, true) => format!("Take them to {next} first."),
             (Renewal::Never(fix), false) => format!("Go no further than {at} for now. {fix}"),
         };
-        let message = format!(
-            "{} runs {version}, which Kubernetes does not allow with a {next} control plane.",
-            it.reference()
-        );
-        let finding = Finding::blocker(Code::WouldBreakSkew, message, fix);
-        self.findings.push(finding.about([it.reference()]).at(next));
+        self.findings.push(out_of_skew(it, version, next, &fix));
         false
     }
 
@@ -109,7 +111,12 @@ impl Path {
         let is_lowered = |leg: &Leg| matches!(leg, Leg::Nodes { compute: other, is_last: true, .. } if *other == compute);
         match &it.renewal {
             Renewal::Never(fix) => {
-                self.findings.extend(left_behind(it, to, fix));
+                let illegal = [it.oldest, it.newest]
+                    .into_iter()
+                    .flatten()
+                    .find(|it| !is_within_skew(*it, to));
+                let refusal = illegal.map(|version| out_of_skew(it, version, to, fix));
+                self.findings.extend(refusal.or_else(|| left_behind(it, to, fix)));
                 // An earlier upgrade may have held it, while it still followed the control plane.
                 let stays = Leg::Nodes { compute, from, to: from.unwrap_or(to), is_last: true };
                 self.legs.extend((it.kind == ComputeKind::Karpenter).then_some(stays));
@@ -124,6 +131,14 @@ impl Path {
             _ => self.legs.push(Leg::Nodes { compute, from, to, is_last: true }),
         }
     }
+}
+
+fn out_of_skew(it: &Compute, version: Minor, control_plane: Minor, fix: &str) -> Finding {
+    let message = format!(
+        "{} runs {version}, which Kubernetes does not allow with a {control_plane} control plane.",
+        it.reference()
+    );
+    Finding::blocker(Code::WouldBreakSkew, message, fix).about([it.reference()]).at(control_plane)
 }
 
 fn left_behind(it: &Compute, goal: Minor, fix: &str) -> Option<Finding> {

@@ -64,6 +64,14 @@ impl Standing {
             .then(|| Cause::new(Code::NothingToDo, message).ends(Status::Succeeded))
     }
 
+    /// Someone else may take the control plane towards the goal, and nowhere else.
+    pub fn check_control_plane(&self, runs: Minor) -> Option<Cause> {
+        let (ours, goal) = (self.control_plane, self.goal.version);
+        let message = format!("Someone else has taken the control plane from {ours} to {runs}.");
+        (!(ours.min(goal)..=ours.max(goal)).contains(&runs))
+            .then(|| Cause::new(Code::VersionChanged, message))
+    }
+
     pub fn left_behind(&self) -> impl Iterator<Item = LeftBehind> {
         let group = |pool: &String| GroupName::NodePool(pool.clone()).to_string();
         self.held

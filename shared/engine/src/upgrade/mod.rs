@@ -6,7 +6,7 @@ mod observe;
 mod prepare;
 mod survey;
 
-pub(crate) use confirm::confirm;
+pub(crate) use confirm::{confirm, control_plane_changed};
 pub(crate) use drive::drive;
 pub(crate) use prepare::prepare;
 pub use survey::{addons, self_managed_groups};

@@ -86,8 +86,9 @@ pub async fn prepare(
         own.extend(check_controllers(
             &facts.components,
             facts.pools.iter().any(|it| !it.is_auto_mode),
-            &hops,
+            if hops.is_empty() { &versions } else { &hops },
         ));
+        own.extend(check_drift(&facts.pools, work.iter().map(|(step, _)| step)));
     }
     if !hops.is_empty() {
         own.extend(check_hops(&mut survey, &control_plane, &mut facts, runs_checks).await?);
@@ -158,6 +159,7 @@ async fn check_hops(
     if !lowers {
         facts.extend(survey.facts(Topic::of_removals(&hops)).await?);
         findings.extend(check_removed_apis(&facts.api_uses, &hops));
+        findings.extend(check_releases(facts));
         findings.extend(check_pools(facts, &hops, &dates.unwrap_or_default()));
     }
     Ok(findings)

@@ -58,7 +58,7 @@ impl Scenario {
             let group = Group::new(name, nodes).template("nodes", version).bounds(0, self.nodes);
             let group = balancer.iter().fold(group, |group, it| group.behind(it));
             match self.is_managed {
-                true => drop(world.add_managed(Managed { group, ..Managed::new("", 0) })),
+                true => drop(world.add_managed(Managed::of(group))),
                 false => world.add_group(group),
             }
         }

@@ -15,7 +15,7 @@ use aws_sdk_cloudformation::{Client, types::StackEvent};
 use jiff::Timestamp;
 use noderoll_aws::stack::CloudFormation;
 use noderoll_ports::cloud::Cloud;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, process::Command};
 use tempfile::TempDir;
 
 /// From `samconfig.toml`.
@@ -44,13 +44,34 @@ impl DeployedStack {
     pub async fn start(cloud: Cloud) -> Result<Self> {
         let model_url = model_server::start(cloud).await?;
         let ministack = Ministack::start(&model_server::environment(&model_url)).await?;
-        let mut packager = packager("template.yaml")?;
-        packager.arg("--program").arg(binary("bootstrap")?).env("AWS_ENDPOINT_URL", &ministack.url);
-        let template = tokio::task::spawn_blocking(move || run_packager(&mut packager)).await??;
         let folder = tempfile::tempdir()?;
-        std::fs::write(folder.path().join("template.json"), template.to_string())?;
         std::fs::copy(repository().join("samconfig.toml"), folder.path().join("samconfig.toml"))?;
-        Ok(Self { client: Client::new(&ministack.config()), ministack, model_url, folder })
+        let stack = Self { client: Client::new(&ministack.config()), ministack, model_url, folder };
+        stack.use_checkout().await.map(|()| stack)
+    }
+
+    /// The next deploy takes the template and the program of this checkout.
+    pub async fn use_checkout(&self) -> Result<()> {
+        let mut packager = packager("template.yaml")?;
+        packager.arg("--program").arg(binary("bootstrap")?);
+        self.package(packager).await
+    }
+
+    /// It takes those of the release that `scripts/check-release upgrade` has built.
+    pub async fn use_release(&self) -> Result<()> {
+        let (released, mut packager) =
+            (repository().join("target/format-1"), command(tool("python")?));
+        packager.args(
+            ["tests/tools/package.py", "template.yaml"].map(|it| released.join("source").join(it)),
+        );
+        packager.arg("--binaries").arg(released.join("debug"));
+        self.package(packager).await
+    }
+
+    async fn package(&self, mut packager: Command) -> Result<()> {
+        packager.env("AWS_ENDPOINT_URL", &self.ministack.url);
+        let template = tokio::task::spawn_blocking(move || run_packager(&mut packager)).await??;
+        Ok(std::fs::write(self.folder.path().join("template.json"), template.to_string())?)
     }
 
     /// Runs `sam deploy` to its end. A parameter left out keeps its value.

@@ -69,16 +69,38 @@ impl InvariantChecker {
         let have_launched = self.world().timeline().iter().any(|it| {
             it.at < moment && matches!(it.what, WorldEvent::Autoscaled { change: 1.., .. })
         });
-        has_begun
-            && match cause {
-                Cause::Rebalance => {
-                    self.is_alone() && self.scenario.plot().is_none_or(|plot| plot.is_even())
+        self.has_lost_a_held_node(cause, moment)
+            || has_begun
+                && match cause {
+                    Cause::Rebalance => {
+                        self.is_alone() && self.scenario.plot().is_none_or(|plot| plot.is_even())
+                    }
+                    _ => {
+                        !((has_let_go || have_launched)
+                            && self.acts().iter().any(|(_, act)| shrinks(act)))
+                    }
                 }
-                _ => {
-                    !((has_let_go || have_launched)
-                        && self.acts().iter().any(|(_, act)| shrinks(act)))
-                }
+    }
+
+    /// An instance from before the move, which began to leave or stopped at `moment`, was taken
+    /// while the move was holding its group. Nothing that others do excuses that.
+    fn has_lost_a_held_node(&self, cause: Cause, moment: Timestamp) -> bool {
+        let (world, writes) = (self.world(), self.world().writes());
+        let is_held = |at: Timestamp| {
+            let earlier = || writes.iter().filter(|it| it.at < at);
+            earlier().any(|it| it.action.starts_with("patch ")) && !earlier().any(is_unprotection)
+        };
+        let is_old =
+            |id: &str| self.before.moved.iter().flat_map(|it| &it.members).any(|it| it.id == id);
+        world.timeline().iter().any(|entry| match &entry.what {
+            WorldEvent::Leaving { instance, cause: why } if *why == cause => {
+                let stopped = world.machine(instance).and_then(|it| it.stopped);
+                (entry.at == moment || stopped == Some(moment))
+                    && is_old(instance)
+                    && is_held(entry.at)
             }
+            _ => false,
+        })
     }
 
     /// The destination's own nodes break pods, and stay. A pod that others make or evict after

@@ -232,7 +232,7 @@ impl Plot {
         let has_room = self.has_autoscaler || !self.neighbours.is_empty() || rng.bool();
         let workers = group(WORKERS, self.nodes).tag("aws-node-termination-handler/managed", "");
         let add = |group, is_managed| match is_managed {
-            true => drop(world.add_managed(Managed { group, ..Managed::new("", 0) })),
+            true => drop(world.add_managed(Managed::of(group))),
             false => world.add_group(group),
         };
         let workers = Group {

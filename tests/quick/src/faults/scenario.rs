@@ -186,7 +186,7 @@ impl Scenario {
             Self::MoveToManaged => {
                 let empty = Group::new(FRESH, 0).bounds(0, 6).template(TEMPLATE, 2);
                 for group in [full(WORKERS, 3).bounds(1, 5), empty] {
-                    world.add_managed(Managed { group, ..Managed::new("", 0) });
+                    world.add_managed(Managed::of(group));
                 }
             }
             Self::MoveBalanced => {

@@ -7,7 +7,7 @@ use super::{
     seconds,
 };
 use crate::skew;
-use noderoll_core::{Leftover, Minor, fleet::UpdateStatus, kube::NODE_POOL_LABEL};
+use noderoll_core::{Leftover, Minor, Status, fleet::UpdateStatus, kube::NODE_POOL_LABEL};
 use noderoll_sim::world::{App, Managed, Settings, UpgradeFault, World};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
@@ -134,7 +134,9 @@ impl InvariantChecker {
             let is_rollback = it.addon.is_none()
                 && !it.update.replaces_nodes
                 && self.scenario != Scenario::Downgrade;
-            if !seen.insert((it.addon.clone(), it.to.clone())) || is_rollback {
+            // A lost reply, a stale reading and a forgotten token leave no way to know of the first.
+            let may_repeat = it.addon.is_some() && self.scenario == Scenario::UpgradeRefusedHop;
+            if !(seen.insert((it.addon.clone(), it.to.clone())) || may_repeat) || is_rollback {
                 self.report(Check::OneUpdate, "a version was asked for again", format!("{it:?}"));
             }
         }
@@ -142,12 +144,14 @@ impl InvariantChecker {
         if cni.role.is_none() || cni.configuration.is_none() {
             self.report(Check::SettingsPutBack, "an add-on lost a setting", "");
         }
-        // EKS may move a pod twice within one update, so only the others count.
-        let moved = world
-            .account()
-            .workloads
-            .into_iter()
-            .filter(|it| it.moves > it.desired.into() && !it.workload.ends_with("/web"));
+        // EKS may move a pod twice within one update, so only the others count. A stop takes away
+        // the extra replica of a move that is under way, and the next rollout makes another.
+        let stopped = self.stack.closed_records().into_iter().filter_map(|it| it.outcome);
+        let stops = stopped.filter(|it| it.status == Status::Stopped).count() as u64;
+        let spare = |name: &str| if name.ends_with("/solo") { stops } else { 0 };
+        let moved = world.account().workloads.into_iter().filter(|it| {
+            it.moves > u64::from(it.desired) + spare(&it.workload) && !it.workload.ends_with("/web")
+        });
         moved.for_each(|it| self.report(Check::OneUpdate, "a pod moved twice", it.workload));
     }
 

@@ -1,8 +1,11 @@
 //! What every such step goes through: its turn, its own work, the health check and the end.
 
-use super::state::{Action, Memory, Observation, Reply, Stage, State};
+use super::{
+    eks_update::LAG_SECONDS,
+    state::{Action, Memory, Observation, Reply, Stage, State},
+};
 use crate::{
-    Cause, Code, Directive, Outcome, Phase, Status, after,
+    Cause, Code, Directive, GroupName, Outcome, Phase, Status, after,
     alarms::alarmed,
     lock::LockStatus,
     recovery::{Changed, HealthCheck, Recovery, Verdict},
@@ -108,6 +111,14 @@ impl Round<'_, '_> {
             return Next::End(self.outcome(Status::Stopped, Cause::new(Code::Superseded, why)));
         }
         let is_eks = matches!(self.state.task, Task::Hop { .. } | Task::Addon { .. });
+        if let Some(seen) = seen {
+            self.renew_holds(&seen.pools);
+            // Every new node would count as old again.
+            let moved = seen.served.and_then(|it| self.state.standing.check_control_plane(it));
+            if let Some(cause) = moved.filter(|_| !is_eks) {
+                return self.doubt(cause, LAG_SECONDS);
+            }
+        }
         match (stage, seen) {
             (Stage::Checking { recovery }, _) if is_eks => self.check_update(recovery, seen),
             (Stage::Checking { recovery }, _) => self.check_nodes(recovery, seen),
@@ -169,6 +180,19 @@ impl Round<'_, '_> {
                 Next::End(self.outcome(Status::Succeeded, Cause::new(Code::Upgraded, done)))
             }
         }
+    }
+
+    /// A tool that owns a pool may have undone our hold. A pool's own step sees to its own.
+    fn renew_holds(&mut self, pools: &[NodePool]) {
+        let State { standing, subject, task, stage, .. } = &*self.state;
+        if let (Task::Hop { .. }, Stage::Starting { .. }) = (task, stage) {
+            return;
+        }
+        let is_ours = |it: &&NodePool| {
+            standing.held.contains(&it.name) && GroupName::NodePool(it.name.clone()) != *subject
+        };
+        let undone = pools.iter().filter(is_ours).filter_map(|it| it.with_hold(true));
+        self.decision.actions.extend(undone.map(Action::WritePool));
     }
 
     /// Writes each of the pools whose drift is not as `is_on` asks. True if none had to be.

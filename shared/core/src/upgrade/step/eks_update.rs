@@ -20,7 +20,7 @@ use crate::{
         Task,
         addons::KUBE_PROXY,
         check_insights,
-        checks::{ROLLBACK_SECONDS, check_health},
+        checks::{ROLLBACK_SECONDS, UPDATE_FAILED, check_health},
         skew::is_within_skew,
     },
 };
@@ -28,7 +28,7 @@ use jiff::Timestamp;
 use std::collections::BTreeSet;
 
 /// How long reads of EKS may lag, and a Node may outlive its instance.
-const LAG_SECONDS: u32 = 300;
+pub(super) const LAG_SECONDS: u32 = 300;
 
 /// Where the subject stands.
 #[derive(PartialEq)]
@@ -45,6 +45,13 @@ struct Reading<'a> {
     /// EKS's word, if some update is under way.
     busy: Option<&'a str>,
     addon: Option<&'a Addon>,
+}
+
+impl Reading<'_> {
+    /// Our update is to mend a failed one, so the add-on has to be well afterwards.
+    fn is_retry(&self) -> bool {
+        self.place == Place::Start && self.addon.is_some_and(|it| it.status == UPDATE_FAILED)
+    }
 }
 
 impl<'c> Round<'_, 'c> {
@@ -140,8 +147,7 @@ impl<'c> Round<'_, 'c> {
     /// One that has fallen ill since the plan would hide the harm that this update may do.
     fn unhealthy_addon(&self, seen: &Observation, reading: &Reading) -> Option<Cause> {
         let is_retried = |it: &Addon| {
-            it.status == "UPDATE_FAILED"
-                && (reading.addon.is_none() || reading.place == Place::Start)
+            it.status == UPDATE_FAILED && (reading.addon.is_none() || reading.is_retry())
         };
         let findings =
             seen.addons.iter().filter(|it| !is_retried(it)).filter_map(check_health).collect();
@@ -186,8 +192,15 @@ impl<'c> Round<'_, 'c> {
             "Kubernetes does not allow a {to} control plane with {}.",
             some_of(illegal.iter().map(|(name, version)| format!("{name} on {version}")), 3)
         );
+        let is_fargate = illegal.iter().any(|(name, _)| name.starts_with("Node/fargate-"));
+        let hint = if is_fargate {
+            "A finished Fargate pod keeps its node until it is deleted."
+        } else {
+            ""
+        };
         (!illegal.is_empty()).then(|| {
-            Cause::new(Code::WouldBreakSkew, message).about(illegal.iter().map(|it| &it.0))
+            Cause::new(Code::WouldBreakSkew, sentences([&message, hint]))
+                .about(illegal.iter().map(|it| &it.0))
         })
     }
 
@@ -198,7 +211,9 @@ impl<'c> Round<'_, 'c> {
 
     /// No pod is meant to move, so every workload is owed what it has now.
     fn note_before(&mut self, seen: &Observation, reading: &Reading) {
-        let unhealthy = seen.addons.iter().filter(|it| it.is_unhealthy()).map(|it| it.name.clone());
+        let is_retried = |it: &Addon| reading.addon == Some(it) && reading.is_retry();
+        let unhealthy = seen.addons.iter().filter(|it| it.is_unhealthy() && !is_retried(it));
+        let unhealthy = unhealthy.map(|it| it.name.clone());
         self.state.before = Some(Before {
             at: self.now,
             unhealthy_addons: unhealthy.collect(),
@@ -317,10 +332,6 @@ impl<'c> Round<'_, 'c> {
             recovery.restart_bake();
             self.state.stage = Stage::Checking { recovery };
             return self.doubt(cause.about([object]), patience);
-        }
-        // A tool that owns a pool may have undone our hold.
-        if let Some(seen) = seen.filter(|_| !self.state.standing.held.is_empty()) {
-            self.hold_pools(seen);
         }
         let changed = seen.map(|_| Changed { nodes: self.every_node(Role::New), runs: None });
         self.judge(recovery, changed.as_ref(), format!("{subject} is updated."))

@@ -115,7 +115,10 @@ impl<'c> Round<'_, 'c> {
         if left < self.state.left || self.directive == Directive::Pause {
             (progressed, self.memory.obstacle) = (self.now, None);
         }
-        (self.state.total, self.state.left) = (self.state.total.max(left), left);
+        // A restart that brought another old node must not count as progress, or it would never end.
+        let restarts = matches!(self.state.task, Task::Fargate { .. });
+        self.state.left = if restarts { left.min(self.state.left) } else { left };
+        self.state.total = self.state.total.max(left);
         self.state.stage = Stage::Replacing { progressed, short_since };
         let may_go_on = self.directive == Directive::Proceed && !is_worried;
         let (is_settled, obstacle) = match self.state.task {
@@ -153,7 +156,7 @@ impl<'c> Round<'_, 'c> {
     }
 
     fn set_own_hold(&mut self, seen: &Observation, is_on: bool) -> bool {
-        !self.state.needs_pools()
+        !matches!(self.state.task, Task::NodePool { is_auto_mode: false, .. })
             || self.set_holds(&seen.pools, &[self.state.subject.name().to_owned()], is_on)
     }
 

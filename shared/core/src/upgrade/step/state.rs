@@ -185,8 +185,8 @@ impl State {
         match (&self.task, &self.stage) {
             (_, Stage::Ending { holds, .. }) => holds.is_some(),
             (Task::Hop { pools, .. }, _) => !pools.is_empty() && self.needs_cache(),
-            (Task::NodePool { is_auto_mode, .. }, _) => !is_auto_mode,
-            (Task::Addon { .. } | Task::Fargate { .. }, _) => false,
+            (Task::NodePool { is_auto_mode: false, .. }, _) => true,
+            _ => !self.standing.held.is_empty() && self.needs_cache(),
         }
     }
 }

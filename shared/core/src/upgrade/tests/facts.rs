@@ -1,6 +1,6 @@
 use crate::{
     Minor, Severity,
-    upgrade::{ClusterFacts, Software, check_controllers, check_removed_apis},
+    upgrade::{ClusterFacts, Software, check_controllers, check_releases, check_removed_apis},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, write::GzEncoder};
@@ -70,9 +70,11 @@ fn each_kind_of_evidence_is_found_and_only_what_is_sure_blocks() {
 fn a_damaged_release_is_named_and_not_quoted() {
     let mut secret = release("deployed", "");
     secret["data"]["release"] = json!("hunter2");
+    let sound = release("deployed", &format!("apiVersion: {OLD}\nkind: FlowSchema\n"));
+    let found = facts(&[secret, sound]).unwrap();
     assert_eq!(
-        facts(&[secret]).unwrap_err().to_string(),
-        "Secret/shop/r holds no readable Helm release"
+        (&*check_releases(&found).unwrap().message, found.api_uses.len()),
+        ("These hold no readable Helm release, so its APIs were not checked: Secret/shop/r.", 1)
     );
 }
 

@@ -45,6 +45,14 @@ impl World {
         });
     }
 
+    /// An owner with a stale version has just taken the control plane back by one minor.
+    pub fn downgrade_control_plane(&self) {
+        self.with(|state| {
+            state.open_hop(state.aws.eks.cluster.version.previous(), true);
+            state.finish_hop();
+        });
+    }
+
     /// For a copy of a cluster, whose images and history are unknown.
     pub fn assume_upgrade_to(&self, version: Minor) {
         self.with(|state| {

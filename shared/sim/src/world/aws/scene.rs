@@ -144,8 +144,12 @@ pub struct Managed {
 
 impl Managed {
     pub fn new(name: &str, desired: u32) -> Self {
+        Self::of(Group::new(name, desired))
+    }
+
+    pub fn of(group: Group) -> Self {
         Self {
-            group: Group::new(name, desired),
+            group,
             version: None,
             release: None,
             ami_type: "AL2023_x86_64_STANDARD".to_owned(),

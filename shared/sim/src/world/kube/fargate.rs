@@ -27,7 +27,11 @@ impl State {
         let pod = self.put_pod(Pod { node: Some(name.into()), trouble: None, ..pod.clone() });
         match self.kube.establishing {
             true => self.start_pod(pod),
-            false => self.after(self.timings.boot, |state| state.start_pod(pod)),
+            false => self.after(self.timings.boot, move |state| {
+                if let Some(pod) = state.current(&pod) {
+                    state.start_pod(pod);
+                }
+            }),
         }
         true
     }

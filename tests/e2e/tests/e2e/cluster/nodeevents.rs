@@ -24,7 +24,8 @@ const EXCLUSION: &str = "node.kubernetes.io/exclude-from-external-load-balancers
 
 async fn kops(workers: u32) -> Result<Kops> {
     let delay = Duration::from_millis(200);
-    let options = Options { start_delay: delay, stop_delay: delay, audit: true, api_only: false };
+    let options =
+        Options { start_delay: delay, stop_delay: delay, audit: true, ..Options::default() };
     Kops::start(workers, options).await
 }
 

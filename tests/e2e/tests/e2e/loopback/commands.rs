@@ -18,8 +18,9 @@ async fn the_demo_shows_a_failure_that_names_its_budget_and_ends_with_the_whole_
     let (summary, signals) = (ran.json(), ran.json()["signals"].as_array().unwrap().clone());
     assert_eq!(
         signals.iter().map(|signal| &signal["status"]).collect::<Vec<_>>(),
-        ["SUCCESS", "SUCCESS", "FAILURE", "SUCCESS"]
+        ["SUCCESS", "SUCCESS", "FAILURE"]
     );
+    assert_eq!(summary["stacks"][3], "UPDATE_COMPLETE");
     assert!(signals[2]["reason"].as_str().unwrap().contains("PodDisruptionBudget/default/ledger"));
     assert!(signals.iter().all(|signal| signal["lag_seconds"].as_f64().unwrap() > 0.0));
     assert_eq!((ran.code, &summary["status_invocations_per_idle_day"]), (0, &json!(1)));

@@ -12,7 +12,7 @@ async fn a_bad_destination_rolls_the_stack_back_and_a_good_one_empties_both_sour
         |name, nodes, version| Group::new(name, nodes).template("nodes", version).bounds(0, 9);
     world.add_group(group("legacy", 1, 1));
     for group in [group("old", 2, 1), group("good", 0, 2), group("bad", 0, 3)] {
-        world.add_managed(Managed { group, ..Managed::new("", 0) });
+        world.add_managed(Managed::of(group));
     }
     let site = Site::start(&world).await;
     let parameters = [

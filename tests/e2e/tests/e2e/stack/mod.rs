@@ -7,6 +7,7 @@ mod managed;
 mod never_worse;
 mod nodeevents;
 mod registry;
+mod released;
 mod self_managed;
 mod site;
 mod upgrade;

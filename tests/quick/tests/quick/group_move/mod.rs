@@ -77,7 +77,7 @@ impl Site {
 
     fn add(&self, kind: Kind, group: Group) {
         match kind {
-            Kind::Managed => drop(self.world.add_managed(Managed { group, ..Managed::new("", 0) })),
+            Kind::Managed => drop(self.world.add_managed(Managed::of(group))),
             Kind::SelfManaged => self.world.add_group(group),
         }
     }

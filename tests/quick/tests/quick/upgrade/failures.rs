@@ -188,3 +188,37 @@ async fn no_hop_begins_that_the_stacks_wait_would_not_see_end() {
     assert!(deployed.reason.contains("[timed-out]"), "{deployed:?}");
     assert_eq!(site.world.count("eks:UpdateClusterVersion"), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_addon_whose_failed_update_is_tried_again_must_end_well() {
+    let site = Site::at(33);
+    site.world.add_upgrade_fault(UpgradeFault::AddonUpdateFails("kube-proxy"));
+    assert_eq!(outcome(&site.run(to("1.34")).await).cause.code, Code::EksUpdateFailed);
+    site.world.add_upgrade_fault(UpgradeFault::AddonDegrades("kube-proxy"));
+    let again = site.run(to("1.34")).await;
+    assert_eq!(outcome(&again).cause.code, Code::AddonUnhealthy, "{:?}", again.reason());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_control_plane_that_its_owner_takes_back_fails_the_upgrade() {
+    for (subject, phase, has_fargate) in [
+        ("Addon/coredns", Phase::Baking, false),
+        ("Nodegroup", Phase::Baking, false),
+        ("Fargate", Phase::Replacing, true),
+    ] {
+        let site = Site::at(33);
+        if has_fargate {
+            site.world.add_app(App::deployment("api", 4).on_fargate());
+        }
+        let meanwhile = async {
+            site.reaches(subject, phase).await;
+            site.world.downgrade_control_plane();
+        };
+        let properties =
+            json!({"ClusterVersion": "1.34", "BakeSeconds": "30", "Addons": "vpc-cni=keep"});
+        let (failed, ()) = tokio::join!(site.run(properties), meanwhile);
+        assert_eq!(outcome(&failed).cause.code, Code::VersionChanged, "{:?}", failed.reason());
+        let account = site.world.account();
+        assert!(account.workloads.iter().all(|it| !it.workload.ends_with("api") || it.moves <= 1));
+    }
+}

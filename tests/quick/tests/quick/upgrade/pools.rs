@@ -99,3 +99,28 @@ async fn a_fargate_pod_that_may_not_go_keeps_its_node_open() {
             && site.world.pods_of("shell").len() == 1
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_that_is_undone_between_hops_is_put_back() {
+    let site = Site::at(33).with_pool(4, App::deployment("api", 4));
+    let meanwhile = async {
+        site.reaches("Addon/kube-proxy", Phase::Baking).await;
+        site.world.edit_facts(|facts| facts.pools[0].budgets = vec![json!({"nodes": "2"})]);
+        sleep(Duration::from_secs(10)).await;
+        assert!(site.world.node_pool("spot").is_held());
+    };
+    let run = site.run(json!({"ClusterVersion": "1.34", "BakeSeconds": "60"}));
+    site.assert_unharmed_at(34, &tokio::join!(run, meanwhile).0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_schedule_or_a_gitops_tool_that_controls_drift_is_named_beforehand() {
+    let site = Site::at(33).with_pool(2, App::deployment("api", 2));
+    site.world.edit_facts(|facts| {
+        facts.pools[0].is_synced = true;
+        facts.pools[0].budgets.push(json!({"nodes": "0", "schedule": "@daily", "duration": "8h"}));
+    });
+    let plan = site.plan(to("1.34")).await;
+    let fixes = plan.findings.iter().filter(|it| it.code == Code::DriftControl).map(|it| &it.fix);
+    assert_eq!(Vec::from_iter(fixes.map(|it| &it[..7])), ["Loosen ", "Suspend"]);
+}

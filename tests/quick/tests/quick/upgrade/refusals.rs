@@ -155,3 +155,13 @@ async fn eks_is_overruled_only_about_an_insight_that_was_waived_or_is_mended() {
     let hops = site.world.version_updates().into_iter().filter(|it| it.addon.is_none());
     assert_eq!(Vec::from_iter(hops.map(|it| it.force)), [false, true]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn nodes_that_are_out_of_skew_already_are_refused_without_a_hop() {
+    let site = Site::at(30);
+    site.world.add_nodes("metal", 1, &[("eks.amazonaws.com/compute-type", "hybrid")]);
+    (0..4).for_each(|_| site.world.upgrade_control_plane());
+    let plan = site.plan(to("current")).await;
+    let finding = found(&plan, Code::WouldBreakSkew);
+    assert!(finding.blocks() && finding.message.starts_with("Nodes/hybrid runs 1.30"));
+}

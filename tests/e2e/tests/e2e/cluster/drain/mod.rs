@@ -28,7 +28,8 @@ const AMPLE: i64 = 200;
 /// Has the node `old`, which takes every pod until a test adds another.
 async fn harness() -> Result<Kubernetes> {
     let delay = Duration::from_millis(200);
-    let options = Options { start_delay: delay, stop_delay: delay, audit: true, api_only: false };
+    let options =
+        Options { start_delay: delay, stop_delay: delay, audit: true, ..Options::default() };
     let harness = Kubernetes::start(options).await?;
     harness.add_node(NodeSpec::named("old")).await?;
     Ok(harness)

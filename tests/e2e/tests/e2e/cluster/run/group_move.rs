@@ -40,7 +40,7 @@ impl Site {
         world.edit_cluster(|cluster| cluster.name = "shop".into());
         world.add_template("nodes", &["ami-1"]);
         world.add_template_version("nodes", TemplateSpec { flaw, ..TemplateSpec::image("ami-2") });
-        let managed = |group| world.add_managed(Managed { group, ..Managed::new("", 0) });
+        let managed = |group| world.add_managed(Managed::of(group));
         let old = Group::new("old", NODES).template("nodes", 1).bounds(1, 6);
         match source {
             Source::Managed => drop(managed(old)),

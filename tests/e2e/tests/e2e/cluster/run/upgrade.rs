@@ -14,15 +14,20 @@ use noderoll_harness::{
 };
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_ports::Fault;
-use noderoll_sim::world::{Managed, Settings, World};
+use noderoll_sim::world::{Group, Managed, Settings, TemplateSpec, World};
 use serde_json::{Value, json};
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+/// The group `own` is for the pods under a budget, since the model's EKS cannot evict a real pod.
 pub fn world() -> World {
     let world =
         World::new(Settings { kubernetes: false, version: Minor(31), ..Settings::real_time() });
     world.add_usual_addons();
-    world.add_managed(Managed::new("workers", 2));
+    for version in [31, 34] {
+        let image = TemplateSpec::image(&format!("ami-{version}")).kubelet(Minor(version));
+        world.add_template_version("own", image);
+    }
+    world.add_group(Group::new("own", 2).template("own", 1));
     world
 }
 
@@ -123,6 +128,7 @@ async fn drift(world: &World, harness: &Kubernetes) -> Result<Minor> {
 #[tokio::test(flavor = "multi_thread")]
 async fn run_takes_a_real_cluster_from_1_31_to_1_34_once_its_old_api_is_gone() -> Result<()> {
     let (world, delay) = (world(), Duration::from_millis(300));
+    world.add_managed(Managed::new("workers", 2));
     let options = Options {
         version: Some(Minor(31)),
         start_delay: delay,
@@ -143,7 +149,7 @@ async fn run_takes_a_real_cluster_from_1_31_to_1_34_once_its_old_api_is_gone() -
         call.env("AWS_ENDPOINT_URL", &aws);
         cli::run(call).await
     };
-    let upgrade = "--cluster demo --cluster-version 1.34 --set BakeSeconds=1 -o json";
+    let upgrade = "--cluster demo --cluster-version 1.34 --asg own:2 --set BakeSeconds=1 -o json";
 
     let denied = noderoll(&format!("plan {upgrade}")).await?;
     assert!(
@@ -151,11 +157,13 @@ async fn run_takes_a_real_cluster_from_1_31_to_1_34_once_its_old_api_is_gone() -
         "{denied:?}"
     );
     harness.apply_file("rbac-upgrade.yaml").await?;
+    let mut web = objects::deployment("default", "web", 4);
+    let unmanaged = json!({"key": "eks.amazonaws.com/nodegroup", "operator": "DoesNotExist"});
+    let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [unmanaged]}]});
+    web["spec"]["template"]["spec"]["affinity"] =
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
     harness
-        .apply_all([
-            objects::deployment("default", "web", 4),
-            objects::budget("default", "web", json!({"maxUnavailable": 1})),
-        ])
+        .apply_all([web, objects::budget("default", "web", json!({"maxUnavailable": 1}))])
         .await?;
     harness.wait_for_budget("default", "web", 4).await?;
 
@@ -195,7 +203,7 @@ async fn run_takes_a_real_cluster_from_1_31_to_1_34_once_its_old_api_is_gone() -
         Vec::from_iter(stages(&ran).into_iter().map(|it| it.0).filter(|it| it != "\"addon\""));
     assert_eq!(
         kinds.join(" ").replace('"', ""),
-        "control-plane control-plane control-plane managed nodepool"
+        "control-plane control-plane control-plane managed self-managed nodepool"
     );
     assert_eq!(
         (stages(&rehearsed), drifted_at, &ran.json()["left_behind"]),
@@ -205,7 +213,8 @@ async fn run_takes_a_real_cluster_from_1_31_to_1_34_once_its_old_api_is_gone() -
     assert_eq!(page.matches("row lane step").count(), stages(&ran).len());
     assert!(page.contains("<title>ControlPlane/demo from 1.32 to 1.33: "), "each step has its bar");
     assert_all_at(&harness, "34").await?;
-    assert!(observer.pods()["web"] >= 3 && world.addon("vpc-cni").role.is_some());
+    assert_eq!(observer.pods()["web"], 3, "the budget allows one pod down");
+    assert!(world.addon("vpc-cni").role.is_some());
     let pool = harness.get("karpenter.sh/v1", "NodePool", "", "spot").await?;
     assert!(!json!(pool).to_string().contains("drift-held"), "{pool:?}");
     Ok(())
@@ -225,10 +234,7 @@ async fn the_shipped_rights_cover_every_removed_api_and_no_secret() -> Result<()
     assert_eq!(ours.facts(Topic::HelmReleases).await.unwrap_err().fault, Fault::Denied);
     let metadata = json!({"name": "release", "labels": {"owner": "helm", "status": "deployed"}});
     harness.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"release": "hunter2"}})).await?;
-    let damaged = connect(User::Admin)?.facts(Topic::HelmReleases).await.unwrap_err().to_string();
-    assert!(
-        damaged.contains("Secret/default/release") && !damaged.contains("hunter2"),
-        "{damaged}"
-    );
+    let facts = connect(User::Admin)?.facts(Topic::HelmReleases).await?;
+    assert_eq!(Vec::from_iter(&facts.unreadable), ["Secret/default/release"]);
     Ok(())
 }
