@@ -30,7 +30,7 @@ pub struct Finding {
     pub waivers: Vec<String>,
     /// In an upgrade of the cluster, the first Kubernetes version at which it matters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub version: Option<String>,
+    pub version: Option<Box<str>>,
 }
 
 impl Finding {
@@ -72,7 +72,7 @@ impl Finding {
 
     #[must_use]
     pub fn at(self, version: Minor) -> Self {
-        Self { version: Some(version.to_string()), ..self }
+        Self { version: Some(version.to_string().into()), ..self }
     }
 
     /// Names the objects that it can be waived for.

@@ -1,14 +1,17 @@
 //! Puts a record's result into sentences, for a stack's events, a notification or a terminal.
 
 use super::{Record, START_OWNER, Step};
-use crate::{sentences, some_of};
+use crate::{Code, sentences, some_of};
 
 impl Record {
     /// Absent until the rollout has ended.
     pub fn reason(&self) -> Option<String> {
         let outcome = self.outcome.as_ref()?;
         if let Some(standing) = self.standing.as_ref().filter(|_| !outcome.is_success()) {
-            return Some(sentences([&outcome.to_string(), &standing.halfway(&self.steps)]));
+            // What we last knew of the cluster is then no longer true.
+            let is_known = outcome.cause.code != Code::VersionChanged;
+            let state = if is_known { standing.halfway(&self.steps) } else { String::new() };
+            return Some(sentences([&outcome.to_string(), &state]));
         }
         let done = self.steps.iter().filter(|step| step.done).map(|step| step.group.name());
         let more = match (outcome.is_success(), some_of(done, 3)) {

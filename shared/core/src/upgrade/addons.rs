@@ -115,7 +115,7 @@ impl<'a> AddonPath<'a> {
             None => (
                 Severity::Blocker,
                 format!("EKS offers no version of {name} for {at} that follows {version}."),
-                "Wait for one, or remove the add-on.",
+                "Wait for one, or give the add-on the version keep in Addons.",
             ),
         };
         self.report((severity, Code::AddonIncompatible), message, fix.to_owned(), at, path);

@@ -16,7 +16,7 @@ pub(super) const ROLLBACK_SECONDS: u32 = 7 * 24 * 3600;
 pub(super) const UPDATE_FAILED: &str = "UPDATE_FAILED";
 const FREE_ADDRESSES: u32 = 5;
 /// The oldest Karpenter that each Kubernetes version takes, from its compatibility matrix.
-const KARPENTER: [(u32, [u64; 3]); 8] = [
+const KARPENTER: [(u32, [u64; 3]); 9] = [
     (29, [0, 34, 0]),
     (30, [0, 37, 0]),
     (31, [1, 0, 5]),
@@ -25,6 +25,7 @@ const KARPENTER: [(u32, [u64; 3]); 8] = [
     (34, [1, 6, 0]),
     (35, [1, 9, 0]),
     (36, [1, 13, 0]),
+    (37, [1, 15, 0]),
 ];
 
 pub struct ControlPlane<'a> {

@@ -260,14 +260,14 @@ impl ClusterFacts {
     }
 
     fn writers(&mut self, api_version: &str, kind: &str, metadata: &Metadata) {
-        let applied = metadata
-            .annotation(LAST_APPLIED)
-            .and_then(|it| serde_json::from_str::<Writer>(it).ok());
-        let writers = metadata.managed_fields.iter().flatten();
-        let writers =
-            writers.filter(|it| !BUILT_IN_MANAGERS.iter().any(|own| it.manager.starts_with(own)));
+        let (built_in, writers): (Vec<_>, Vec<_>) = (metadata.managed_fields.iter().flatten())
+            .partition(|it| BUILT_IN_MANAGERS.iter().any(|own| it.manager.starts_with(own)));
+        // EKS applies some objects of its own, which the user could not change.
+        let is_built_in = writers.is_empty() && !built_in.is_empty();
+        let applied = metadata.annotation(LAST_APPLIED).filter(|_| !is_built_in);
+        let applied = applied.and_then(|it| serde_json::from_str::<Writer>(it).ok());
         // A manager has one entry for what it applies, but keeps one for each version that it updated with.
-        let written = writers.map(|it| match &*it.operation {
+        let written = writers.into_iter().map(|it| match &*it.operation {
             "Apply" => (&*it.api_version, Evidence::Applied),
             _ => (&*it.api_version, Evidence::Written),
         });

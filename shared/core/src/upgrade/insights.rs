@@ -5,7 +5,8 @@ use crate::{Code, Finding, Minor, Severity, clip, fleet::Insight};
 const QUOTED_BYTES: usize = 300;
 /// The path itself mends what these report, and EKS refreshes them only once a day. Should EKS
 /// rename one, it counts like any other.
-const MENDED_ON_THE_WAY: [&str; 2] = ["version skew", "add-on version compatibility"];
+const MENDED_ON_THE_WAY: [&str; 3] =
+    ["version skew", "add-on version compatibility", "version rollback compatibility"];
 
 /// `insights` are for an upgrade or, if the hops go down from `from`, for a rollback.
 pub fn check_insights(insights: &[Insight], from: Minor, hops: &[Minor]) -> Vec<Finding> {

@@ -28,7 +28,7 @@ pub use helm::check_releases;
 pub use insights::check_insights;
 pub use karpenter::{NodeClass, NodePool, check_drift, check_pools};
 pub use path::{Leg, Path};
-pub use removed_apis::{ApiUse, Evidence, REMOVED_APIS, check_removed_apis};
+pub use removed_apis::{ApiUse, Evidence, REMOVED_APIS, RemovedApi, check_removed_apis};
 pub use request::{AddonChoice, ClusterVersion, Goal, Request};
 pub(crate) use skew::most_skew;
 pub use standing::Standing;

@@ -89,9 +89,8 @@ impl Request {
     }
 
     /// `current` is what the control plane runs.
-    pub fn goal(&self, current: Minor) -> Result<Goal, Box<Finding>> {
-        let refuse =
-            |code, message: String, fix: String| Err(Finding::blocker(code, message, fix).into());
+    pub fn goal(&self, current: Minor) -> Result<Goal, Finding> {
+        let refuse = |code, message: String, fix: String| Err(Finding::blocker(code, message, fix));
         match (self.version, self.downgrade_to) {
             (Some(asked), Some(version)) if asked != ClusterVersion::Minor(version) => refuse(
                 Code::SettingNotApplied,

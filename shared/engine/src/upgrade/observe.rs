@@ -23,8 +23,7 @@ pub(super) async fn observe(
         let facts = kubernetes.facts(Topic::NodePools).await?;
         (seen.pools, seen.classes) = (facts.pools, facts.classes);
     }
-    let replaces_nodes = matches!(state.task, Task::NodePool { .. } | Task::Fargate { .. });
-    if replaces_nodes && state.needs_cache() {
+    if !matches!(state.task, Task::Hop { .. }) && state.needs_cache() {
         seen.served = Minor::leading(&kubernetes.version().await?);
     }
     match (&state.stage, &state.task) {

@@ -49,7 +49,7 @@ pub async fn prepare(
     };
     let goal = match spec.upgrade.goal(cluster.version) {
         Ok(goal) => goal,
-        Err(refusal) => return refuse(*refusal),
+        Err(refusal) => return refuse(refusal),
     };
     let (hops, runs_checks) = (goal.hops(cluster.version), spec.preflight.runs_checks());
     let versions = [&[cluster.version], &hops[..]].concat();

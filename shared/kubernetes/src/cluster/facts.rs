@@ -5,7 +5,7 @@ use super::{
     transport::{Api, ITEMS_A_PAGE},
 };
 use http::Method;
-use noderoll_core::upgrade::{ClusterFacts, NodePool, REMOVED_APIS, Topic};
+use noderoll_core::upgrade::{ClusterFacts, NodePool, REMOVED_APIS, RemovedApi, Topic};
 use noderoll_ports::{Call, OrAbsent};
 use serde_json::json;
 
@@ -45,9 +45,17 @@ pub(super) async fn read(api: &Api, topic: Topic) -> Call<ClusterFacts> {
         }
     };
     for (api_version, kind, plural) in kinds {
-        let (action, path) = (format!("list {plural}"), format!("/apis/{api_version}/{plural}?"));
-        let take_in = |json: &[u8]| facts.take_in(&api_version, kind, json);
-        api.for_each(&action, &path, ITEMS_A_PAGE, take_in).await.or_absent()?;
+        // A cluster that is too old for an API's successor has its objects only under the old one.
+        let is_same =
+            |it: &&RemovedApi| topic == Topic::RemovedIn(it.removed_in) && it.kind == kind;
+        let earlier = REMOVED_APIS.iter().filter(is_same).map(|it| it.api_version);
+        for served in Vec::from_iter([&*api_version].into_iter().chain(earlier)) {
+            let (action, path) = (format!("list {plural}"), format!("/apis/{served}/{plural}?"));
+            let take_in = |json: &[u8]| facts.take_in(&api_version, kind, json);
+            if api.for_each(&action, &path, ITEMS_A_PAGE, take_in).await.or_absent()?.is_some() {
+                break;
+            }
+        }
     }
     Ok(facts)
 }

@@ -68,7 +68,7 @@ impl Scenario {
     pub(super) fn upgrade_properties(self) -> Value {
         let goal = self.goal().to_string();
         let downgrade = if self == Self::Downgrade { &*goal } else { "" };
-        json!({"ClusterVersion": goal, "DowngradeClusterTo": downgrade, "BakeSeconds": "10", "PodReadyTimeoutSeconds": "60"})
+        json!({"ClusterVersion": goal, "DowngradeClusterTo": downgrade, "BakeSeconds": "10", "PodReadyTimeoutSeconds": "240"})
     }
 }
 

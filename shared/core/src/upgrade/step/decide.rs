@@ -113,9 +113,9 @@ impl Round<'_, '_> {
         let is_eks = matches!(self.state.task, Task::Hop { .. } | Task::Addon { .. });
         if let Some(seen) = seen {
             self.renew_holds(&seen.pools);
-            // Every new node would count as old again.
+            // Add-ons would no longer fit, and every new node would count as old again.
             let moved = seen.served.and_then(|it| self.state.standing.check_control_plane(it));
-            if let Some(cause) = moved.filter(|_| !is_eks) {
+            if let Some(cause) = moved.filter(|_| !matches!(self.state.task, Task::Hop { .. })) {
                 return self.doubt(cause, LAG_SECONDS);
             }
         }

@@ -44,6 +44,7 @@ fn each_kind_of_evidence_is_found_and_only_what_is_sure_blocks() {
         written("by-argo", "argocd", "Apply"),
         written("by-operator", "operator", "Update"),
         written("built-in", "api-priority-and-fairness-config-producer-v1", "Update"),
+        schema(json!({"name": "eks-exempt", "annotations": applied, "managedFields": [{"manager": "eks-internal"}]})),
         release("deployed", &manifest),
         release("superseded", &manifest),
     ])

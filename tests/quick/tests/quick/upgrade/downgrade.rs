@@ -88,3 +88,20 @@ async fn a_stack_that_is_created_with_a_remembered_downgrade_does_not_act_on_it(
         "{deployed:?}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_the_rollback_insights_that_the_path_does_not_mend_block() {
+    let site = Site::at(33);
+    site.assert_unharmed_at(34, &site.run(to("1.34")).await);
+    for subject in ["Kubelet version", "kube-proxy version", "EKS add-on version", "API usage"] {
+        site.world.add_rollback_insight(noderoll_core::fleet::Insight {
+            name: format!("{subject} rollback compatibility"),
+            kubernetes_version: None,
+            status: "ERROR".to_owned(),
+            reason: "Found".to_owned(),
+        });
+    }
+    let plan = site.plan(json!({"ClusterVersion": "1.33", "DowngradeClusterTo": "1.33"})).await;
+    let blockers = plan.findings.iter().filter(|it| it.blocks()).map(|it| &it.objects[0]);
+    assert_eq!(Vec::from_iter(blockers), ["Insight/api-usage-rollback-compatibility"]);
+}

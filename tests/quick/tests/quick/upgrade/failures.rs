@@ -218,6 +218,7 @@ async fn a_control_plane_that_its_owner_takes_back_fails_the_upgrade() {
             json!({"ClusterVersion": "1.34", "BakeSeconds": "30", "Addons": "vpc-cni=keep"});
         let (failed, ()) = tokio::join!(site.run(properties), meanwhile);
         assert_eq!(outcome(&failed).cause.code, Code::VersionChanged, "{:?}", failed.reason());
+        assert!(!failed.reason().unwrap().contains("runs 1.34"));
         let account = site.world.account();
         assert!(account.workloads.iter().all(|it| !it.workload.ends_with("api") || it.moves <= 1));
     }

@@ -24,7 +24,8 @@ fn old_flow_schema(world: &World) {
 
 #[tokio::test(start_paused = true)]
 async fn each_blocker_on_the_path_comes_before_any_change_and_names_its_version() {
-    let cases: [(fn(&World), Code, &str, &str); 9] = [
+    type Cause = fn(&World);
+    let cases: [(Cause, Code, &str, &str); 9] = [
         (old_flow_schema, Code::RemovedApi, "1.32", "FlowSchema/batch"),
         (
             |it| it.add_insight(insight("Deprecated APIs, v1.33", 33)),
