@@ -38,9 +38,11 @@ def judge(call: dict[str, Any]) -> str:
         path = re.fullmatch(pattern, address.path)
         if path and operation.http["method"] == call["method"]:
             request = path.groupdict() | dict(parse_qsl(address.query)) | (call["body"] or {})
-            validate_parameters(conform(request, operation.input_shape), operation.input_shape)
-            reply = conform(call["reply"] or {}, operation.output_shape)
-            validate_parameters(reply, operation.output_shape)
+            reply = call["reply"] or {}
+            for value, shape in (request, operation.input_shape), (reply, operation.output_shape):
+                if shape is None:
+                    raise ValueError(f"botocore has no shape for {name}")
+                validate_parameters(conform(value, shape), shape)
             return str(name)
     raise ValueError(f"EKS has no {call['method']} {address.path}")
 

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use noderoll_core::{
     Code, Finding,
     drain::{Answer, Edit, Options, moves, moves::MoveStatus},
+    inventory::ComputeKind,
     kube::{Kind, Node, Pod, Pvc, Workload, WorkloadKind},
     some_of,
 };
@@ -28,7 +29,8 @@ const UNDO_PATIENCE: Duration = Duration::from_secs(20);
 #[derive(Clone, Copy)]
 pub enum MovesOff<'a> {
     Node(&'a str),
-    AnyNode,
+    /// Those off its nodes, and off nodes that have gone. Other rollouts may have moves under way.
+    Provider(ComputeKind, &'a str),
     /// Those that outlived both their worker and their node.
     GoneNodes,
 }
@@ -78,8 +80,14 @@ impl Drainer {
         let marked = Query::all(Kind::Deployment).labelled(moves::LABEL, mark.as_deref());
         let undo = || async {
             let mut deployments = self.read::<Workload>(marked.clone()).await?;
-            if matches!(off, MovesOff::GoneNodes) && !deployments.is_empty() {
-                for node in self.read::<Node>(Query::all(Kind::Node)).await? {
+            if !matches!(off, MovesOff::Node(_)) && !deployments.is_empty() {
+                let is_ours = |node: &Node| matches!(off, MovesOff::Provider(kind, name) if ComputeKind::of(node) == (kind, name));
+                for node in self
+                    .read::<Node>(Query::all(Kind::Node))
+                    .await?
+                    .iter()
+                    .filter(|it| !is_ours(it))
+                {
                     let mark = moves::mark(&node.meta.name);
                     deployments.retain(|it| it.meta.labels.get(moves::LABEL) != Some(&mark));
                 }

@@ -2,6 +2,7 @@
 
 use super::{lock::UpdateLock, moves, observe::Observer, progress::ProgressReader};
 use crate::{
+    drain::MovesOff,
     informer::lock,
     recovery::HealthReader,
     rollout::Engine,
@@ -12,6 +13,7 @@ use futures::FutureExt;
 use noderoll_core::{
     Code, Outcome, Target,
     health::Monitor,
+    inventory::ComputeKind,
     lock::LockStatus,
     managed::{
         Action, GroupReading, Observation, Reply, State, Tracker, UpdateStage, acknowledge, decide,
@@ -60,7 +62,8 @@ pub async fn drive(
     let is_theirs = outcome.cause.code == Code::Superseded
         || matches!(driver.group_lock.status, LockStatus::Taken(_));
     let may_have_moved = options.move_single_replicas && !is_theirs;
-    let left = if may_have_moved { moves::undo(link, journal).await? } else { None };
+    let off = MovesOff::Provider(ComputeKind::Managed, &state.group);
+    let left = if may_have_moved { moves::undo(link, off, journal).await? } else { None };
     driver.group_lock.release(&state).await?;
     Ok(outcome.leaving(state.subject(), left))
 }

@@ -92,13 +92,14 @@ async fn single_replicas(cluster: &dyn Cluster) -> Call<BTreeMap<Text, Vec<Selec
 /// Undoes any move that the end of the update cut short, or says that it could not.
 pub async fn undo(
     link: impl Future<Output = Call<Link>>,
+    off: MovesOff<'_>,
     fence: &dyn Fence,
 ) -> Result<Option<Leftover>, LeaseLost> {
     let undo = async {
         // Without access, nothing was moved.
         let (Ok(link), mut pauses) = (link.await, backoff()) else { return Ok(Ok(Vec::new())) };
         loop {
-            match link.drainer.undo_moves(MovesOff::AnyNode, fence).await {
+            match link.drainer.undo_moves(off, fence).await {
                 Ok(Err(error)) if error.is_temporary() => {
                     sleep(pauses.next().unwrap_or_default()).await
                 }

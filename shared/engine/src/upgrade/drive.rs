@@ -2,6 +2,7 @@
 
 use super::observe::observe;
 use crate::{
+    drain::MovesOff,
     lock::GroupLock,
     managed::moves,
     recovery::HealthReader,
@@ -17,6 +18,7 @@ use noderoll_core::{
     Code, Outcome,
     drain::Edit,
     health::Monitor,
+    inventory::ComputeKind,
     lock::LockStatus,
     rollout::Record,
     step::{Context, Decision},
@@ -65,10 +67,16 @@ pub async fn drive(
         let drainer = &link.drainer.fed_by(&cache);
         let outcome =
             runner.beside(Calls { cloud, drainer, fence: journal, cache: &cache }, work).await?;
-        let may_have_moved =
-            record.spec.drain.move_single_replicas && outcome.cause.code != Code::Superseded;
+        let is_theirs =
+            outcome.cause.code == Code::Superseded || matches!(driver.status, LockStatus::Taken(_));
+        let may_have_moved = record.spec.drain.move_single_replicas && !is_theirs;
         let left = if may_have_moved {
-            moves::undo(async { Ok(link.clone()) }, journal).await?
+            moves::undo(
+                async { Ok(link.clone()) },
+                MovesOff::Provider(ComputeKind::Fargate, ""),
+                journal,
+            )
+            .await?
         } else {
             None
         };

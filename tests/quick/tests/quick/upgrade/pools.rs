@@ -124,3 +124,19 @@ async fn a_schedule_or_a_gitops_tool_that_controls_drift_is_named_beforehand() {
     let fixes = plan.findings.iter().filter(|it| it.code == Code::DriftControl).map(|it| &it.fix);
     assert_eq!(Vec::from_iter(fixes.map(|it| &it[..7])), ["Loosen ", "Suspend"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rollout_that_ends_leaves_the_single_replica_of_another_alone() {
+    let site = Site::at(33);
+    site.world.add_template("other", &["", ""]);
+    site.world.add_managed(Managed::new("other", 1).template("other", 1));
+    site.world.add_app(App::deployment("api", 1).on_fargate().starts_in(minutes(8)));
+    let meanwhile = async {
+        site.reaches("Fargate", Phase::Replacing).await;
+        let other = site.run(json!({"NodeGroups": "other:2", "BakeSeconds": "0"})).await;
+        assert!(outcome(&other).is_success() && site.world.pods_of("api").len() == 2);
+    };
+    site.assert_unharmed_at(34, &tokio::join!(site.run(to("1.34")), meanwhile).0);
+    let account = site.world.account();
+    assert!(account.workloads.iter().any(|it| it.workload.ends_with("/api") && it.moves == 1));
+}

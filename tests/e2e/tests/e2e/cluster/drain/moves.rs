@@ -2,6 +2,7 @@
 
 use super::{AMPLE, apps_on, drain, drainer, harness, job, objects, started, with};
 use anyhow::{Context, Result};
+use noderoll_core::inventory::ComputeKind;
 use noderoll_core::{
     Code,
     drain::{Options, Verdict, moves::LABEL},
@@ -84,7 +85,7 @@ async fn a_move_that_cannot_finish_is_undone_and_one_that_was_dropped_is_resumed
 
     // There is no other node, so the replacement stays Pending.
     drop_once_scaled_up().await?;
-    drainer(&harness)?.undo_moves(MovesOff::AnyNode, &Unfenced).await??;
+    drainer(&harness)?.undo_moves(MovesOff::Provider(ComputeKind::Other, ""), &Unfenced).await??;
     assert_eq!(state(&harness, "api").await?, (1, false));
     drop_once_scaled_up().await?;
     let report = drain(&harness, &job(4)).await?;
