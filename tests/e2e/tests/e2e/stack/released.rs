@@ -49,7 +49,7 @@ async fn a_released_stack_is_updated_without_moving_a_node_and_then_rolls_as_bef
     assert_eq!([world.versions("workers"), world.versions("own")].concat(), [3; 5]);
     let history = site.stack.noderoll("history -o json").await?;
     let rollouts = history.json()["rollouts"].as_array().cloned().unwrap_or_default();
-    let rolled = rollouts.iter().filter(|it| it["state"] == "succeeded");
+    let rolled = rollouts.iter().filter(|it| it["code"] == "replaced");
     assert_eq!((history.code, rolled.count()), (0, 2), "{history:?}");
     assert_eq!(site.stack.delete().await?, "DELETE_COMPLETE");
     Ok(())

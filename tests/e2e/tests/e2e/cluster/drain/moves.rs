@@ -2,13 +2,12 @@
 
 use super::{AMPLE, apps_on, drain, drainer, harness, job, objects, started, with};
 use anyhow::{Context, Result};
-use noderoll_core::inventory::ComputeKind;
 use noderoll_core::{
     Code,
     drain::{Options, Verdict, moves::LABEL},
+    inventory::ComputeKind,
 };
-use noderoll_engine::drain::MovesOff;
-use noderoll_engine::drain::Unfenced;
+use noderoll_engine::drain::{MovesOff, Unfenced};
 use noderoll_harness::{
     cli,
     kubernetes::{
