@@ -82,7 +82,7 @@ async fn describe_cluster(State(server): Served, Path(name): Path<String>) -> Re
         "endpoint": cluster.endpoint,
         "certificateAuthority": { "data": cluster.certificate_authority },
         "accessConfig": { "authenticationMode": cluster.authentication_mode },
-        "resourcesVpcConfig": { "subnetIds": cluster.subnets },
+        "resourcesVpcConfig": { "subnetIds": cluster.subnets, "endpointPublicAccess": true },
         "upgradePolicy": { "supportType": if cluster.takes_extended_support { "EXTENDED" } else { "STANDARD" } },
     }})))
 }
