@@ -7,6 +7,7 @@ use super::{
 use anyhow::{Context, Result};
 use noderoll_harness::process::repository;
 use noderoll_sim::world::Group;
+use serde_json::{Value, json};
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "scripts/check-release upgrade builds the released commit, and runs this"]
@@ -49,8 +50,10 @@ async fn a_released_stack_is_updated_without_moving_a_node_and_then_rolls_as_bef
     assert_eq!([world.versions("workers"), world.versions("own")].concat(), [3; 5]);
     let history = site.stack.noderoll("history -o json").await?;
     let rollouts = history.json()["rollouts"].as_array().cloned().unwrap_or_default();
-    let rolled = rollouts.iter().filter(|it| it["code"] == "replaced");
-    assert_eq!((history.code, rolled.count()), (0, 2), "{history:?}");
+    let ends = Value::from_iter(rollouts.iter().map(|it| json!([it["state"], it["code"]])));
+    // The release stored no code.
+    let expected = ["replaced", "nothing-to-do", "unclassified"].map(|code| ["succeeded", code]);
+    assert_eq!((history.code, ends), (0, json!(expected)), "{history:?}");
     assert_eq!(site.stack.delete().await?, "DELETE_COMPLETE");
     Ok(())
 }
