@@ -116,24 +116,25 @@ impl NodePool {
         budgets
     }
 
-    fn alias<'a>(&self, classes: &'a [NodeClass]) -> Option<&'a str> {
-        classes.iter().find(|it| it.name == self.class)?.alias.as_deref()
+    fn class_in<'a>(&self, classes: &'a [NodeClass]) -> Option<&'a NodeClass> {
+        classes.iter().find(|it| it.name == self.class)
     }
 
     /// Whether its AMIs are known to be for that version. The names of AWS's own say so.
     pub(super) fn launches(&self, classes: &[NodeClass], version: Minor) -> bool {
-        let images =
-            classes.iter().find(|it| it.name == self.class).map_or(&[][..], |it| &it.images);
+        let images = self.class_in(classes).map_or(&[][..], |it| &it.images);
         !images.is_empty() && images.iter().all(|name| name.contains(&format!("-{version}-")))
     }
 
     /// What to do, if its nodes would not follow the control plane.
     pub(super) fn why_fixed(&self, classes: &[NodeClass], goal: Goal) -> Option<String> {
-        match self.alias(classes) {
-            None if classes.iter().all(|it| it.name != self.class) => Some(format!(
+        let Some(class) = self.class_in(classes) else {
+            return Some(format!(
                 "EC2NodeClass/{} was not found. Create it, or add it to the snapshot.",
                 self.class
-            )),
+            ));
+        };
+        match &class.alias {
             None => Some(format!(
                 "Give EC2NodeClass/{} an AMI with the new kubelet, or an alias.",
                 self.class

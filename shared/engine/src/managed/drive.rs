@@ -11,10 +11,9 @@ use crate::{
 use async_trait::async_trait;
 use futures::FutureExt;
 use noderoll_core::{
-    Code, Outcome, Target,
+    Outcome, Target,
     health::Monitor,
     inventory::ComputeKind,
-    lock::LockStatus,
     managed::{
         Action, GroupReading, Observation, Reply, State, Tracker, UpdateStage, acknowledge, decide,
     },
@@ -58,10 +57,7 @@ pub async fn drive(
         Err(lost) = moving => return Err(lost),
         never = reader.run() => match never {},
     };
-    // Any move that another rollout has under way is its own to finish.
-    let is_theirs = outcome.cause.code == Code::Superseded
-        || matches!(driver.group_lock.status, LockStatus::Taken(_));
-    let may_have_moved = options.move_single_replicas && !is_theirs;
+    let may_have_moved = moves::may_have_moved(options, &outcome, &driver.group_lock.status);
     let off = MovesOff::Provider(ComputeKind::Managed, &state.group);
     let left = if may_have_moved { moves::undo(link, off, journal).await? } else { None };
     driver.group_lock.release(&state).await?;

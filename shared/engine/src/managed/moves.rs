@@ -6,9 +6,10 @@ use crate::{
 };
 use futures::{StreamExt, stream};
 use noderoll_core::{
-    Leftover,
+    Code, Leftover, Outcome,
     drain::{Options, moves},
     kube::{Kind, Pod, Selector, Text, Typed, Workload},
+    lock::LockStatus,
 };
 use noderoll_ports::{
     Call, Fence, LeaseLost, backoff,
@@ -87,6 +88,12 @@ async fn single_replicas(cluster: &dyn Cluster) -> Call<BTreeMap<Text, Vec<Selec
         selectors.entry(single.meta.namespace.clone()).or_default().push(single.selector.clone());
     }
     Ok(selectors)
+}
+
+/// Any move that another rollout has under way is its own to finish.
+pub fn may_have_moved(options: &Options, outcome: &Outcome, lock: &LockStatus) -> bool {
+    let is_theirs = outcome.cause.code == Code::Superseded || matches!(lock, LockStatus::Taken(_));
+    options.move_single_replicas && !is_theirs
 }
 
 /// Undoes any move that the end of the update cut short, or says that it could not.

@@ -15,7 +15,7 @@ use crate::{
 };
 use async_trait::async_trait;
 use noderoll_core::{
-    Code, Outcome,
+    Outcome,
     drain::Edit,
     health::Monitor,
     inventory::ComputeKind,
@@ -67,9 +67,7 @@ pub async fn drive(
         let drainer = &link.drainer.fed_by(&cache);
         let outcome =
             runner.beside(Calls { cloud, drainer, fence: journal, cache: &cache }, work).await?;
-        let is_theirs =
-            outcome.cause.code == Code::Superseded || matches!(driver.status, LockStatus::Taken(_));
-        let may_have_moved = record.spec.drain.move_single_replicas && !is_theirs;
+        let may_have_moved = moves::may_have_moved(&record.spec.drain, &outcome, &driver.status);
         let left = if may_have_moved {
             moves::undo(
                 async { Ok(link.clone()) },
