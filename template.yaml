@@ -402,7 +402,7 @@ Parameters:
     Description: The ECR prefix of images that you pushed, such as ACCOUNT.dkr.ecr.REGION.amazonaws.com/dataplane. Empty uses the images from sam build.
   Version:
     Type: String
-    Default: 1.0.0
+    Default: 2.0.0
     Description: The tag of the images under ImageRepository.
   LogRetentionDays:
     Type: Number
@@ -1328,7 +1328,7 @@ Resources:
           - Effect: Allow
             Action: [elasticloadbalancing:DeregisterTargets, elasticloadbalancing:RegisterTargets]
             Resource: !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
-          # A delimiter must be literal, so it cannot name the account. No role can be passed from another.
+          # Join's delimiter must be literal, so the account is *. IAM passes no role of another account.
           - !If
             - NamesNodeRoles
             - Sid: CheckedByAwsNodeRole
@@ -1364,6 +1364,7 @@ Resources:
             Action: iam:PassRole
             Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/*
             Condition: {StringEquals: {iam:PassedToService: eks.amazonaws.com}}
+
   NamedGroupsPolicy:
     Type: AWS::IAM::ManagedPolicy
     Condition: GrantsByName

@@ -87,7 +87,8 @@ impl KubeconfigArgs {
         Connection::like_kubectl(self.kubeconfig.as_deref(), self.context.as_deref())
     }
 
-    /// The inner error is for a cluster that the caller did not name a way to.
+    /// The inner error means that there is no way to the cluster, and no flag named one. Some
+    /// commands can go on without it.
     pub async fn connect(
         &self,
         account: &Account,
@@ -116,7 +117,8 @@ impl KubeconfigArgs {
         Ok(connection)
     }
 
-    /// For a command that needs AWS only to find an EKS cluster. With what it knows of the place.
+    /// For a command that needs AWS only to find an EKS cluster. Also gives the account, region
+    /// and cluster, as far as they are known.
     pub async fn connect_alone(
         &self,
         eks: Option<&str>,

@@ -69,7 +69,7 @@ pub fn seconds_left(record: &Record, now: Timestamp) -> Option<u64> {
     (!is_held).then(|| record.seconds_left(now))
 }
 
-/// What is in the way, and for how long that is borne.
+/// What is in the way, and when the rollout stops waiting for it.
 pub fn waiting(record: &Record) -> Option<String> {
     let (blocker, limit) = (record.progress.blocker.as_ref()?, record.progress.gives_up_at);
     let limit = limit.map(|at| format!(" {}", giving_up(at, record.spec.drain.force)));

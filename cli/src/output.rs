@@ -66,7 +66,7 @@ impl Globals {
         }
     }
 
-    /// A snapshot shows its account and region only in passing.
+    /// As [`Self::announce`], with whatever account and region the snapshot shows.
     pub fn announce_snapshot(&self, snapshot: &Snapshot, cluster: Option<&str>) {
         let place = ClusterRef { cluster: cluster.map(str::to_owned), ..snapshot.place() };
         if self.acts_on.set(place.clone()).is_ok() {

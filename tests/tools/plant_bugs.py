@@ -1,7 +1,7 @@
 """Shows that each check of the fault runs can fail, by planting a bug that it must catch.
 
 The bugs in planted-bugs.toml go into a copy of the source, each behind a switch, so that one build
-serves them all. Arguments name checks, and `--anchors` only sees that every bug still applies.
+serves them all. Arguments name bugs, and `--anchors` only sees that every bug still applies.
 """
 
 import os
@@ -50,6 +50,9 @@ def planted_files(bugs: Bugs) -> dict[str, str]:
 
 
 def build(changed: dict[str, str]) -> None:
+    for copy in list(COPY.rglob("*.rs")):
+        if not (ROOT / copy.relative_to(COPY)).exists():
+            copy.unlink()
     listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
     for name in subprocess.check_output(listing, cwd=ROOT, text=True).splitlines():
         if not (ROOT / name).is_file():
@@ -83,7 +86,7 @@ def main(arguments: list[str]) -> int:
     if arguments == ["--anchors"]:
         return 0
     if unknown := set(arguments) - set(bugs):
-        sys.exit(f"{', '.join(sorted(unknown))} is no check. Name any of {', '.join(bugs)}.")
+        sys.exit(f"{', '.join(sorted(unknown))} is no planted bug. Name any of {', '.join(bugs)}.")
     build(changed)
     chosen = {check: bugs[check] for check in arguments or bugs}
     missed = 0
@@ -91,12 +94,12 @@ def main(arguments: list[str]) -> int:
         check: (bug.get("hosts", "Stack"), bug.get("sweep", ""), bug.get("seeds", 0))
         for check, bug in chosen.items()
     }
-    for check, bug in chosen.items():
-        report = run(check, *runs[check]).stdout
+    for name, bug in chosen.items():
+        check, report = bug.get("check", name), run(name, *runs[name]).stdout
         caught = re.search(rf"^  {check}, (.*)\n +([^ :]+)", report, re.MULTILINE)
         missed += caught is None
         result = f"{caught[1]}, such as {caught[2]}" if caught else "NOT CAUGHT"
-        print(f"{check}: {bug['bug']}\n    {result}", flush=True)
+        print(f"{name}: {bug['bug']}\n    {result}", flush=True)
     controls = [run("", *same) for same in sorted(set(runs.values()))]
     failures = "".join(control.stdout for control in controls if control.returncode)
     print(f"Caught {len(chosen) - missed} of {len(chosen)}.")

@@ -1,14 +1,17 @@
 //! Plans against a live cluster or a snapshot.
 
 use super::PlanArgs;
-use crate::connect::Account;
-use crate::output::{Globals, Problem};
+use crate::{
+    connect::Account,
+    output::{Globals, Problem},
+    plan::source::bad_file,
+};
 use noderoll_aws::access::{AccessEntries, ProfileRoles};
 use noderoll_core::{
     Code, Finding,
     access::{AccessPlan, Admins, AuthMap, Facts, Observed, Principal, RunningNode, Wish, plan},
     fleet::AuthenticationMode as Mode,
-    kube::{Kind, Object},
+    kube::{Kind, NODEGROUP_LABEL, Object},
 };
 use noderoll_engine::access::survey;
 use noderoll_files::Snapshot;
@@ -57,7 +60,7 @@ pub fn snapshot(
     wish: &Wish,
     globals: &Globals,
 ) -> Result<(Observed, AccessPlan), Problem> {
-    let snapshot = Snapshot::load(folder).map_err(|error| Problem::BadInput(error.to_string()))?;
+    let snapshot = Snapshot::load(folder).map_err(bad_file)?;
     globals.announce_snapshot(&snapshot, Some(name));
     let mut findings = snapshot.remarks.clone();
     let mut not_run = |what: &str, fix: &str| findings.push(Finding::note(Code::NotRun, what, fix));
@@ -104,7 +107,7 @@ pub fn snapshot(
 fn nodes(snapshot: &Snapshot, cluster: &str) -> Option<Vec<RunningNode>> {
     let running = |object: &Object| {
         let Object::Node(node) = object else { return None };
-        let group = node.meta.labels.get("eks.amazonaws.com/nodegroup").unwrap_or_default();
+        let group = node.meta.labels.get(NODEGROUP_LABEL).unwrap_or_default();
         let group = snapshot.node_groups.get(&(cluster.to_owned(), group.to_owned()));
         let role = group.map(|group| Principal::key_of(&group.node_role));
         Some(RunningNode { role: role.filter(|role| !role.is_empty()), ..RunningNode::of(node) })

@@ -150,7 +150,7 @@ impl Demo {
         loop {
             let record = self.stack.open_records().pop();
             record.iter().for_each(|record| meter.show(record, self.stack.world().now()));
-            // An upgrade of the cluster takes most of an hour.
+            // An upgrade of the cluster takes most of an hour, so it is played faster.
             sleep(if record.is_some_and(|it| it.standing.is_some()) { FRAME * 3 } else { FRAME })
                 .await;
             if self.paced && meter.is_live() {

@@ -92,6 +92,7 @@ impl<'a> Reader<'a> {
             dates.map(|dates| Support::of(*dates, cluster.takes_extended_support, now));
     }
 
+    /// Unlike an upgrade's reading, this goes on past an add-on that cannot be read.
     async fn addons(&self, report: &mut ClusterReport, cluster: &str, version: Minor) {
         let versions = &self.account.cloud.versions;
         for name in report.read(|| versions.addon_names(cluster)).await.unwrap_or_default() {

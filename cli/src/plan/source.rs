@@ -133,7 +133,7 @@ impl Source {
             }
         }
         plan.caveats = self.snapshot().map(Snapshot::caveats).unwrap_or_default();
-        // A check that did not run has objects only if it is about what makes them outdated.
+        // These findings name objects only when it is unknown whether those are outdated.
         let is_unseen = |it: &&Finding| {
             matches!(it.code, Code::NotRun | Code::NodeMissing) && !it.objects.is_empty()
         };

@@ -28,8 +28,8 @@ const TARGET_FLAGS: [(&str, &str); 13] = [
     ("Addons", "--addon"),
 ];
 
-/// The stack's parameters that `start` takes over: those for any group, and for those that we drain.
-/// Those that waive a check are left out, since each was accepted for some other rollout.
+/// The stack's parameters that `start` takes over for any group. Those that waive a check are left
+/// out, since each was accepted for some other rollout.
 const INHERITED: [&str; 6] = [
     "MaxUnavailable",
     "MoveSingleReplicas",

@@ -31,18 +31,33 @@ impl Played<'_> {
         let outlook = &self.plan.outlook;
         let caveats = [
             about(outlook.operated.values(), |them| {
-                format!("This depends on the operator of {them}, which is taken to let its pods go one at a time.")
+                format!(
+                    "This depends on the operator of {them}, which is taken to let its pods go \
+                     one at a time."
+                )
             }),
             about(outlook.finishing.values(), |them| {
-                format!("This depends on {them} finishing within the drain's limit, and leaves out the wait.")
+                format!(
+                    "This depends on {them} finishing within the drain's limit, and leaves out \
+                     the wait."
+                )
             }),
-            about(self.webhooks(), |them| format!("This depends on {them}, which is taken to allow everything.")),
-            about(&self.spec.roll.alarms, |them| format!("This depends on the alarm {them} staying quiet.")),
+            about(self.webhooks(), |them| {
+                format!("This depends on {them}, which is taken to allow everything.")
+            }),
+            about(&self.spec.roll.alarms, |them| {
+                format!("This depends on the alarm {them} staying quiet.")
+            }),
             about(self.new_instance_types(), |them| {
-                format!("This depends on the size of {them}, which is taken to be that of the old nodes.")
+                format!(
+                    "This depends on the size of {them}, which is taken to be that of the old \
+                     nodes."
+                )
             }),
             self.found(Code::ZoneAtRisk).next().map(|_| {
-                "This depends on which zones Auto Scaling leaves a node in, and it may choose others.".to_owned()
+                "This depends on which zones Auto Scaling leaves a node in, and it may choose \
+                 others."
+                    .to_owned()
             }),
             self.described_destination(),
             self.autoscaler(),
@@ -156,7 +171,9 @@ impl Played<'_> {
             || workloads.any(|it| is_karpenter(it) || is_cluster_autoscaler(it))
             || self.world.nodes().iter().any(|node| node.meta.labels.contains_key(NODE_POOL_LABEL));
         if has_one && self.failed_with(&[Code::NoRoom, Code::PodPinned, Code::PodNotReady]) {
-            return Some("This depends on the autoscaler, which may know a kind of node that the cluster has none of.".into());
+            let caveat = "This depends on the autoscaler, which may know a kind of node that the \
+                          cluster has none of.";
+            return Some(caveat.to_owned());
         }
         (added > 0)
             .then(|| format!("This depends on the autoscaler adding {}.", counted(added, "node")))
@@ -178,7 +195,9 @@ impl Played<'_> {
 
     fn labels(&self) -> Option<String> {
         self.failed_with(&[Code::PodPinned, Code::CanaryUnproven]).then(|| {
-            "This depends on new nodes having just the labels and taints that all their group's nodes have now.".to_owned()
+            "This depends on new nodes having just the labels and taints that all their \
+             group's nodes have now."
+                .to_owned()
         })
     }
 

@@ -38,6 +38,7 @@ pub fn lines(rehearsal: &Rehearsal, report: Option<&Path>) -> Vec<String> {
 
 fn details(rehearsal: &Rehearsal) -> Vec<String> {
     let mut lines = vec![format!("This ran on a model. {}", rehearsal.scenario.describe())];
+    lines.extend((!rehearsal.ignored.is_empty()).then(|| "It assumes:".to_owned()));
     lines.extend(rehearsal.ignored.iter().map(|point| format!("  - {point}")));
     lines.push(String::new());
     let mut section = |title: &str, rows: Vec<String>| {

@@ -52,7 +52,10 @@ pub async fn expected_rollout(
         }
         if !is_deploying && (deploy.is_some() || Instant::now() >= give_up) {
             let what = match deploy {
-                Some(_) => "The deploy started no rollout. The stack's events say why.",
+                Some(_) => {
+                    "The deploy has ended, and started no rollout that was still open. \
+                    The stack's events say how it went."
+                }
                 None => "No rollout is open, and none began.",
             };
             let latest =

@@ -103,7 +103,10 @@ impl Deployed {
                 return Err(account.unknown("stack", name, account.directory().stacks().await));
             }
             found => found?.ok_or_else(|| {
-                Problem::BadInput(format!("Stack {name} has no noderoll table. Name the stack made from noderoll's template."))
+                Problem::BadInput(format!(
+                    "Stack {name} has no noderoll table. Name the stack made from noderoll's \
+                     template."
+                ))
             })?,
         };
         let cluster = ["EksClusterName", "KubernetesClusterName"]

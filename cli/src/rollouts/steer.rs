@@ -12,10 +12,7 @@ use crate::{
     signals::Signals,
     terminal::tell,
 };
-use noderoll_core::{
-    GroupName,
-    rollout::{Record, Steer, Waiter},
-};
+use noderoll_core::rollout::{Record, Steer, Waiter};
 use serde_json::json;
 
 pub async fn run(which: &WhichRollout, steer: Steer, globals: &Globals) -> Exit {
@@ -60,19 +57,20 @@ async fn clean_up(site: &InCluster, record: Record, globals: &Globals) -> Result
 }
 
 fn notes(record: &Record, steer: Steer) -> Vec<String> {
-    let managed = record.step().is_some_and(|step| matches!(step.group, GroupName::Managed(_)));
+    let by_eks = record.step().is_some_and(|step| step.group.is_updated_by_eks());
     let is_move = record.step().is_some_and(|step| step.route.is_some());
-    let effect = match (steer, managed) {
+    let effect = match (steer, by_eks) {
         (Steer::Abort, _) if is_move => {
             "The pods return to their old nodes, unless the last bake has passed."
         }
         (Steer::Resume, _) => "It goes on within seconds.",
         (Steer::Pause, true) => {
-            "EKS cannot pause a managed update: one that has begun runs on, and the pause takes effect between groups."
+            "EKS cannot pause an update: one that has begun runs on, and the pause takes effect \
+             between steps."
         }
         (Steer::Pause, false) => "Nodes in flight finish, and no new one starts.",
         (Steer::Abort, true) => {
-            "EKS cannot stop a managed update: one that has begun runs on, but no further group starts."
+            "EKS cannot stop an update: one that has begun runs on, but no further step starts."
         }
         (Steer::Abort, false) => "Drains stop and settings are put back.",
     };

@@ -14,7 +14,7 @@ use std::iter::once;
 pub const ID_SHOWN: usize = 12;
 pub const DESERTED: &str = "No process is working on it. The noderoll run command that began it carries on, and noderoll abort puts its settings back.";
 
-/// A rollout of `run` has no schedule to bring it another worker.
+/// Only a rollout of `run` can be deserted: in a stack, the schedule brings another worker.
 pub fn is_deserted(record: &Record, now: Timestamp) -> bool {
     let is_open = record.owner == foreground::OWNER && record.outcome.is_none();
     is_open && now > record.attended.unwrap_or(record.created) + LEASE_LENGTH
@@ -61,6 +61,9 @@ impl Summary {
         let (replaced, total) = record.nodes();
         let outcome = record.outcome.as_ref();
         let running = outcome.is_none();
+        // The worker copies it to the record only some seconds later.
+        let steering =
+            if control.steering.is_empty() { &record.steering } else { &control.steering };
         let groups = match record.steps.as_slice() {
             [] => record.spec.groups.iter().map(ToString::to_string).collect(),
             steps => steps.iter().map(|step| step.group.to_string()).collect(),
@@ -87,13 +90,7 @@ impl Summary {
             time_left: meter::seconds_left(record, now).filter(|_| !is_deserted(record, now)),
             started: record.created,
             started_by: record.starter(),
-            // The worker copies it only some seconds later.
-            steering: if control.steering.is_empty() {
-                &record.steering
-            } else {
-                &control.steering
-            }
-            .clone(),
+            steering: steering.clone(),
             finished: record.finished,
             seconds_left: record.seconds_left(now),
             stops_at: (running && record.waiter != Waiter::Nobody).then_some(record.stop_at),

@@ -93,7 +93,7 @@ impl<'a> Run<'a> {
     async fn connect(args: &Args, globals: &'a Globals) -> Result<Self, Problem> {
         let mut spec = args.target.spec()?;
         require_cluster(&spec)?;
-        // It could only take our own record out of reach.
+        // The record is in the cluster, so it would be out of reach while the API is down.
         spec.roll.allow_control_plane_downtime = false;
         let (consent, account) = (Consent::new(args.yes)?, Account::open(globals).await?);
         let connection =
@@ -111,11 +111,13 @@ impl<'a> Run<'a> {
             let host = self.site.host(&self.account);
             let record = match signals.unless_received(self.earlier(&host, &groups)).await? {
                 Some(Earlier::Ending(record)) => {
-                    tell(&format!("Rollout {} was stopped, and has to clean up first.", record.id));
+                    tell(&format!("Rollout {} is ending, and has to clean up first.", record.id));
                     let ended = finish(&self.site, &host, record, &mut signals).await?;
                     tell(&ended.reason().unwrap_or_default());
                     if signals.any_received() {
-                        return Ok(Ending::Rollout(Box::new(ended)));
+                        // The other rollout's success must not pass for this one's.
+                        let message = "Interrupted. The rollout that you asked for did not begin.";
+                        return Err(Problem::Failed(message.to_owned()));
                     }
                     continue;
                 }

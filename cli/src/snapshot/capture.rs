@@ -6,6 +6,7 @@ use noderoll_core::{
     Code, Finding, TemplateVersion,
     fleet::{LaunchSource, TemplateRef},
     kube::{Kind, Node, Typed},
+    ownership::{GROUP_TAG, cluster_tag},
 };
 use noderoll_files::Snapshot;
 use noderoll_ports::{
@@ -20,7 +21,6 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const CALLS_AT_ONCE: usize = 4;
 /// Of each template, beside the versions in use.
 const NEWEST_VERSIONS: u64 = 20;
-const GROUP_TAG: &str = "aws:autoscaling:groupName";
 
 /// Decides how much is read of what only an upgrade of the cluster needs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -150,7 +150,7 @@ impl Capture<'_> {
             self.snapshot.objects.get(&Kind::Node).into_iter().flatten().filter_map(Node::of);
         self.instances(nodes.filter_map(|node| node.instance_id().map(str::to_owned)).collect())
             .await;
-        if let Some(tag) = eks.map(|name| format!("kubernetes.io/cluster/{name}")) {
+        if let Some(tag) = eks.map(cluster_tag) {
             let tagged = self.read(|| scaling.groups_tagged(&tag, None)).await.unwrap_or_default();
             self.snapshot.scaling_groups.extend(tagged.into_iter().map(|it| (it.name.clone(), it)));
         }

@@ -92,6 +92,8 @@ fn denies_launch(message: &str) -> bool {
 pub fn fault_of(status: u16, code: &str, message: &str) -> Fault {
     let coded = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
     let message = message.to_ascii_lowercase();
+    // EKS says this of a role that IAM made seconds ago.
+    let lacks_role = message.contains("invalid principal");
     // EKS can throttle with a 400 InvalidRequestException, which the SDK does not retry.
     let says_slow_down =
         message.contains("request limit exceeded") || message.contains("rate exceeded");
@@ -113,8 +115,7 @@ pub fn fault_of(status: u16, code: &str, message: &str) -> Fault {
         || denies_launch(&message)
     {
         Fault::Denied
-    // EKS says this of a role that IAM made seconds ago.
-    } else if status == 404 || coded(&["NotFound"]) || message.contains("invalid principal") {
+    } else if status == 404 || coded(&["NotFound"]) || lacks_role {
         Fault::NotFound
     } else if status == 409
         || coded(&[

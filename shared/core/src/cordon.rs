@@ -28,7 +28,7 @@ impl Holder {
         }
     }
 
-    /// Its annotation, if it needs the node closed. One that cannot be read is taken to.
+    /// Its annotation, if it needs the node closed. An unreadable one counts as needing that.
     fn closing_mark(self, node: &Node) -> Option<Value> {
         let mark: Value =
             serde_json::from_str(node.meta.annotations.get(self.names().0)?).unwrap_or_default();

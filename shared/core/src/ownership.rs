@@ -7,6 +7,8 @@ use std::{
 };
 
 const CLUSTER_TAG: &str = "kubernetes.io/cluster/";
+/// Auto Scaling puts it on each instance, with the name of its group.
+pub const GROUP_TAG: &str = "aws:autoscaling:groupName";
 
 /// The key that Kubernetes itself looks for on its instances.
 pub fn cluster_tag(cluster: &str) -> String {

@@ -48,6 +48,11 @@ impl GroupName {
     pub fn has_instances(&self) -> bool {
         matches!(self, Self::Managed(_) | Self::SelfManaged(_))
     }
+
+    /// EKS carries out its update, which cannot be stopped.
+    pub fn is_updated_by_eks(&self) -> bool {
+        matches!(self, Self::Managed(_) | Self::ControlPlane(_) | Self::Addon(_))
+    }
 }
 
 impl fmt::Display for GroupName {

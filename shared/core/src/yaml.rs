@@ -6,27 +6,28 @@ use std::io::{ErrorKind, Read};
 
 pub const MAX_DEPTH: usize = 64;
 pub const MAX_ALIASES: usize = 10_000;
-pub const NOT_TEXT: &str = "it is not UTF-8 text; unpack it, or save it as UTF-8";
 /// What the aliases of one document may expand to.
 const MAX_REPLAYED_EVENTS: usize = 500_000;
 
-/// Names the cause and the line. It never quotes the lines around it, which may hold secrets.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct BadYaml(pub String);
+pub enum BadYaml {
+    #[error("it is not UTF-8 text; unpack it, or save it as UTF-8")]
+    NotText,
+    /// Names the cause and the line. It never quotes the lines around it, which may hold secrets.
+    #[error("{0}")]
+    Invalid(String),
+}
 
 impl From<Error> for BadYaml {
     fn from(error: Error) -> Self {
         let cause = error.render_with_formatter(&UserMessageFormatter);
-        Self(match error {
-            Error::Budget { .. } => format!(
+        match error {
+            Error::Budget { .. } => Self::Invalid(format!(
                 "{cause} (the limits are {MAX_DEPTH} levels of nesting and {MAX_ALIASES} aliases)"
-            ),
-            Error::IOError { cause } if cause.kind() == ErrorKind::InvalidData => {
-                NOT_TEXT.to_owned()
-            }
-            _ => cause,
-        })
+            )),
+            Error::IOError { cause } if cause.kind() == ErrorKind::InvalidData => Self::NotText,
+            _ => Self::Invalid(cause),
+        }
     }
 }
 
@@ -80,7 +81,7 @@ mod tests {
 
     #[test]
     fn an_error_names_its_line_and_quotes_no_other() {
-        let error = parse::<Value>("token: hunter2\na: 1\na: 2\n").unwrap_err().0;
+        let error = parse::<Value>("token: hunter2\na: 1\na: 2\n").unwrap_err().to_string();
         assert!(error.contains("line 3") && !error.contains("hunter2"), "{error}");
     }
 
@@ -88,7 +89,7 @@ mod tests {
     fn nesting_is_refused_just_past_the_limit() {
         let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
         assert!(parse::<Value>(&nested(MAX_DEPTH)).is_ok());
-        let error = parse::<Value>(&nested(MAX_DEPTH + 1)).unwrap_err().0;
+        let error = parse::<Value>(&nested(MAX_DEPTH + 1)).unwrap_err().to_string();
         assert!(error.contains("64 levels"), "{error}");
     }
 

@@ -31,7 +31,8 @@ fn lease_name(group: &GroupName) -> String {
         GroupName::SelfManaged(name) => digest(&[name]),
         GroupName::Move(name) => digest(&["move", name]),
         GroupName::Managed(name) => digest(&["managed", name]),
-        // They share one, so that no upgrade releases drift while another makes a hop.
+        // One Lease serves all of an upgrade's own steps, so that no upgrade releases drift while
+        // another makes a hop.
         GroupName::ControlPlane(_)
         | GroupName::Addon(_)
         | GroupName::NodePool(_)

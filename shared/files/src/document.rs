@@ -39,6 +39,6 @@ pub fn read_document(path: &Path) -> Result<Value, BadFile> {
     if bytes.len() as u64 > MAX_DOCUMENT_BYTES {
         return Err(BadFile::new(path, "it is larger than the limit of 8 MB"));
     }
-    let text = String::from_utf8(bytes).map_err(|_| BadFile::new(path, yaml::NOT_TEXT))?;
+    let text = String::from_utf8(bytes).map_err(|_| BadFile::new(path, yaml::BadYaml::NotText))?;
     yaml::parse(&text).map_err(|cause| BadFile::new(path, cause))
 }

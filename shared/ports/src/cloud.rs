@@ -73,7 +73,7 @@ pub trait Versions: Send + Sync {
     async fn rollback_insights(&self, cluster: &str) -> Call<Vec<Insight>>;
     /// The cluster's own, in no promised order.
     async fn update_ids(&self, cluster: &str) -> Call<Vec<String>>;
-    /// One of the add-on, or else of the cluster.
+    /// An update of `addon`, or without one, of the cluster.
     async fn update(&self, cluster: &str, addon: Option<&str>, id: &str) -> Call<Update>;
     /// The minor before the cluster's is a rollback. A busy cluster is a `Conflict`.
     async fn update_cluster(

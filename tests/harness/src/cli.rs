@@ -1,15 +1,9 @@
 //! Runs the real `noderoll` command.
 
-use crate::process::{binary, command};
+use crate::process::{HANGS_AFTER, binary, command};
 use anyhow::{Context, Result};
 use serde_json::Value;
-use std::{
-    process::{Command, Output},
-    time::Duration,
-};
-
-/// A rollout that is stuck would wait out its own limits, which are most of an hour.
-const HANGS_AFTER: Duration = Duration::from_secs(600);
+use std::process::{Command, Output};
 
 #[derive(Debug)]
 pub struct Ran {

@@ -16,6 +16,8 @@ use tokio::time::{Instant, sleep};
 pub use rustix::process::Signal;
 
 pub const REGION: &str = "us-east-1";
+/// A rollout that is stuck would wait out its own limits, which are most of an hour.
+pub(crate) const HANGS_AFTER: Duration = Duration::from_secs(600);
 /// Nothing listens on the discard port, so a call that no test routed fails.
 const NOWHERE: &str = "http://127.0.0.1:9";
 
@@ -118,8 +120,12 @@ impl Process {
         command.spawn().with_context(|| format!("starting {:?}", command.get_program()))
     }
 
-    pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    /// Does nothing to a process that has ended.
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        if self.child.try_wait()?.is_none() {
+            kill_process(Pid::from_child(&self.child), signal)?;
+        }
+        Ok(())
     }
 
     pub async fn exit_status(&mut self) -> Result<i32> {
@@ -128,9 +134,10 @@ impl Process {
     }
 
     pub async fn wait_for_log(&mut self, words: &str) -> Result<()> {
-        let logged = eventually(words, async || match self.log().contains(words) {
-            true => Ok(Some(())),
-            false => self.check_running().map(|()| None),
+        let logged = eventually(words, async || {
+            // Asked first, since a process may print the words and end at once.
+            let running = self.check_running();
+            if self.log().contains(words) { Ok(Some(())) } else { running.map(|()| None) }
         });
         logged.await.with_context(|| self.log())
     }
@@ -188,7 +195,7 @@ pub async fn eventually<T>(
     what: &str,
     mut probe: impl AsyncFnMut() -> Result<Option<T>>,
 ) -> Result<T> {
-    let give_up = Instant::now() + Duration::from_secs(240);
+    let give_up = Instant::now() + HANGS_AFTER;
     loop {
         if let Some(value) = probe().await? {
             return Ok(value);

@@ -75,7 +75,7 @@ impl Fence for FakeJournal {}
 pub struct DriverHarness {
     pub world: World,
     pub id: String,
-    /// The group as it was when the rig was made.
+    /// The group as it was when the harness was made.
     pub before: ScalingGroup,
     pub target: Target,
     pub settings: Settings,
@@ -178,7 +178,7 @@ impl DriverHarness {
     }
 
     pub async fn until(&self, reached: impl FnMut(&Progress) -> bool) {
-        self.journal.progress.subscribe().wait_for(reached).await.expect("a live notebook");
+        self.journal.progress.subscribe().wait_for(reached).await.expect("a live journal");
     }
 
     pub async fn reaches(&self, phase: Phase) {

@@ -1,6 +1,6 @@
 //! A stack's status and outputs.
 
-use crate::{During, SdkConfig};
+use crate::{During, SdkConfig, cloud::timestamp};
 use async_trait::async_trait;
 use aws_sdk_cloudformation::{Client, types::Stack};
 use jiff::Timestamp;
@@ -66,10 +66,7 @@ impl CloudFormation {
         let is_running = stack
             .stack_status()
             .is_some_and(|status| StackPhase::of(status.as_str()) == StackPhase::Deploying);
-        let began = stack
-            .last_updated_time
-            .or(stack.creation_time)
-            .and_then(|began| Timestamp::from_nanosecond(began.as_nanos()).ok());
+        let began = stack.last_updated_time().or(stack.creation_time()).and_then(timestamp);
         Ok((began.unwrap_or_default(), is_running))
     }
 

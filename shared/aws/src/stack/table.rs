@@ -61,6 +61,7 @@ impl Table for DynamoTable {
         }
         let expected = match replacing {
             None => "attribute_not_exists(pk)",
+            // A damaged item has no revision to compare, so it must still be without one.
             Some(old) if old.writer.is_empty() => {
                 request = request
                     .expression_attribute_values(":text", S("S".to_owned()))

@@ -102,7 +102,8 @@ pub fn parse(kind: Kind, text: &str) -> Result<Vec<Item>, String> {
     if matches!(text.trim(), "" | "``" | "\"\"" | "''") {
         return Ok(Vec::new());
     }
-    let items: Option<Vec<Spanned<Value>>> = yaml::parse(text).map_err(|cause| cause.0)?;
+    let items: Option<Vec<Spanned<Value>>> =
+        yaml::parse(text).map_err(|cause| cause.to_string())?;
     let read = |item: Spanned<Value>| {
         let line = item.referenced.line();
         Item::read(kind, item.value).map_err(|cause| format!("{cause} at line {line}"))

@@ -502,7 +502,7 @@ fn a_hybrid_nodes_mapping_is_not_taken_for_fargates() {
 }
 
 #[test]
-fn a_list_of_two_quotes_is_empty() {
+fn an_empty_quoted_string_is_an_empty_list() {
     for empty in ["''", "\"\"", "``"] {
         let mut cluster = Cluster::new(Mode::ConfigMap, FOREIGN);
         cluster.0.map.data.insert("mapUsers".to_owned(), empty.to_owned());

@@ -3,10 +3,11 @@
 //! A label on the Deployment is the only record of a move, so that anyone can finish or undo it.
 //! An annotation would not do: it is copied to ReplicaSets, and `rollout undo` brings it back.
 
-use super::{Edit, Why, report::findings};
+use super::{Edit, Options, Why, report::findings};
 use crate::{
-    Finding, Severity, digest,
+    Code, Finding, Outcome, Severity, digest,
     kube::{Pod, Pvc, Strategy, Workload, WorkloadKind},
+    lock::LockStatus,
 };
 use std::sync::Arc;
 
@@ -25,12 +26,19 @@ pub fn may_move(pod: &Pod) -> bool {
     pod.is_healthy() && owner == Some(WorkloadKind::ReplicaSet)
 }
 
+/// Any move that another rollout has under way is its own to finish.
+pub fn may_have_moved(options: &Options, outcome: &Outcome, lock: &LockStatus) -> bool {
+    let is_theirs = outcome.cause.code == Code::Superseded || matches!(lock, LockStatus::Taken(_));
+    options.move_single_replicas && !is_theirs
+}
+
 /// Why two of its pods must not, or cannot usefully, run at once. `claims` are its template's.
 pub fn obstacle(deployment: &Workload, claims: &[Arc<Pvc>]) -> Option<String> {
     let (name, template) = (deployment.reference(), &deployment.template);
     if deployment.strategy == Strategy::Recreate {
         Some(format!("{name} has the Recreate strategy, which forbids two pods at once"))
-    } else if matches!(deployment.strategy, Strategy::Rolling { max_surge, .. } if max_surge.of(1) == 0)
+    } else if let Strategy::Rolling { max_surge, .. } = deployment.strategy
+        && max_surge.of(1) == 0
     {
         Some(format!("{name} has maxSurge 0, which forbids two pods at once"))
     } else if let Some(claim) = claims.iter().find(|claim| claim.is_exclusive()) {

@@ -104,7 +104,6 @@ impl Options {
         let waits = |name| properties.choice(name, &[("evict", false), ("wait", true)]);
         Ok(Self {
             timeout_seconds: seconds("DrainTimeoutSeconds", 1)?.unwrap_or(default.timeout_seconds),
-            force: false,
             move_single_replicas: properties
                 .flag("MoveSingleReplicas")?
                 .unwrap_or(default.move_single_replicas),
@@ -113,9 +112,7 @@ impl Options {
             volume_wait_seconds: seconds("VolumeWaitSeconds", 0)?
                 .unwrap_or(default.volume_wait_seconds),
             waivers: Waivers::read(properties)?,
-            delete_broken_pods: false,
-            selection: Selection::All,
-            returning: BTreeSet::new(),
+            ..default
         })
     }
 

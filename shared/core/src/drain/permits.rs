@@ -14,7 +14,7 @@ const PROBE_EVERY: SignedDuration = SignedDuration::from_secs(10);
 #[derive(Default)]
 pub struct PdbPermits {
     permits: HashMap<Key, Permit>,
-    /// By node: pods that came back to it and will end with it. Their budgets count them once ready.
+    /// By node, the pods that came back and will end with it. Their budgets count them once ready.
     staying: BTreeMap<String, Vec<Arc<Pod>>>,
 }
 

@@ -113,7 +113,7 @@ pub struct Preview {
 impl Preview {
     pub fn of(node: &str, mut waiting: Vec<(Arc<Pod>, Why)>) -> Self {
         let pods = waiting.iter().map(|(pod, _)| pod.reference()).collect();
-        waiting.retain(|(_, why)| why.rank() < Why::Terminating.rank());
+        waiting.retain(|(_, why)| why.rank() < Rank::Leaving);
         Self { node: node.to_owned(), pods, findings: findings(Severity::Blocker, &waiting) }
     }
 }
@@ -152,14 +152,24 @@ pub enum Why {
     NotMoved(String),
 }
 
+/// The first is most worth a user's attention.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    /// Waiting cannot mend it.
+    Lasting,
+    Held,
+    Leaving,
+    /// It only waits for the other pods.
+    Last,
+}
+
 impl Why {
-    /// Lower is more worth a user's attention.
-    pub(super) fn rank(&self) -> u8 {
+    pub(super) fn rank(&self) -> Rank {
         match self {
-            Self::SeveralBudgets(_) | Self::Denied(_) => 0,
-            Self::Terminating | Self::Queued => 2,
-            Self::Critical => 3,
-            _ => 1,
+            Self::SeveralBudgets(_) | Self::Denied(_) => Rank::Lasting,
+            Self::Terminating | Self::Queued => Rank::Leaving,
+            Self::Critical => Rank::Last,
+            _ => Rank::Held,
         }
     }
 

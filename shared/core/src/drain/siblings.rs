@@ -89,14 +89,11 @@ mod tests {
     fn two_pods_cannot_each_count_on_the_other() {
         let (a, b, mut in_flight_pods) = (pod("a", true), pod("b", true), InFlightPods::default());
         let both = siblings(&[&a, &b]);
-        assert!(
-            in_flight_pods.spares(&a, &both) && in_flight_pods.leaving_with(&a, NOW) == [a.id()]
-        );
+        assert!(in_flight_pods.spares(&a, &both));
+        assert_eq!(in_flight_pods.leaving_with(&a, NOW), [a.id()]);
         in_flight_pods.begin(&a);
-        assert!(
-            !in_flight_pods.spares(&b, &both)
-                && in_flight_pods.leaving_with(&b, NOW) == [a.id(), b.id()]
-        );
+        assert!(!in_flight_pods.spares(&b, &both));
+        assert_eq!(in_flight_pods.leaving_with(&b, NOW), [a.id(), b.id()]);
         in_flight_pods.end(&a, false, NOW);
         assert!(!in_flight_pods.spares(&b, &both) && !in_flight_pods.spares(&b, &siblings(&[&b])));
         in_flight_pods.end(&a, true, NOW);

@@ -78,8 +78,8 @@ fn a_probe_does_not_hide_the_blocker() {
     let mut bench = Bench::new(budget(0), |_| {});
     let blocker = bench.plan(&pods, 0).blocker();
     assert!(blocker.as_ref().unwrap().contains("PodDisruptionBudget/shop/web"));
-    assert_eq!(bench.plan(&pods, 10).blocker(), blocker);
-    assert_eq!(bench.plan(&pods, 10).blocker(), blocker);
+    assert_eq!(bench.plan(&pods, 10).blocker(), blocker, "as the probe is sent");
+    assert_eq!(bench.plan(&pods, 10).blocker(), blocker, "while it is unanswered");
 }
 
 #[test]

@@ -5,7 +5,7 @@
 use super::{
     Eviction, Job, Moved, PdbPermits, Removal, Report, Verdict, Why,
     permits::{Permission, goes_free},
-    report::findings,
+    report::{Rank, findings},
 };
 use crate::{
     Severity,
@@ -77,7 +77,7 @@ pub struct NextEvictions {
 impl NextEvictions {
     pub fn blocker(&self) -> Option<String> {
         let (pod, why) = self.waiting.iter().min_by_key(|(_, why)| why.rank())?;
-        (why.rank() < Why::Terminating.rank()).then(|| why.sentence(&pod.reference()))
+        (why.rank() < Rank::Leaving).then(|| why.sentence(&pod.reference()))
     }
 
     fn wake_by(&mut self, moment: Timestamp) {
@@ -188,7 +188,7 @@ impl EvictionTracker {
         self.weigh_returned(&returned, &mut budgets_of, permits, now, &mut plan);
 
         let struck_out = |(pod, why): &(Arc<Pod>, Why)| {
-            why.rank() == 0 && self.entries[&pod.meta.uid].strikes >= STRIKES
+            why.rank() == Rank::Lasting && self.entries[&pod.meta.uid].strikes >= STRIKES
         };
         let mut decisive = plan.waiting.iter().filter(|(_, why)| *why != Why::Critical).peekable();
         let lost = decisive.peek().is_some() && decisive.all(struck_out);
@@ -281,7 +281,10 @@ impl EvictionTracker {
     fn begin(&mut self, pod: &Pod, action: &Action, permits: &mut PdbPermits, now: Timestamp) {
         let entry = self.entry(pod);
         match action {
-            Action::Move => return entry.moving = Some(Why::Queued),
+            Action::Move => {
+                entry.moving = Some(Why::Queued);
+                return;
+            }
             Action::Evict { permit: Some(budget), .. } => permits.take(budget, now),
             Action::Evict { .. } | Action::Delete(_) => {}
         }
@@ -382,7 +385,7 @@ impl EvictionTracker {
             Answer::Failed { error, temporary: false } => (Why::Denied(error.clone()), backoff),
         };
         entry.failures += 1;
-        entry.strikes = if why.rank() == 0 { entry.strikes + 1 } else { 0 };
+        entry.strikes = if why.rank() == Rank::Lasting { entry.strikes + 1 } else { 0 };
         // No pause runs past the moment at which the pod must be deleted.
         let last_moment = self.last_moment(pod).filter(|moment| now < *moment);
         let until = last_moment.map_or(now + pause, |moment| moment.min(now + pause));

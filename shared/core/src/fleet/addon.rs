@@ -39,7 +39,7 @@ impl Addon {
     }
 }
 
-/// Those of `v1.19.0-eksbuild.12`, which put versions in order.
+/// The numbers in a version such as `v1.19.0-eksbuild.12`, by which versions are ordered.
 pub fn version_numbers(version: &str) -> Vec<u64> {
     version.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect()
 }

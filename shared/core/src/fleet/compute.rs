@@ -30,6 +30,10 @@ pub struct Instance {
 }
 
 impl Instance {
+    pub fn is_running(&self) -> bool {
+        matches!(self.state.as_str(), "pending" | "running")
+    }
+
     /// What a kubelet may have called its node.
     pub fn node_names(&self) -> impl Iterator<Item = &str> {
         self.private_dns_name.as_deref().into_iter().chain([self.id.as_str()])

@@ -18,7 +18,7 @@ pub(super) struct Bounds {
     pub held: Sizes,
     /// The highest minimum that we have set.
     pub raised: u32,
-    /// Of our latest write, and whether that is still to be seen.
+    /// What our latest write asked for, and whether its effect is still to be seen.
     asked: Sizes,
     is_open: bool,
     pub writes: u32,
@@ -84,6 +84,11 @@ impl Bounds {
     /// A lower desired capacity has been asked for, and may yet land.
     pub fn is_shrinking(&self) -> bool {
         self.is_open && self.asked.desired < self.held.desired
+    }
+
+    /// The same sizes have been asked for again, and are still to be seen.
+    pub fn is_retrying(&self) -> bool {
+        self.is_open && self.is_repeated
     }
 
     fn narrows(&self, sizes: Sizes) -> bool {

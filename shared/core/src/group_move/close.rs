@@ -43,7 +43,8 @@ pub(super) fn close(
                 && would_rebalance(sides, run);
             busy |= unprotect(sides, side, run, memory, stays, out);
             if stays && matches!(out.nodes.left.last(), Some(Leftover::ScaleInProtection { .. })) {
-                let why = "The nodes that stay are spread unevenly, so they remain protected from AZRebalance.";
+                let why = "The nodes that stay are spread unevenly, so they remain protected \
+                           from AZRebalance.";
                 outcome.cause = outcome.cause.between("", why);
             }
         }
@@ -62,7 +63,10 @@ pub(super) fn close(
     let waits =
         awaits_workloads(sides, run, memory, outcome.status, out) && closing.deadline.is_none();
     if (busy || waits) && end.is_none_or(|end| now < end) {
-        return end.into_iter().for_each(|end| out.nodes.by(end, now));
+        if let Some(end) = end {
+            out.nodes.by(end, now);
+        }
+        return;
     }
     out.drop_actions();
     memory.nodes.drains.clear();
@@ -159,7 +163,7 @@ fn unprotect(
     true
 }
 
-/// Then the protection may never have been set, which a later reading will show.
+/// After a denied call the protection may never have been set, which a later reading will show.
 fn was_denied(sides: &Sides) -> bool {
     sides.destination().context.failure.is_some_and(|failure| failure.lasting)
 }

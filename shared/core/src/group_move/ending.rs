@@ -77,7 +77,7 @@ pub(super) fn turn_if_due(
         }
         MoveStage::Undoing(undoing) => {
             let (Some(cause), undoing) = (trouble.or_else(late), undoing.clone()) else { return };
-            start_closing(run, memory, undone(route, run, &undoing, Some(cause)), now);
+            start_closing(run, memory, undone(route, run, &undoing, None, Some(cause)), now);
         }
         MoveStage::Closing(closing) if trouble.is_some() => {
             closing.deadline.get_or_insert(after(now, roll::state::CLOSING_SECONDS));
@@ -102,8 +102,8 @@ pub(super) fn moved(sides: &Sides, run: &Run) -> Outcome {
     let (route, size) = (sides.route, run.destination().held.desired);
     let message = format!(
         "The workloads of {} have moved to {}, whose desired size is now {size}. Now delete {}, or \
-         whatever created it or scales it may start nodes there again. In a stack, also empty MoveTo and \
-         name the new group.",
+         whatever created it or scales it may start nodes there again. In a stack, also empty \
+         MoveTo and name the new group.",
         counted(run.total as usize, "node"),
         route.destination,
         route.named_sources(),
@@ -111,15 +111,17 @@ pub(super) fn moved(sides: &Sides, run: &Run) -> Outcome {
     Cause::new(Code::Moved, message).about(route.groups()).ends(Status::Succeeded)
 }
 
-/// `cut_short` says why the undo did not run to its end.
+/// `remaining` names the workloads that still have pods on the destination. `cut_short` says why
+/// the undo did not run to its end.
 pub(super) fn undone(
     route: &Route,
     run: &Run,
     undoing: &Undoing,
+    remaining: Option<String>,
     cut_short: Option<Cause>,
 ) -> Outcome {
     let (bounds, sources) = (run.destination(), route.named_sources());
-    let wanted = undoing.size.unwrap_or(bounds.held.desired.saturating_sub(bounds.added()));
+    let wanted = undoing.size().unwrap_or(bounds.held.desired.saturating_sub(bounds.added()));
     let why = cut_short.map(|cause| cause.message).or(undoing.stuck.clone());
     let is_larger = bounds.held.desired > wanted && bounds.added() > 0;
     let left = is_larger.then(|| Leftover::DesiredCapacity {
@@ -136,7 +138,7 @@ pub(super) fn undone(
         ),
         Some(_) => format!("{sources} is back in service, but not every pod has returned."),
     };
-    if let Some(workloads) = &undoing.remaining {
+    if let Some(workloads) = remaining {
         result += &format!(" Pods of {workloads} still run in {}.", route.destination);
     }
     if wanted > bounds.original.desired {

@@ -60,8 +60,8 @@ fn awaits_turn(memory: &Memory, it: &InstanceStatus) -> bool {
     })
 }
 
-/// Such pods move only when their node ends. So those nodes go last, when no emptied node is left
-/// for the pods to land on, and one at a time. True if one was given its turn just now.
+/// Pods that tolerate the cordon move only when their node ends. So their nodes go last, when no
+/// emptied node is left to land on, and one at a time. True if one was given its turn just now.
 fn give_next_turn(sides: &Sides, run: &mut Run, memory: &mut Memory, out: &mut Output) -> bool {
     let (group, monitor) = (sides.destination(), &memory.nodes.workloads);
     let is_calm = monitor.shortfalls.is_empty()

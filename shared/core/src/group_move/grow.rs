@@ -107,8 +107,8 @@ fn verdict(forecast: &Forecast, sides: &Sides, run: &Run) -> Option<Cause> {
         Some(pod.cause(&subject, destination))
     } else if forecast.lacks_room && !waivers.covers(Code::NoRoom, &subject) {
         let message = format!(
-            "{destination} may have {}, and they cannot hold the pods. Raise its maximum size, or if \
-             other groups will grow, waive {}.",
+            "{destination} may have {}, and they cannot hold the pods. Raise its maximum size, \
+             or if other groups will grow, waive {}.",
             counted(run.destination().held.max as usize, "node"),
             waiver(Code::NoRoom, &subject)
         );

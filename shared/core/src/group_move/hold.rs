@@ -1,4 +1,7 @@
 //! Keeping others from taking the groups' nodes: scale-in protection, bounds and marks.
+//!
+//! Unlike a roll, a move leaves a group's setting for new launches alone, and protects each
+//! instance once it is in service.
 
 use super::{
     action::{Action, Output},

@@ -12,7 +12,8 @@ pub struct Memory {
     pub(super) handled: HashSet<String>,
     /// The sources' instances that Auto Scaling may now terminate.
     pub(super) given_up: HashSet<String>,
-    /// The latest change of the destination's sizes was refused.
+    /// The latest change of the destination's sizes was refused. Lasting refusals end an undo, so
+    /// it returns the pods before it asks again, and emptied nodes no longer fill its window.
     pub(super) is_resize_refused: bool,
     /// By node, where a drain is not to take the usual pods.
     pub(super) selections: HashMap<String, Selection>,

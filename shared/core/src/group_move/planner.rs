@@ -4,7 +4,7 @@ use super::{
     action::Output,
     begin::begin,
     close::close,
-    ending::{is_stopping, moved, overdue, start_closing, turn_if_due, undone},
+    ending::{is_stopping, moved, overdue, start_closing, turn_if_due},
     finish::finish,
     forward::advance,
     grow::coming,
@@ -17,6 +17,7 @@ use super::{
 use crate::{
     Cause, Code, Directive, Leftover, Outcome, Phase, Status, after,
     lock::LockStatus,
+    managed::ended,
     roll::{
         Cluster,
         begin::{NotBegun, wait_or_refuse},
@@ -61,7 +62,10 @@ pub fn decide(
                     decide_seen(&sides, run, memory, instance_type.as_deref(), &mut out);
                 }
                 None => match begin(route, &all, readings) {
-                    Ok(first) => (*run, ()) = (Some(first), out.nodes.at_once()),
+                    Ok(first) => {
+                        *run = Some(first);
+                        out.nodes.at_once();
+                    }
                     Err(why) => wait_or_refuse(
                         route.subject().to_string(),
                         waiting_since,
@@ -167,6 +171,9 @@ fn observe<'a>(
         memory.nodes.drains.retain(|node, _| retiring.contains(node.as_str()));
         out.nodes.list_nodes = memory.nodes.nodes_in_doubt;
     }
+    for (name, reading) in route.groups().zip(readings) {
+        out.nodes.blocked(reading.failed_resize.as_ref().map(|it| ended(it, &name.to_string())));
+    }
     if let Some((name, _)) = route.groups().zip(readings).find(|(_, it)| it.is_updating) {
         out.nodes.blocked(format!("EKS is updating {name}."));
     }
@@ -233,8 +240,8 @@ fn decide_seen(
             result => trouble = result.err(),
         },
         MoveStage::Undoing(mut undoing) => match undo(sides, run, &mut undoing, memory, out) {
-            true => start_closing(run, memory, undone(route, run, &undoing, None), now),
-            false => run.stage = MoveStage::Undoing(undoing),
+            Some(outcome) => start_closing(run, memory, outcome, now),
+            None => run.stage = MoveStage::Undoing(undoing),
         },
         MoveStage::Closing(closing) => close(sides, run, &closing, memory, out),
     }

@@ -6,6 +6,7 @@ use super::{
     state::{MoveStage, Run, Unfinished},
 };
 use crate::{
+    fleet::Update,
     health::{Health, Nodes, Role},
     roll::{
         self, GroupSpec,
@@ -25,6 +26,8 @@ pub struct Reading {
     pub seen: roll::Observation,
     /// EKS is at work on it. That is read only where the state needs it.
     pub is_updating: bool,
+    /// The last change of its sizes that EKS ended without success, while that is tried again.
+    pub failed_resize: Option<Update>,
     /// What an earlier move left on its Lease.
     pub inherited: Option<Unfinished>,
 }
@@ -86,7 +89,7 @@ impl<'a> Sides<'a> {
             sort_members(group, side == last, run, &mut memory.nodes);
         }
         if let Some(undoing) = run.undoing() {
-            let size = undoing.size.unwrap_or(run.destination().original.desired);
+            let size = undoing.size().unwrap_or(run.destination().original.desired);
             self.pick_launched(size, |id| {
                 !(run.growth.kept.contains(id) || undoing.spared.contains(id))
             });

@@ -61,7 +61,7 @@ pub(super) struct Hold {
     pub protected: Timestamp,
     /// It is a source that has been seen at zero, and is left alone from then on.
     pub is_emptied: bool,
-    /// It is a source that had more instances than its desired capacity at the close: both figures.
+    /// For a source whose capacity passed its desired capacity at the close: the two figures.
     pub excess: Option<(u32, u32)>,
 }
 
@@ -91,10 +91,8 @@ pub(super) struct Undoing {
     /// Absent if the move was stopped.
     pub failure: Option<Cause>,
     pub since: Timestamp,
-    /// The desired capacity to return to, which keeps what others have added.
-    pub size: Option<u32>,
-    /// The desired capacity as last seen, and how much we had ever added to it by then.
-    pub seen: Option<(u32, u32)>,
+    /// Absent until the destination's sizes have been read.
+    pub goal: Option<Goal>,
     /// Instances that cannot be given back after all, and the latest reason.
     pub spared: BTreeSet<String>,
     pub stuck: Option<String>,
@@ -102,8 +100,16 @@ pub(super) struct Undoing {
     pub drained: BTreeSet<String>,
     /// A drain has run out of time. Each further one would take as long, so healthy pods stay.
     pub is_blocked: bool,
-    /// Workloads that the undo has ended without returning whole.
-    pub remaining: Option<String>,
+}
+
+/// The desired capacity that an undo takes the destination back to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Goal {
+    /// It keeps what others have added.
+    pub size: u32,
+    /// The desired capacity as last seen, and how much we had ever added to it by then.
+    pub desired: u32,
+    pub added: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -194,6 +200,11 @@ impl State {
             && self.run.as_ref().is_none_or(|run| !run.holds[side].bounds.expects(seen))
     }
 
+    /// A change of the side's sizes had no effect, and is being tried again.
+    pub fn is_retrying(&self, side: usize) -> bool {
+        self.run.as_ref().is_some_and(|run| run.holds[side].bounds.is_retrying())
+    }
+
     /// What the side's Lease is to carry. Absent until we have taken over what it carries now.
     pub fn unfinished(&self, side: usize) -> Option<Option<Unfinished>> {
         let run = self.run.as_ref()?;
@@ -207,6 +218,12 @@ impl State {
         let usual = if is_undoing { Selection::All } else { Selection::KeptOffByCordon };
         let selection = memory.selections.get(node).cloned().unwrap_or(usual);
         drain::Options { delete_broken_pods: is_undoing, selection, ..self.spec.drain.clone() }
+    }
+}
+
+impl Undoing {
+    pub fn size(&self) -> Option<u32> {
+        self.goal.map(|goal| goal.size)
     }
 }
 

@@ -5,13 +5,14 @@
 use super::{
     action::{Action, Output},
     close::CLOSING_SECONDS,
+    ending::undone,
     hold::{mark_nodes, protect, resize},
     memory::Memory,
     sides::Sides,
-    state::{Run, Undoing},
+    state::{Goal, Run, Undoing},
 };
 use crate::{
-    READ_LAG_SECONDS, after, clip,
+    Outcome, READ_LAG_SECONDS, after, clip,
     drain::{Arrivals, Selection},
     fleet::Sizes,
     health::{Health, Remedy, Room, WORRYING_SECONDS, Why},
@@ -32,29 +33,30 @@ const MOST_GIVEN_BACK: usize = 50;
 /// For the old nodes to pass their load balancers' checks. With AWS's defaults that takes 150 s.
 const TARGET_SECONDS: u32 = 180;
 
-/// True once all is done that can be.
+/// Gives the outcome once all is done that can be.
 pub(super) fn undo(
     sides: &Sides,
     run: &mut Run,
     undoing: &mut Undoing,
     memory: &mut Memory,
     out: &mut Output,
-) -> bool {
+) -> Option<Outcome> {
     let group = sides.destination();
-    if undoing.failure.is_some() && group.spec.settings.on_failure == OnFailure::Halt {
+    let is_halted = undoing.failure.is_some() && group.spec.settings.on_failure == OnFailure::Halt;
+    if is_halted {
         undoing.stuck = Some("OnFailure is halt".to_owned());
-        return true;
-    } else if !run.is_protected {
-        return true;
     }
-    // Refusals that go on end the undo, so then the pods return before it is asked for again.
+    if is_halted || !run.is_protected {
+        return Some(undone(sides.route, run, undoing, None, None));
+    }
+    // Lasting refusals end the undo, so after one the pods return before the next resize.
     let has_pods_to_return = undoing.stuck.is_none()
         && (!memory.selections.is_empty()
             || group.unwanted().any(|it| sides.load(it) > 0 && !is_drained(memory, it)));
     let is_resized = !(memory.is_resize_refused && has_pods_to_return)
         && lower_minimum(sides, run, undoing, memory, out);
     if group.cluster.is_err() {
-        return false;
+        return None;
     }
     out.nodes.follow_pods = true;
     // Pods need the old nodes to be open before they are evicted again.
@@ -63,15 +65,15 @@ pub(super) fn undo(
         is_marked &= mark_nodes(source, memory, |_| false, |_| false, out);
     }
     follow_returns(sides, run, undoing, memory);
-    let is_returning = Vec::from_iter(memory.selections.keys().cloned());
+    let returning = Vec::from_iter(memory.selections.keys().cloned());
     let stays_closed = |it: &InstanceStatus| match it.is_surplus() {
         true => it.unwanted,
-        false => is_returning.iter().any(|node| Some(&**node) == it.node_name()),
+        false => returning.iter().any(|node| Some(&**node) == it.node_name()),
     };
     is_marked &= mark_nodes(group, memory, |_| true, stays_closed, out);
     give_back(sides, run, undoing, memory, is_resized, out);
     if !(is_marked && group.knows_volumes()) {
-        return false;
+        return None;
     }
     let is_stuck = start_drains(sides, run, undoing, memory, out);
     let is_left = |it: &InstanceStatus| {
@@ -88,10 +90,7 @@ pub(super) fn undo(
         && out.is_idle()
         && !group.instances.iter().any(is_left)
         && !awaits_targets(sides, undoing, out);
-    if is_over {
-        undoing.remaining = remaining(sides, run, memory);
-    }
-    is_over
+    is_over.then(|| undone(sides.route, run, undoing, remaining(sides, run, memory), None))
 }
 
 /// Names the moved workloads that still have pods on the destination.
@@ -107,6 +106,7 @@ fn is_drained(memory: &Memory, it: &InstanceStatus) -> bool {
 }
 
 /// Lowers the minimum to the size to return to, and calls off launches that have not happened.
+/// True once a reading has shown that.
 fn lower_minimum(
     sides: &Sides,
     run: &mut Run,
@@ -119,16 +119,16 @@ fn lower_minimum(
     let (bounds, max) = (run.destination(), run.destination().held.max);
     let (desired, added) = (bounds.held.desired, bounds.added());
     if sides.settled[side] {
-        let size = match undoing.size.zip(undoing.seen.replace((desired, added))) {
+        let size = match undoing.goal {
             // An autoscaler would replace each node of its own that we took, without end.
-            Some((size, was)) => size + (desired + was.1).saturating_sub(was.0 + added),
+            Some(was) => was.size + (desired + was.added).saturating_sub(was.desired + added),
             None => desired.saturating_sub(added).max(bounds.original.desired),
         };
-        undoing.size = Some(size.max(bounds.original.min).min(max));
-    } else if let Some((was, _)) = &mut undoing.seen {
-        *was = desired.min(*was);
+        undoing.goal = Some(Goal { size: size.max(bounds.original.min).min(max), desired, added });
+    } else if let Some(goal) = &mut undoing.goal {
+        goal.desired = desired.min(goal.desired);
     }
-    match undoing.size {
+    match undoing.size() {
         Some(_) if bounds.added() == 0 => sides.settled[side],
         Some(size) if is_protected => {
             let desired = group.capacity().clamp(size, max.max(size));
@@ -201,7 +201,10 @@ fn give_back(
                 Why::Ending | Why::Failing => false,
             };
         }
-        is_needed.then(|| out.nodes.soon()).is_none()
+        if is_needed {
+            out.nodes.soon();
+        }
+        !is_needed
     });
     for it in group.unwanted().filter(|it| it.node.is_none()) {
         match run.joins.may_yet_join(group, it, run.began)
@@ -233,12 +236,10 @@ fn awaits_targets(sides: &Sides, undoing: &Undoing, out: &mut Output) -> bool {
     let mut returning =
         sides.old().filter(|(_, it)| matches!(it.not_ready, Some(NotReadyReason::Target(..))));
     let awaited = returning.next().filter(|_| sides.now() < after(undoing.since, TARGET_SECONDS));
-    awaited
-        .inspect(|(_, it)| {
-            out.nodes.blocked(format!("{}.", it.complaint()));
-            out.nodes.soon();
-        })
-        .is_some()
+    let Some((_, it)) = awaited else { return false };
+    out.nodes.blocked(format!("{}.", it.complaint()));
+    out.nodes.soon();
+    true
 }
 
 /// What to take from a node.

@@ -103,7 +103,7 @@ impl Health<'_> {
         let mut entries = Entries::new();
         for pod in self.pods.all_waiting() {
             let workload = &pod.template.workload;
-            // Where drains came before the baseline, a pod made since stands for one that was ready.
+            // If drains came before the baseline, a pod made since stands for one that was ready.
             let is_ours = has_drained && pod.created > began && !self.is_on_old_node(pod);
             if is_ours || (pod.node.is_none() && pod.trouble.is_some()) {
                 let entry = entries.entry(workload.clone()).or_insert_with(|| Entry {

@@ -85,7 +85,7 @@ pub(super) struct CachedPod {
     /// It is not ready, and says that something is wrong.
     pub failing: bool,
     pub created: Timestamp,
-    /// A hash, which is smaller.
+    /// Hashed, to keep the entry small.
     uid: u64,
     has_been_ready: bool,
     settles_at: Option<Timestamp>,

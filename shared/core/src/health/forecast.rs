@@ -1,4 +1,4 @@
-//! Whether the pods of all outdated nodes will have a place at the end, judged by the first new one.
+//! Whether the pods of all outdated nodes will have a place, judged by the first new node.
 
 use super::{Health, Role, Room, Unplaceable, cache::Template};
 use crate::{
@@ -33,8 +33,8 @@ impl Forecast {
         let Unplaceable { workload, objection, .. } =
             self.unused.as_ref().filter(|_| !is_waived)?;
         let message = format!(
-            "No pod of the old nodes can run on a new one, so nothing would prove it: for {workload}, \
-             it {}. If that is intended, waive {}.",
+            "No pod of the old nodes can run on a new one, so nothing would prove it: for \
+             {workload}, it {}. If that is intended, waive {}.",
             objection.as_ref()?,
             waiver(Code::CanaryUnproven, subject)
         );

@@ -72,8 +72,8 @@ impl Monitor {
         known.into_iter().flatten().filter_map(|it| self.shortfalls.get(it)).chain(all)
     }
 
-    /// Finds the shortfalls, or none if Kubernetes cannot be seen. With `strict`, every restart on a
-    /// new node counts.
+    /// Finds the shortfalls, or none if Kubernetes cannot be seen. With `strict`, every restart on
+    /// a new node counts.
     pub fn look(&mut self, scope: Option<Scope>, strict: bool) {
         let health = scope.map(|scope| scope.health(&self.baseline));
         let shortfalls = health.map(|health| health.shortfalls(strict)).unwrap_or_default();

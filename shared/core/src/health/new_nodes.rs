@@ -161,7 +161,8 @@ fn instance_type(node: &Node) -> Option<&str> {
     node.meta.labels.get(INSTANCE_TYPE_LABEL)
 }
 
-/// A new node like `sample` in `zone`. `neighbour` is a node in that zone, which shows labels such as the zone's id.
+/// A new node like `sample` in `zone`. `neighbour` is a node in that zone, which shows labels such
+/// as the zone's id.
 pub fn successor(sample: &Node, zone: &str, neighbour: Option<&Node>) -> Node {
     const NAME: &str = "(new)";
     let labels = sample.meta.labels.iter().map(|(key, value)| match key {

@@ -293,7 +293,9 @@ fn webhook(it: &Webhook) -> Value {
         it.service.as_ref().map(|(space, name)| json!({"namespace": space, "name": name}));
     let rules =
         [(it.gates_pods, "pods"), (it.gates_evictions, "pods/eviction"), (it.gates_nodes, "nodes")];
-    let rules = rules.into_iter().filter(|(gates, _)| *gates).map(|(_, resource)| json!({"apiGroups": [""], "operations": ["CREATE"], "resources": [resource]}));
+    let rules = rules.into_iter().filter(|(gates, _)| *gates).map(
+        |(_, resource)| json!({"apiGroups": [""], "operations": ["CREATE"], "resources": [resource]}),
+    );
     json!({
         "name": it.name,
         "clientConfig": {"service": service},

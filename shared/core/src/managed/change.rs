@@ -68,7 +68,8 @@ fn template_refusal(group: &NodeGroup, target: &Target) -> Option<Finding> {
             Some(Finding::blocker(
                 Code::NoLaunchTemplate,
                 format!(
-                    "Node group {name} was created without a launch template, and EKS cannot add one."
+                    "Node group {name} was created without a launch template, and EKS \
+                     cannot add one."
                 ),
                 "Leave the template and its version empty, or create a new node group.",
             ))
@@ -97,7 +98,8 @@ fn image_refusal(group: &NodeGroup, template: &LaunchTemplateVersion) -> Option<
         _ => return None,
     };
     let message = format!(
-        "Version {} of {} has {has} ImageId, but node group {} runs {runs}, which an update cannot change.",
+        "Version {} of {} has {has} ImageId, but node group {} runs {runs}, which an update \
+         cannot change.",
         template.number, template.name, group.name
     );
     Some(Finding::blocker(Code::AmiTypeChange, message, fix))
@@ -113,7 +115,10 @@ fn version_refusal(
         return (minor != group.version || target.release.is_some()).then(|| {
             Finding::blocker(
                 Code::CustomAmiVersion,
-                format!("Node group {name} runs a custom AMI, so EKS takes no Kubernetes or release version for it."),
+                format!(
+                    "Node group {name} runs a custom AMI, so EKS takes no Kubernetes or release \
+                     version for it."
+                ),
                 "Leave both empty, and give a launch template version with the new AMI.",
             )
         });
@@ -175,7 +180,8 @@ pub fn withdrawn_release(group: &NodeGroup, target: &Target, now: Timestamp) -> 
     let is_private = day.checked_add(4.months()).ok()? < now.to_zoned(TimeZone::UTC).date();
     (group.ami_type.starts_with("WINDOWS") && is_private).then(|| {
         let message = format!(
-            "Node group {} would get new nodes of release {release}, but AWS withdraws a Windows AMI after four months.",
+            "Node group {} would get new nodes of release {release}, but AWS withdraws a Windows \
+             AMI after four months.",
             group.name
         );
         let fix = "Ask for the release latest, with ReleaseVersion or --release-version.";

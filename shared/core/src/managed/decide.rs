@@ -1,4 +1,4 @@
-//! The next move for a managed group, from its state and one fresh observation.
+//! What to do next for a managed group, from its state and one fresh observation.
 
 use super::{
     change::change_for,
@@ -90,7 +90,7 @@ pub fn decide(
             (Next::Act(action), _) => decision.actions.push(action),
             (Next::Wait(blocker), _) => decision.blocked(blocker),
         }
-        // Before the update, a denial is not shown as waiting, so that the stack's answer carries it.
+        // A denial before the update is not shown as waiting, so the stack's answer carries it.
         let shown = context.failure.filter(|it| !it.lasting || state.update().is_some());
         decision.blocked(shown.map(|it| it.text.clone()));
     }
@@ -280,7 +280,9 @@ fn start(
     let (cluster, name) = (state.cluster.clone(), state.group.clone());
     state.restore = Some(Restore { cluster, group: name, before, wrote, written: now });
     let config = UpdateConfig { max_unavailable: wrote, ..group.update_config.clone() };
-    Next::Act(Action::UpdateConfig(config, digest(&["tune", rollout, &state.group])))
+    // With one token, EKS would never repeat a change that had failed or been undone.
+    let minute = (now.as_second() / 60).to_string();
+    Next::Act(Action::UpdateConfig(config, digest(&["tune", rollout, &state.group, &minute])))
 }
 
 /// Checks EKS's report of success against the group itself.

@@ -13,7 +13,7 @@ use std::time::Duration;
 pub const REPORTED_BATCH_PAUSE: Duration = Duration::from_secs(200);
 /// The set-up and the scale-down. With them, two nodes take the 25 minutes that users report.
 pub const REPORTED_PHASES: Duration = Duration::from_secs(990);
-/// The same and the scale-up, in batches of the group's own pace.
+/// The set-up, the scale-up and the scale-down, in batches of the group's own pace.
 const FIXED_BATCHES: u32 = 3;
 /// EKS's own minute, and a boot.
 const FASTEST_BATCH_SECONDS: u64 = 120;

@@ -15,7 +15,6 @@ pub use change::*;
 pub use decide::*;
 pub use estimate::{REPORTED_BATCH_PAUSE, REPORTED_PHASES, schedule};
 pub use explain::*;
-pub(crate) use explain::{ended, quote};
 pub(crate) use progress::EKS_LIMIT_SECONDS;
 pub use progress::Tracker;
 pub use proof::*;

@@ -120,7 +120,7 @@ impl GroupReading {
     }
 
     pub fn is_at(&self, target: &Target) -> bool {
-        // Instances from a failed update can all match their group, and still not its configuration.
+        // Instances from a failed update can all match their group, yet not its configuration.
         let none_from_a_failure = self.last_failure().is_none_or(|failure| {
             let image = self.configured_image();
             self.members().all(|it| self.is_from_before(it, failure) || self.is_labelled(it, image))

@@ -102,7 +102,7 @@ impl Restore {
             let (written, minute) = (self.written.to_string(), (now.as_second() / 60).to_string());
             let token = digest(&["restore", &self.cluster, &self.group, &written, &minute]);
             PutBack::Write(UpdateConfig { max_unavailable: self.before, ..config.clone() }, token)
-        } else if status == "UPDATING" || now < self.written + WRITE_LAG {
+        } else if status == "UPDATING" || now.duration_since(self.written) < WRITE_LAG {
             PutBack::Wait
         } else {
             PutBack::Done
@@ -137,7 +137,10 @@ impl State {
 
     /// What the group's Lease is to carry. Absent while the group is not ours.
     pub fn undo(&self) -> Option<Option<Restore>> {
-        let is_superseded = matches!(&self.stage, UpdateStage::Restoring { outcome, .. } if outcome.cause.code == Code::Superseded);
+        let is_superseded = matches!(
+            &self.stage,
+            UpdateStage::Restoring { outcome, .. } if outcome.cause.code == Code::Superseded
+        );
         (self.predecessor.is_known() && !is_superseded).then(|| self.restore.clone())
     }
 

@@ -21,7 +21,8 @@ fn template(id: &str, version: u64) -> TemplateRef {
 
 /// A group that reports `version`, and whose Auto Scaling group launches EKS's copy number 9.
 ///
-/// Members are a copy's number and a launch time. Updates are a start, a version and an end.
+/// A member is a copy's number and a launch time. An update is a start time, a template version
+/// and a status.
 pub fn reading(
     version: u64,
     members: &[(u64, i64)],

@@ -95,12 +95,6 @@ impl Response {
     }
 }
 
-impl Instance {
-    pub fn is_running(&self) -> bool {
-        matches!(self.state.as_str(), "pending" | "running")
-    }
-}
-
 /// One node's drain for one notice. Any worker can take it up.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interruption {
@@ -114,6 +108,9 @@ pub struct Interruption {
     pub at: Timestamp,
     pub job: Job,
     pub hook: Option<Hook>,
+    /// What the node gets when its turn comes. Format 1 marked every node at once.
+    #[serde(default)]
+    pub marking: Marking,
     /// Present until the node has had its turn.
     pub wait: Option<Wait>,
 }
@@ -129,7 +126,6 @@ pub struct Wait {
     until: Timestamp,
     /// AWS will stop the instance soon after `until`, so it is then drained with or without room.
     is_last: bool,
-    pub marking: Marking,
 }
 
 impl Wait {
@@ -153,12 +149,12 @@ impl Interruption {
 
     /// The same interruption, waiting for its turn from now on.
     #[must_use]
-    pub fn waiting(mut self, marking: Marking, now: Timestamp) -> Self {
+    pub fn waiting(mut self, now: Timestamp) -> Self {
         // Health's time can be long past, as for a change that is under way over weeks.
         let is_near = |starts: &Timestamp| (now..now + LAST_DAYS).contains(starts);
         let last = self.starts().filter(is_near).map(|starts| starts - self.drain_time() - MARGIN);
         let until = last.map_or(now + self.drain_time(), |last| last.max(now));
-        self.wait = Some(Wait { until, is_last: last.is_some(), marking });
+        self.wait = Some(Wait { until, is_last: last.is_some() });
         self.job.deadline = until + self.drain_time();
         self
     }
@@ -214,6 +210,7 @@ impl Interruption {
             cause,
             at,
             hook,
+            marking: settings.marking,
             wait: None,
         }
     }

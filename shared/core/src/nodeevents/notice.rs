@@ -230,7 +230,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wrong_value_anywhere_is_refused_or_harmless() {
+    fn a_wrong_value_anywhere_is_refused() {
         let spot = "EC2 Spot Instance Interruption Warning";
         let spot = event("aws.ec2", spot, json!({"instance-id": ID}));
         for pointer in ["", "/source", "/time", "/detail", "/detail/instance-id"] {

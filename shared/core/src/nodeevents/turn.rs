@@ -89,27 +89,27 @@ impl Interruption {
                     out.outcome =
                         ends(Code::Stopped, "The node no longer needs a drain.", Status::Stopped)
                 }
-                Some(known) => match self
-                    .obstacle(known, cache, now)
-                    .filter(|_| wait.urgency(now) != Urgency::Now)
-                {
-                    Some(obstacle) if wait.is_over(now) => {
-                        let message = format!("It stays in service. {obstacle}");
-                        out.outcome = ends(Code::NoRoom, &message, Status::Failed);
-                        out.actions.push(Action::PutOff(message));
+                Some(known) => {
+                    let urgency = wait.urgency(now);
+                    match self.obstacle(known, cache, now).filter(|_| urgency != Urgency::Now) {
+                        Some(obstacle) if wait.is_over(now) => {
+                            let message = format!("It stays in service. {obstacle}");
+                            out.outcome = ends(Code::NoRoom, &message, Status::Failed);
+                            out.actions.push(Action::PutOff(message));
+                        }
+                        Some(obstacle) => out.blocked(obstacle),
+                        None => {
+                            let edit =
+                                leave(&known.node, &self.notice(), urgency, self.marking, now);
+                            if let Some(edit) = edit {
+                                out.actions.push(Action::Close(edit));
+                            } else {
+                                self.begin(now);
+                                out.at_once();
+                            }
+                        }
                     }
-                    Some(obstacle) => out.blocked(obstacle),
-                    None => match leave(
-                        &known.node,
-                        &self.notice(),
-                        wait.urgency(now),
-                        wait.marking,
-                        now,
-                    ) {
-                        Some(edit) => out.actions.push(Action::Close(edit)),
-                        None => (self.begin(now), out.at_once()).0,
-                    },
-                },
+                }
             },
             (.., None) => out.blocked(context.failure.map(|it| it.text.clone())),
         }

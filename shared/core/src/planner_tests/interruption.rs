@@ -16,7 +16,7 @@ fn report(nodes: &[&str], successor: Option<&str>) -> Report {
         Notice { instance: "i-a".into(), at: scene.now, cause: nodeevents::Cause::Rebalance };
     scene.edit("a", &warn(&scene.nodes["a"], &notice).unwrap());
     let mut step = Interruption::new(&notice, &scene.nodes["a"], None, &settings, scene.now)
-        .waiting(settings.marking, scene.now);
+        .waiting(scene.now);
     for _ in 0..1000 {
         scene.now = after(scene.now, 2);
         let out = step.decide(&drained, Some(&scene.cache()), scene.context());
@@ -60,4 +60,19 @@ fn the_only_node_stays_in_service() {
 #[test]
 fn a_node_reopens_for_a_pod_that_found_no_other() {
     report(&["a", "b"], None).assert_is("interruption_reopened");
+}
+
+#[test]
+fn a_drain_that_is_put_off_after_its_turn_began_still_taints_its_node() {
+    let mut scene = Scene::of(&["a", "b"]);
+    let mut settings =
+        Settings::from_environment(|name| (name == "CLUSTER_NAME").then(|| "shop".into())).unwrap();
+    settings.marking.taint = true;
+    let notice =
+        Notice { instance: "i-a".into(), at: scene.now, cause: nodeevents::Cause::Rebalance };
+    scene.edit("a", &warn(&scene.nodes["a"], &notice).unwrap());
+    let begun = Interruption::new(&notice, &scene.nodes["a"], None, &settings, scene.now);
+    let stored: Interruption = serde_json::from_value(serde_json::json!(begun)).unwrap();
+    let out = stored.waiting(scene.now).decide(&None, Some(&scene.cache()), scene.context());
+    assert!(matches!(&out.actions[..], [Action::Close(edit)] if edit.add_taints.len() == 1));
 }

@@ -14,7 +14,7 @@ use crate::{
 };
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A budget that lets its pods go, a few at a time.
+/// A budget that alone selects some pods that must leave. A closed one is timed as letting one go.
 pub(super) struct Guarded<'a> {
     pub budget: &'a Pdb,
     /// How many can be away at once.
@@ -54,8 +54,7 @@ impl Doubt<'_> {
                 ("It allows an eviction for the moment, while extra pods run.".into(), finding.fix)
             }
         };
-        let message =
-            format!("{} {doubt}", finding.message.replace("can never let", "does not let"));
+        let message = format!("{} {doubt}", finding.message);
         Finding { severity: Severity::Warning, message, fix, ..finding }
     }
 }
@@ -140,7 +139,8 @@ fn check_one<'a>(
     let (finding, doubt) = if held.is_empty() {
         return None;
     } else if i64::from(allowance.slack()) < lost.max(1) as i64 {
-        (never(scene, budget, allowance, &held, lost), doubt(allowance, selected, &held, lost))
+        let doubt = doubt(allowance, selected, &held, lost);
+        (never(scene, budget, allowance, &held, lost, doubt.is_none()), doubt)
     } else if allowance.now.disruptions_allowed <= 0 {
         (exhausted(budget, allowance, selected, &held), None)
     } else {
@@ -155,6 +155,7 @@ fn never<'a>(
     allowance: &Allowance,
     held: &[&'a Pod],
     lost: usize,
+    is_certain: bool,
 ) -> Finding {
     let Allowance { most_healthy, must_stay, .. } = *allowance;
     let needs = format!("{} needs {must_stay} of {most_healthy} pods to stay", rule(budget));
@@ -169,7 +170,8 @@ fn never<'a>(
         ),
         None => (needs, loosen(scene, budget, held[0])),
     };
-    let message = format!("{} can never let {} go: {cause}.", budget.reference(), named(held));
+    let verb = if is_certain { "can never" } else { "does not" };
+    let message = format!("{} {verb} let {} go: {cause}.", budget.reference(), named(held));
     Finding::blocker(Code::BudgetNeverAllows, message, fix)
 }
 

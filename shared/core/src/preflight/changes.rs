@@ -78,14 +78,16 @@ fn operating_system(destination: &Destination, old: &[&Node], new: &[&Node]) -> 
     };
     let (message, fix) = if is_new("AL2023", "Amazon Linux 2023") {
         (
-            "AL2023 requires IMDSv2, and EKS gives it a metadata hop limit of 1 unless a launch template says otherwise. \
-             Pods that use the node's role, or ask for their region or VPC, then get no answer. It also uses cgroup v2 and nodeadm.",
-            "Give such pods a role of their own, or set HttpPutResponseHopLimit to 2. Check for the VPC CNI 1.16.2 or later, \
-             and for runtimes that read cgroup v2's limits.",
+            "AL2023 requires IMDSv2, and EKS gives it a metadata hop limit of 1 unless a launch \
+             template says otherwise. Pods that use the node's role, or ask for their region or \
+             VPC, then get no answer. It also uses cgroup v2 and nodeadm.",
+            "Give such pods a role of their own, or set HttpPutResponseHopLimit to 2. Check for \
+             the VPC CNI 1.16.2 or later, and for runtimes that read cgroup v2's limits.",
         )
     } else if is_new("BOTTLEROCKET", "Bottlerocket") {
         (
-            "Bottlerocket has no shell or package manager, a read-only root file system, SELinux and cgroup v2.",
+            "Bottlerocket has no shell or package manager, a read-only root file system, SELinux \
+             and cgroup v2.",
             "Check the pods and DaemonSets that mount the host's paths or change its settings.",
         )
     } else {

@@ -58,16 +58,8 @@ pub(super) fn check<'a>(
     if hosts.present.is_empty() {
         // A rehearsal gives new nodes every label that some pod may be counting on.
         let mut all = first.clone();
-        old.iter().for_each(|node| {
-            all.meta.labels = node
-                .meta
-                .labels
-                .iter()
-                .chain(all.meta.labels.iter())
-                .collect::<BTreeMap<_, _>>()
-                .into_iter()
-                .collect()
-        });
+        // Of two values the later one stays, so the first node goes last.
+        all.meta.labels = old.iter().rev().flat_map(|node| node.meta.labels.iter()).collect();
         outlook.described_nodes =
             hosts.new_nodes(&all, Destination::likely_node).into_iter().map(|it| it.0).collect();
         let name = &destination.group.name;
@@ -81,9 +73,10 @@ pub(super) fn check<'a>(
             .about([name.to_string()]),
         );
     }
-    let (fitting, doubtful) = hosts.sort_pods(first);
+    let sure = hosts.new_nodes(first, Destination::sure_node);
+    let (fitting, doubtful) = hosts.sort_pods(&sure);
     findings.extend(doubtful.into_iter().map(|(doubt, pods)| hosts.unfitting(doubt, &pods)));
-    findings.extend(hosts.lack_of_room(group, &old, &fitting));
+    findings.extend(hosts.lack_of_room(group, &old, &sure, &fitting));
     findings.extend(
         [HOSTNAME_LABEL, ZONE_LABEL]
             .map(|key| hosts.kept_apart(group, key, &old, &fitting))
@@ -136,7 +129,8 @@ impl<'a> Hosts<'a> {
         (of(false), of(true))
     }
 
-    /// A node of each kind in each zone, with its room.
+    /// A node of each kind in each zone, with its room. `old` and `described` count only while the
+    /// destination has no node.
     fn new_nodes(
         &self,
         old: &Node,
@@ -166,14 +160,13 @@ impl<'a> Hosts<'a> {
     }
 
     /// The pods that may run on the destination, and those about which there is a doubt.
-    fn sort_pods(&self, sample: &Node) -> (Vec<&'a Pod>, Doubts<'a>) {
+    fn sort_pods(&self, sure: &[(Node, Resources)]) -> (Vec<&'a Pod>, Doubts<'a>) {
         let mut volumes = Layout::default();
         let stored = [Kind::Pvc, Kind::Volume]
             .into_iter()
             .filter_map(|kind| self.scene.inventory.get(&kind));
         stored.flatten().for_each(|object| volumes.put(object));
-        let (simulation, sure) =
-            (Simulation::new(&volumes), self.new_nodes(sample, Destination::sure_node));
+        let simulation = Simulation::new(&volumes);
         let nearest_miss = |filter: &Filter, nodes: &[(Node, Resources)]| {
             let objections = nodes.iter().map(|(node, room)| filter.lasting_objection(node, *room));
             objections.collect::<Option<Vec<_>>>()?.into_iter().max()
@@ -181,18 +174,21 @@ impl<'a> Hosts<'a> {
         let judge = |&Displaced { pod, node, .. }: &Displaced<'a>| {
             let shape = Shape::of(pod);
             let filter = simulation.filter(&shape);
-            let unsure = nearest_miss(&filter, &sure)?;
-            // A pod that its own node does not suit tells us that labels are missing from our input,
-            // and a volume on the node's own disk has a finding of its own.
+            let unsure = nearest_miss(&filter, sure)?;
+            // If its own node does not suit the pod, labels are missing from our input. A volume on
+            // the node's own disk has a finding of its own.
             if !Needs::of(self.scene, pod).reach(node)
                 || self.scene.anchors_of(pod).iter().any(|it| is_local_to(it, node))
             {
                 return None;
             }
-            let Some(objection) =
-                nearest_miss(&filter, &self.new_nodes(node, Destination::likely_node))
-            else {
-                return Some((Doubt::IfLabelled, unsure));
+            let objection = if self.present.is_empty() {
+                match nearest_miss(&filter, &self.new_nodes(node, Destination::likely_node)) {
+                    Some(objection) => objection,
+                    None => return Some((Doubt::IfLabelled, unsure)),
+                }
+            } else {
+                unsure
             };
             let is_welcome =
                 self.others.iter().any(|it| filter.lasting_objection(it, it.allocatable).is_none());
@@ -228,7 +224,8 @@ impl<'a> Hosts<'a> {
             pods.iter().map(|(pod, why)| (self.scene.source_of(pod), why)).collect();
         let reasons =
             some_of(sources.iter().map(|(source, why)| format!("for {source} it {why}")), NAMED);
-        let fix = "Change the destination, or the pods' selectors, tolerations or requests. A volume needs a subnet in its zone.";
+        let fix = "Change the destination, or the pods' selectors, tolerations or requests. A \
+                   volume needs a subnet in its zone.";
         let finding = match doubt {
             Doubt::Nowhere | Doubt::Waived => Finding::blocker(
                 Code::PodPinned,
@@ -238,7 +235,8 @@ impl<'a> Hosts<'a> {
             Doubt::Elsewhere => Finding::warning(
                 Code::PodPinned,
                 format!(
-                    "Some pods need room in other groups, because a node of {name} does not suit them: {reasons}."
+                    "Some pods need room in other groups, because a node of {name} does not suit \
+                     them: {reasons}."
                 ),
                 fix,
             ),
@@ -247,7 +245,8 @@ impl<'a> Hosts<'a> {
                 format!(
                     "Going by its description, a node of {name} may not suit some pods: {reasons}."
                 ),
-                "Check that its user data adds the label. The move checks its first node, before any pod moves.",
+                "Check that its user data adds the label. The move checks its first node, before \
+                 any pod moves.",
             ),
         };
         let objects = sources.keys().cloned().chain(pods.iter().map(|(pod, _)| pod.reference()));
@@ -257,9 +256,15 @@ impl<'a> Hosts<'a> {
         if doubt == Doubt::Waived { finding.waived() } else { finding }
     }
 
-    fn lack_of_room(&self, group: &Group, old: &[&Node], pods: &[&Pod]) -> Option<Finding> {
-        let rooms = self.new_nodes(old.first()?, Destination::sure_node).into_iter().map(|it| it.1);
-        let (room, most) = (rooms.reduce(Resources::most)?, self.destination.group.sizes().max);
+    fn lack_of_room(
+        &self,
+        group: &Group,
+        old: &[&Node],
+        new: &[(Node, Resources)],
+        pods: &[&Pod],
+    ) -> Option<Finding> {
+        let room = new.iter().map(|(_, room)| *room).reduce(Resources::most)?;
+        let most = self.destination.group.sizes().max;
         let demand = Demand {
             old_nodes: old.len() as u32,
             offered: old
@@ -282,18 +287,16 @@ impl<'a> Hosts<'a> {
         let is_hopeless = is_size_known
             && Demand { moving: demand.moving.saturating_sub(spare), ..demand }.least(room) > most;
         let (least, wanted) = (demand.least(room), demand.wanted(room, self.zones.len() as u32));
-        let (severity, need) = match () {
-            () if least > most => (
-                if is_hopeless { Severity::Blocker } else { Severity::Warning },
-                format!("the pods' requests need at least {least}"),
-            ),
-            () if wanted > most => (
-                Severity::Note,
-                format!(
-                    "it would take {wanted} to leave the workloads the headroom that they have"
-                ),
-            ),
-            () => return None,
+        let (severity, need) = if least > most {
+            let severity = if is_hopeless { Severity::Blocker } else { Severity::Warning };
+            (severity, format!("the pods' requests need at least {least}"))
+        } else if wanted > most {
+            let need = format!(
+                "it would take {wanted} to leave the workloads the headroom that they have"
+            );
+            (Severity::Note, need)
+        } else {
+            return None;
         };
         let message = format!(
             "{} may have {}, and {need}.",
@@ -334,10 +337,12 @@ impl<'a> Hosts<'a> {
             false => ("zone", self.zones.len() as u32, zones.len() as u32, u32::MAX),
         };
         let message = format!(
-            "The pods of {workload} keep apart, and need {} while the emptied nodes are still in the cluster. {name} can have {own}.",
+            "The pods of {workload} keep apart, and need {} while the emptied nodes are still in \
+             the cluster. {name} can have {own}.",
             counted(needed as usize, noun)
         );
-        let fix = "Give the destination more, or give a topology spread constraint nodeTaintsPolicy: Honor, so that cordoned nodes do not count.";
+        let fix = "Give the destination more, or give a topology spread constraint \
+                   nodeTaintsPolicy: Honor, so that cordoned nodes do not count.";
         let severity = if needed > all { Severity::Blocker } else { Severity::Warning };
         (needed > own.min(usual)).then(|| {
             Finding::new(severity, Code::NoRoom, message, fix).about([group.reference(), workload])

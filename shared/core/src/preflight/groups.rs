@@ -88,8 +88,9 @@ pub(crate) fn al2(cluster: Option<&str>, managed: &NodeGroup, target: Minor) -> 
     let NodeGroup { name, ami_type, .. } = managed;
     let cluster = cluster.unwrap_or("CLUSTER");
     let fix = format!(
-        "An update cannot change the AMI type. Create an AL2023 or Bottlerocket node group, and give it \
-         as MoveTo, or run: noderoll run --cluster {cluster} --nodegroup {name} --move-to NEW_GROUP"
+        "An update cannot change the AMI type. Create an AL2023 or Bottlerocket node group, and \
+         give it as MoveTo, or run: noderoll run --cluster {cluster} --nodegroup {name} --move-to \
+         NEW_GROUP"
     );
     ami_type.starts_with("AL2_").then(|| {
         let (severity, problem) = if target > LAST_AL2 {

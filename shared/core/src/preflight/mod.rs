@@ -40,7 +40,7 @@ pub use webhooks::{guarded_services, unserved_services};
 use crate::{Finding, Waivers, fleet::Instance};
 use jiff::Timestamp;
 
-/// A finding's message gives the full count.
+/// Objects in one finding. Its message gives the full count.
 const MOST_OBJECTS: usize = 100;
 /// Names in one message, which has to fit a stack's status reason.
 const NAMED: usize = 3;

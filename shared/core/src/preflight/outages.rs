@@ -1,4 +1,4 @@
-//! Workloads whose ready pods EKS may evict all at once. Our own drains keep the last one.
+//! Workloads whose ready pods EKS or Karpenter may evict all at once. Our own drains keep one.
 
 use super::{
     MOST_OBJECTS, NAMED,
@@ -12,9 +12,9 @@ use crate::{
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn check(scene: &Scene) -> Vec<Finding> {
-    if !scene.subject.groups.iter().any(|group| group.is_managed()) {
+    let Some(evictor) = scene.subject.groups.iter().find_map(|group| group.evictor()) else {
         return Vec::new();
-    }
+    };
     let mut workloads = BTreeMap::<_, Vec<&Pod>>::new();
     let serving = listed!(scene.inventory, Pod: Pod).filter(|pod| pod.is_healthy());
     for pod in serving.filter(|pod| pod.is_kept_running() && must_leave(pod)) {
@@ -24,7 +24,7 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     let exposed = workloads.values().filter(|pods| pods.len() > 1 && go_together(scene, pods));
     let sources: Vec<String> = exposed.map(|pods| scene.source_of(pods[0])).collect();
     let message = format!(
-        "EKS may evict every ready pod of these at once, since no budget keeps one up: {}.",
+        "{evictor} may evict every ready pod of these at once, since no budget keeps one up: {}.",
         some_of(&sources, NAMED)
     );
     let fix = "Give each a budget with maxUnavailable 1.";
@@ -34,7 +34,7 @@ pub(super) fn check(scene: &Scene) -> Vec<Finding> {
     )
 }
 
-/// Whether one batch of a managed group can take them all.
+/// Whether one batch that we do not drain can take them all.
 fn go_together<'a>(scene: &Scene<'a>, pods: &[&'a Pod]) -> bool {
     let nodes = pods.iter().filter_map(|pod| pod.node.as_deref());
     fit_one_batch(scene, nodes)
@@ -46,7 +46,7 @@ pub(super) fn fit_one_batch<'n>(scene: &Scene, nodes: impl Iterator<Item = &'n s
     let group = nodes.first().and_then(|node| scene.replacer(node));
     group.is_some_and(|group| {
         let is_its = |node: &&str| scene.replacer(node).is_some_and(|it| std::ptr::eq(it, group));
-        group.is_managed()
+        group.evictor().is_some()
             && nodes.len() <= group.at_once.max(1) as usize
             && nodes.iter().all(is_its)
     })

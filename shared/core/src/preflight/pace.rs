@@ -90,7 +90,7 @@ pub(super) fn check<'a>(
     }
     let mut slowest = HashMap::<*const Group, (Duration, u32)>::default();
     for queue in guarded.iter().flat_map(|it| Queue::all_of(scene, it, outlook)) {
-        // Nodes that wait for a budget fall out of step, so about half of the others are in the way.
+        // Nodes that wait for a budget fall out of step, so about half the others are in the way.
         queue
             .nodes()
             .for_each(|(node, own, beside)| lengthen(node, queue.time_for(own + beside / 2)));
@@ -120,7 +120,7 @@ pub(super) fn check<'a>(
             schedule.fixed +=
                 scene.subject.times.pod_start.unwrap_or(USUAL_POD_START) * schedule.boots;
         }
-        // A wide wave that falls out of step leaves the zones uneven, and a further node mends that.
+        // A wide wave that falls out of step leaves the zones uneven, which takes one more node.
         let zones = group.zones().len() as u32;
         let is_uneven = (2..group.at_once).contains(&zones) && rounds > schedule.drains;
         schedule.boots +=

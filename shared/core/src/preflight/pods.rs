@@ -40,32 +40,12 @@ impl Concern {
 }
 
 pub(super) fn check(scene: &Scene, outlook: &mut Outlook) -> Vec<Finding> {
-    let checks: [Check; 7] = [
-        returns,
-        bare,
-        local_data,
-        do_not_disrupt,
-        not_safe_to_evict,
-        slow_to_stop,
-        single_replica,
-    ];
     let mut concerns = BTreeMap::<Concern, Vec<&Pod>>::new();
     for it in &scene.displaced {
         if is_waited_for(scene, *it) {
             outlook.finishing.insert(it.pod.meta.key(), it.pod.workload_reference());
         }
-        let is_held = it.group.is_managed() && outlook.finishing.contains_key(&it.pod.meta.key());
-        let checks = if it.pod.is_terminating() { &[stuck as Check][..] } else { &checks[..] };
-        for concern in checks.iter().filter_map(|check| check(scene, *it)) {
-            // EKS waits for no pod, but a closed budget makes it wait.
-            let is_spared = is_held
-                && concern.code != Code::PodReturns
-                && concern.severity == Severity::Blocker;
-            let concern = if is_spared {
-                Concern { severity: Severity::Warning, ..concern }
-            } else {
-                concern
-            };
+        for concern in concerns_of(scene, *it, outlook) {
             let waived = scene.is_waived(concern.code, it.pod);
             concerns.entry(Concern { waived, ..concern }).or_default().push(it.pod);
         }
@@ -83,13 +63,31 @@ pub(super) fn check(scene: &Scene, outlook: &mut Outlook) -> Vec<Finding> {
     findings.collect()
 }
 
-type Check = for<'a> fn(&Scene<'a>, Displaced<'a>) -> Option<Concern>;
+fn concerns_of<'a>(scene: &Scene<'a>, it: Displaced<'a>, outlook: &Outlook) -> Vec<Concern> {
+    if it.pod.is_terminating() {
+        return Vec::from_iter(stuck(scene, it));
+    }
+    let asks_in_vain = cannot_be_waited_for(scene, it, outlook);
+    let concerns = [
+        returns(scene, it),
+        bare(scene, it, asks_in_vain),
+        local_data(scene, it, asks_in_vain),
+        do_not_disrupt(scene, it, asks_in_vain),
+        not_safe_to_evict(it.pod),
+        slow_to_stop(scene, it),
+        single_replica(scene, it),
+    ];
+    concerns.into_iter().flatten().collect()
+}
 
-/// A pod asks to be waited for. EKS would not wait, and our own drain would wait in vain unless
-/// the pod ends by itself. Force says to go ahead all the same.
-fn cannot_be_waited_for(scene: &Scene, it: Displaced) -> bool {
-    let runs_on = !it.pod.spec.ends_by_itself && (it.pod.is_bare() || it.pod.is_kept_running());
-    (runs_on || it.group.is_managed()) && !scene.subject.drain.force
+/// If the pod asks to be waited for. EKS waits only for a closed budget, and our own drain would
+/// wait in vain unless the pod ends by itself. Force says to go ahead all the same.
+fn cannot_be_waited_for(scene: &Scene, it: Displaced, outlook: &Outlook) -> bool {
+    let is_in_vain = match it.group.is_managed() {
+        true => !outlook.finishing.contains_key(&it.pod.meta.key()),
+        false => !it.pod.spec.ends_by_itself && (it.pod.is_bare() || it.pod.is_kept_running()),
+    };
+    is_in_vain && !scene.subject.drain.force
 }
 
 /// Our own drain leaves the pod alone, and it will finish.
@@ -109,7 +107,8 @@ fn returns<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     if scene.owner_of(&it.pod.meta).is_some_and(|workload| workload.template.node.is_some()) {
         let concern = warning(
             Code::PodReturns,
-            "A template that sets nodeName puts its pod back on the node, and nowhere else afterwards",
+            "A template that sets nodeName puts its pod back on the node, and nowhere else \
+             afterwards",
             "Replace nodeName with a node selector.",
         );
         return Some(concern.blocking_if(!scene.subject.drain.force));
@@ -127,12 +126,11 @@ fn returns<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
         .then(|| warning(Code::PodReturns, lead, NARROW_TOLERATIONS))
 }
 
-fn bare<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
+fn bare(scene: &Scene, it: Displaced, asks_in_vain: bool) -> Option<Concern> {
     if !it.pod.is_bare() {
         return None;
     }
     let keeps = scene.subject.drain.keep_bare_pods;
-    let blocks = keeps && cannot_be_waited_for(scene, it);
     let lead = match (it.group.is_managed(), it.pod.spec.ends_by_itself) {
         (false, true) if keeps => "The drain waits for pods without a controller to finish",
         (true, true) => {
@@ -141,10 +139,10 @@ fn bare<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
         _ => "Nothing will start a pod again that has no controller",
     };
     let fix = "Run it from a Deployment or a Job, or delete it when it is done.";
-    Some(warning(Code::BarePod, lead, fix).blocking_if(blocks))
+    Some(warning(Code::BarePod, lead, fix).blocking_if(keeps && asks_in_vain))
 }
 
-fn local_data<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
+fn local_data(scene: &Scene, it: Displaced, asks_in_vain: bool) -> Option<Concern> {
     if !it.pod.spec.has_empty_dir {
         None
     } else if scene.subject.drain.keep_empty_dir_pods {
@@ -153,14 +151,14 @@ fn local_data<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
             false => "EmptyDirPods is wait, so the drain will not evict pods with emptyDir volumes",
         };
         let concern = warning(Code::LocalData, lead, "Move the pods, or set EmptyDirPods=evict.");
-        Some(concern.blocking_if(cannot_be_waited_for(scene, it)))
+        Some(concern.blocking_if(asks_in_vain))
     } else {
         let fix = "If any of it matters, keep it on a persistent volume.";
         Some(warning(Code::LocalData, "Data in emptyDir volumes ends with its pod", fix).noted())
     }
 }
 
-fn do_not_disrupt<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
+fn do_not_disrupt(scene: &Scene, it: Displaced, asks_in_vain: bool) -> Option<Concern> {
     let hold = it.pod.do_not_disrupt().filter(|hold| hold.applies_at(scene.now))?;
     let lead = match it.group.is_managed() {
         true => "EKS evicts pods despite their do-not-disrupt annotation",
@@ -168,19 +166,15 @@ fn do_not_disrupt<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
     };
     let fix = "Let the pods finish, or remove the annotation.";
     let outlasts = hold.until.is_none() || it.group.is_managed();
-    Some(
-        warning(Code::DoNotDisrupt, lead, fix)
-            .blocking_if(outlasts && cannot_be_waited_for(scene, it)),
-    )
+    Some(warning(Code::DoNotDisrupt, lead, fix).blocking_if(outlasts && asks_in_vain))
 }
 
-fn not_safe_to_evict<'a>(_: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {
+fn not_safe_to_evict(pod: &Pod) -> Option<Concern> {
     let lead = "Only Cluster Autoscaler heeds safe-to-evict: false, so these will be evicted";
     let fix = "To have one waited for, give it a budget, or in a self-managed group the annotation \
                noderoll.io/do-not-disrupt: \"true\".";
-    (it.pod.meta.annotations.get(SAFE_TO_EVICT) == Some("false")
-        && it.pod.do_not_disrupt().is_none())
-    .then(|| warning(Code::NotSafeToEvict, lead, fix))
+    (pod.meta.annotations.get(SAFE_TO_EVICT) == Some("false") && pod.do_not_disrupt().is_none())
+        .then(|| warning(Code::NotSafeToEvict, lead, fix))
 }
 
 fn slow_to_stop<'a>(scene: &Scene<'a>, it: Displaced<'a>) -> Option<Concern> {

@@ -117,6 +117,7 @@ impl<'a> Hosts<'a> {
     }
 }
 
+/// In the same zone, and with every taint but the cordon's.
 fn successor(node: &Node, group: &Group) -> Option<Node> {
     let zones = group.zones();
     if !zones.is_empty() && node.zone().is_some_and(|own| !zones.contains(own)) {

@@ -15,7 +15,7 @@ pub struct Subject {
     pub cluster: Option<String>,
     /// Only groups that have work to do.
     pub groups: Vec<Group>,
-    /// `force` also stands for EKS's flag.
+    /// For a managed group, `force` is that of EKS's update.
     pub drain: drain::Options,
     pub times: GivenTimes,
     /// An upgrade of the cluster checks versions and insights itself, along its whole path.
@@ -30,12 +30,14 @@ pub struct Group {
     pub name: String,
     /// Present for a managed group.
     pub node_group: Option<NodeGroup>,
-    /// Where a managed group's are unknown, every node with its label counts as to be replaced.
+    /// If these are unknown for a managed group, every node with its label is to be replaced.
     pub scaling_groups: Vec<ScalingGroup>,
     /// Instance ids.
     pub replace: Vec<String>,
     /// The names of nodes to replace that are in no Auto Scaling group.
     pub nodes: Vec<String>,
+    /// Karpenter drains `nodes`, in Auto Mode too.
+    pub is_node_pool: bool,
     /// What new nodes will run, where that is known.
     pub version: Option<Minor>,
     /// Extra nodes that are launched before old ones are drained.
@@ -55,6 +57,11 @@ pub struct Group {
 impl Group {
     pub fn is_managed(&self) -> bool {
         self.node_group.is_some()
+    }
+
+    /// Who evicts its pods, if we do not.
+    pub(super) fn evictor(&self) -> Option<&'static str> {
+        self.is_managed().then_some("EKS").or(self.is_node_pool.then_some("Karpenter"))
     }
 
     pub(super) fn is_known_only_by_label(&self) -> bool {

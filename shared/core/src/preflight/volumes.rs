@@ -81,7 +81,7 @@ fn names(node: &Node) -> impl Iterator<Item = &str> {
         .flatten()
 }
 
-/// Values that an affinity allows no alternative to. Storage that several nodes share lists them all.
+/// Values that an affinity allows no alternative to. Shared storage lists all of its nodes.
 fn named_values(volume: &Volume) -> impl Iterator<Item = &str> {
     let terms = if volume.node_terms.len() == 1 { &volume.node_terms[..] } else { &[] };
     let required = terms.iter().flat_map(|term| term.expressions.iter().chain(&term.fields));

@@ -1,7 +1,7 @@
 //! Pods that are tied to a zone in which a managed group may end with fewer nodes.
 //!
-//! EKS leaves its scale-down to Auto Scaling, which evens out the zones and knows no volume. Our own
-//! rollouts choose each node that goes, and keep a zone's as long as its pods need them.
+//! EKS leaves its scale-down to Auto Scaling, which evens out the zones and knows no volume. Our
+//! own rollouts choose each node that goes, and keep a zone's as long as its pods need them.
 
 use super::{
     Group, NAMED,
@@ -101,6 +101,9 @@ fn left_over<'a>(
 }
 
 /// The node as it would be in each of the group's other zones. Drivers repeat the zone in labels.
+///
+/// Unlike [`crate::health::successor`], it drops labels such as the zone's id: the other zone may
+/// have no node to copy them from, and the old value would hide that a volume is tied to it.
 fn in_another_zone(node: &Node, own: &str, group: &Group) -> Vec<Node> {
     let moved = group.zones().into_iter().filter(|zone| *zone != own).map(|zone| {
         let labels =

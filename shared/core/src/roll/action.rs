@@ -64,7 +64,7 @@ impl Action {
         matches!(self, Self::Mark { .. } | Self::Retire { .. } | Self::Release { .. })
     }
 
-    /// It changes a setting that is to be put back, unless settings are being put back.
+    /// It changes a setting that has to be put back. Means nothing once restoring has begun.
     pub fn needs_undoing(&self) -> bool {
         use Action::*;
         matches!(

@@ -45,12 +45,12 @@ pub(crate) fn ingresses_on<'a>(
     pods.ingresses_on(node).chain(pods.workloads_on(node).filter(is_target)).collect()
 }
 
-/// By workload, how many of the nodes that were just chosen for a drain have one of its ingress pods.
+/// By ingress workload, how many of the nodes just chosen for a drain run one of its pods.
 #[derive(Default)]
 pub(crate) struct ChosenIngresses<'a>(BTreeMap<&'a Text, u32>);
 
 impl<'a> ChosenIngresses<'a> {
-    /// Whether one of `workloads` has as many pods on their way as it may, with those of `retiring`.
+    /// Whether any of `workloads` is moving as many pods as it may, counting those on `retiring`.
     pub fn is_at_limit<'i>(
         &self,
         workloads: &BTreeSet<&Text>,

@@ -79,7 +79,8 @@ pub(crate) fn wait_or_refuse(
             (Cause::new(Code::Stopped, ""), Status::Stopped)
         }
         (_, Directive::Pause) => {
-            return (*since, out.progress.phase) = (None, Phase::Paused);
+            (*since, out.progress.phase) = (None, Phase::Paused);
+            return;
         }
         (NotBegun::Waiting(cause), Directive::Proceed) => {
             if context.now < after(*since.get_or_insert(context.now), limit) {

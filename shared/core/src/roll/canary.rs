@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{Cause, Code, after, health::Why};
 
-/// So many old nodes are drained in vain before the canary passes without a pod.
+/// If this many old nodes are drained and no pod lands on the canary, it passes without one.
 pub(crate) const MOST_POD_SOURCES: usize = 3;
 
 /// Others' launches prove nothing, so once the canary is known only it counts.

@@ -12,7 +12,8 @@ use super::{
 };
 use crate::health::{Reach, Room, Unplaceable};
 
-/// A node without room costs a look at every other, so while there is other work the search ends here.
+/// Finding that a node's pods have no room takes a look at every other node. So while there is
+/// other work, the search ends after this many.
 pub(crate) const MOST_REFUSALS: usize = 64;
 
 #[derive(Default)]

@@ -130,7 +130,8 @@ pub(super) fn uncompared(spec: &GroupSpec, survey: &Survey) -> Vec<Finding> {
             UnknownImage::Version => (Severity::Note, "may take it from an SSM parameter"),
         };
         let message = format!(
-            "The image of {subject} was not compared: version {} of {} {why}, whose value is not in the snapshot.",
+            "The image of {subject} was not compared: version {} of {} {why}, whose value is \
+             not in the snapshot.",
             it.version, it.name
         );
         let fix = "Take the snapshot with noderoll snapshot, or plan against the account.";

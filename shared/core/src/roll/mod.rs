@@ -3,6 +3,7 @@
 //! [`decide`] turns the stored [`State`] and a fresh [`Observation`] into actions, and the reply to
 //! each goes to [`acknowledge`]. `planner` picks the stage: `begin`, `replace` or `restore`. Those
 //! call the modules of one concern each, which take what they read as `&` and change as `&mut`.
+//! `group_move` builds on those that are `pub(crate)`.
 
 mod action;
 pub(crate) mod assess;

@@ -44,7 +44,10 @@ pub fn decide(
             match &mut state.run {
                 Some(run) => decide_seen(group, run, memory, &mut out),
                 None => match begin(&group) {
-                    Ok(run) => (state.run, ()) = (Some(run), out.at_once()),
+                    Ok(run) => {
+                        state.run = Some(run);
+                        out.at_once();
+                    }
                     Err(why) => wait_or_refuse(
                         state.spec.subject(),
                         &mut state.waiting_since,

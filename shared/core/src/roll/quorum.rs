@@ -15,7 +15,10 @@ pub(super) fn can_spare(group: &Group, instance: &InstanceStatus, out: &mut Outp
 
 fn objection(group: &Group, instance: &InstanceStatus) -> Option<String> {
     let (size, seen) = (group.spec.control_plane?, group.seen);
-    let Ok(cache) = group.cluster else { return group.cluster.err().map(str::to_owned) };
+    let cache = match group.cluster {
+        Ok(cache) => cache,
+        Err(why) => return Some(why.to_owned()),
+    };
     let mut ready = 0;
     for peer in cache.nodes().filter(|peer| Some(peer.name()) != instance.node_name()) {
         let Some(probe) = seen.api_servers.get(peer.name()) else { continue };

@@ -159,8 +159,12 @@ pub(crate) fn may_terminate(
         }
         return false;
     }
-    let is_proven = known.node.unschedulable
-        && matches!(drain, Some(Drain::Done { at, .. }) if group.now() <= after(*at, PROOF_SECONDS));
+    let is_proven = match drain {
+        Some(Drain::Done { at, .. }) => {
+            known.node.unschedulable && group.now() <= after(*at, PROOF_SECONDS)
+        }
+        _ => false,
+    };
     if !is_proven {
         start_drain(group, rules, memory, it);
     }

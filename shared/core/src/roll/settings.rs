@@ -1,11 +1,9 @@
-//! What a user can choose about replacing nodes. A managed group takes the bake, the alarms and
-//! the limit on pods; the rest is for self-managed groups.
+//! What a user can choose about replacing nodes. An update that EKS runs takes only the bake, the
+//! alarms and the limit on pods.
 
-use crate::{Amount, Parsed, Properties};
+use crate::{Amount, Parsed, Properties, drain::LONGEST_SECONDS};
 use serde::{Deserialize, Serialize};
 
-/// The longest that a WaitCondition waits.
-const LONGEST_SECONDS: u32 = 43_200;
 const MOST_ALARMS: usize = 10;
 const LONGEST_ALARM_NAME: usize = 255;
 
@@ -21,7 +19,7 @@ pub enum OnFailure {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
-    /// Absent means 10% for workers, but at least a node for each zone, and none for a control plane.
+    /// Absent means 10% but at least a node for each zone, or none for a control plane.
     pub max_surge: Option<Amount>,
     pub on_failure: OnFailure,
     pub bake_seconds: u32,

@@ -8,6 +8,8 @@ const JOIN_SECONDS: u32 = 900;
 const WINDOWS_JOIN_SECONDS: u32 = 1800;
 /// Added to the sum of one node's limits, for retries and a forced drain's overtime.
 const SLACK_SECONDS: u32 = 300;
+/// More than any group holds, and few enough that sums of weighted counts cannot overflow.
+const MOST_AT_ONCE: u32 = 100_000;
 pub(crate) const WORKER_SURGE: Amount = Amount::Percent(10);
 
 /// What was asked, and what kind of group it is.
@@ -49,7 +51,7 @@ impl GroupSpec {
     pub(crate) fn window(&self, group: &ScalingGroup) -> Window {
         let node = group.members.iter().filter_map(|m| m.weight).max().unwrap_or(1).max(1);
         let units = |amount: Amount| match amount {
-            Amount::Count(count) => count.saturating_mul(node),
+            Amount::Count(count) => count.min(MOST_AT_ONCE).saturating_mul(node),
             Amount::Percent(0) => 0,
             Amount::Percent(_) => amount.of(group.sizes.desired).max(node),
         };
@@ -84,5 +86,18 @@ impl Window {
         let surge = self.surge.min(self.node);
         let unavailable = if surge == 0 { self.unavailable.min(self.node) } else { 0 };
         Self { surge, unavailable, node: self.node }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_surge_can_still_be_added_to() {
+        let settings = Settings { max_surge: Some(Amount::Count(u32::MAX)), ..Settings::default() };
+        let spec = GroupSpec { settings, ..GroupSpec::default() };
+        let window = spec.window(&ScalingGroup::default());
+        assert_eq!(window.surge.checked_add(window.node), Some(MOST_AT_ONCE + 1));
     }
 }

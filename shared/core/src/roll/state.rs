@@ -108,9 +108,9 @@ pub(super) struct Ending {
     pub await_capacity: bool,
     /// When we surged once more, to even out the zones.
     pub rebalancing_since: Option<Timestamp>,
-    /// How many instances were misplaced before the round that is planned, and before the last.
-    /// Another round needs fewer.
+    /// How many instances were misplaced when a round of that was planned, until its surge shows.
     pub planned: Option<u32>,
+    /// How many were misplaced before the last round. Another starts only if fewer are now.
     pub misplaced: Option<u32>,
     /// Why no further surplus node is drained.
     pub stuck: Option<String>,
@@ -120,17 +120,15 @@ pub(super) struct Ending {
 
 impl Ending {
     pub fn new(outcome: Outcome) -> Self {
-        let (distrust_new, rebalancing_since, planned, misplaced, stuck, closing) =
-            Default::default();
         Self {
             outcome,
-            distrust_new,
+            distrust_new: false,
             await_capacity: true,
-            rebalancing_since,
-            planned,
-            misplaced,
-            stuck,
-            closing,
+            rebalancing_since: None,
+            planned: None,
+            misplaced: None,
+            stuck: None,
+            closing: None,
         }
     }
 

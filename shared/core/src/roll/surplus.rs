@@ -156,9 +156,9 @@ pub(super) fn give_back<'g>(
     for it in fresh.into_iter().take(MOST_EDITS) {
         needed += if it.serves() { it.units() } else { 0 };
         if !can_spare(group, it, out) {
-        } else if let Some(other) =
-            starting.filter(|_| it.serves() && !run.has_available(group, needed))
-        {
+            continue;
+        }
+        if let Some(other) = starting.filter(|_| it.serves() && !run.has_available(group, needed)) {
             out.blocked(format!("{}.", other.complaint()));
             out.soon();
         } else if run.may_yet_join(group, it) && group.has_time(BOOT_SECONDS) {
@@ -247,7 +247,7 @@ pub(super) fn misplaced(group: &Group, run: &Run) -> u32 {
     if is_ours { Spread::of(group, |_| true).misplaced() } else { 0 }
 }
 
-/// The instances that could be given back, those that cost the fewest pods and least capacity first.
+/// The instances that could be given back, cheapest in capacity and pods first.
 fn ranked<'g>(
     group: &'g Group,
     run: &Run,

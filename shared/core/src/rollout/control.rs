@@ -83,17 +83,15 @@ pub struct Stop {
 
 impl Stop {
     pub fn new(now: Timestamp, cause: Cause) -> Self {
-        Self { by: now + SignedDuration::from_secs(CLEANUP_SECONDS.into()), cause }
+        Self { by: after(now, CLEANUP_SECONDS), cause }
     }
 }
 
 /// How long before the end of a wait of `seconds` the work must stop.
 pub fn cleanup_seconds(steps: &[Step], seconds: u32) -> u32 {
-    let needs = steps.iter().map(|step| match step.group {
-        GroupName::Managed(_) | GroupName::ControlPlane(_) | GroupName::Addon(_) => {
-            MANAGED_CLEANUP_SECONDS
-        }
-        _ => CLEANUP_SECONDS.saturating_add(undo_seconds(step, 0)).min(seconds / 4),
+    let needs = steps.iter().map(|step| match step.group.is_updated_by_eks() {
+        true => MANAGED_CLEANUP_SECONDS,
+        false => CLEANUP_SECONDS.saturating_add(undo_seconds(step, 0)).min(seconds / 4),
     });
     needs.max().unwrap_or(MANAGED_CLEANUP_SECONDS)
 }

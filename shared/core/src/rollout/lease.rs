@@ -42,7 +42,7 @@ pub enum Approach {
 /// What a worker that can stay until `stops_at` does about a record.
 pub fn approach(
     lease: Option<&Lease>,
-    request_id: &str,
+    worker: &str,
     now: Timestamp,
     stops_at: Timestamp,
 ) -> Approach {
@@ -50,8 +50,8 @@ pub fn approach(
         return Approach::Leave;
     }
     let Some(lease) = lease else { return Approach::Take };
-    let is_our_guard = lease.guarded_by.as_deref() == Some(request_id);
-    let ends = lease.free_at(request_id);
+    let is_our_guard = lease.guarded_by.as_deref() == Some(worker);
+    let ends = lease.free_at(worker);
     if ends <= now {
         Approach::Take
     } else if is_our_guard || lease.stops_at < stops_at.min(now + NEXT_TICK) {

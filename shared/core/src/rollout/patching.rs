@@ -22,21 +22,15 @@ impl PatchWindow {
         let target = Target { release: Some(Release::Latest), ..Target::default() };
         let id = digest(&[OWNER, &self.resource, &self.opened.to_string()]);
         let length = SignedDuration::from_mins(self.minutes.into());
-        Record {
-            wind_down_at: Some(self.opened.checked_add(length).unwrap_or(now)),
-            ..Record::unplanned(
-                id,
-                OWNER,
-                now,
-                RolloutSpec {
-                    target,
-                    versions: [].into(),
-                    move_to: None,
-                    upgrade: Default::default(),
-                    patching: true,
-                    ..spec
-                },
-            )
-        }
+        let spec = RolloutSpec {
+            target,
+            versions: [].into(),
+            move_to: None,
+            upgrade: Default::default(),
+            patching: true,
+            ..spec
+        };
+        let wind_down_at = Some(self.opened.checked_add(length).unwrap_or(now));
+        Record { wind_down_at, ..Record::unplanned(id, OWNER, now, spec) }
     }
 }

@@ -10,7 +10,7 @@ use crate::{
 };
 use serde::Serialize;
 
-/// Keeps the record small. A drain that is held by one more prints its waiver.
+/// Waivers of each code that a record carries, to keep it small. A drain that lacks one names it.
 const MOST_CARRIED: usize = 200;
 /// The most that a custom resource can wait by itself.
 const HOUR: u32 = 3600;
@@ -111,23 +111,21 @@ impl Plan {
     /// A blocker if the estimate does not fit a wait of `seconds`.
     pub fn overrun(&self, seconds: u32) -> Option<Finding> {
         let usable = u64::from(seconds.saturating_sub(cleanup_seconds(&self.steps, seconds)));
-        (self.estimate_seconds > usable).then(|| {
-            Finding::blocker(
-                Code::WaitTooShort,
-                format!(
-                    "{} takes about {}, but this wait leaves {}.",
-                    match self.standing {
-                        Some(_) => "The upgrade".to_owned(),
-                        None => format!("Replacing {}", counted(self.replace.len(), "node")),
-                    },
-                    span(self.estimate_seconds),
-                    span(usable)
-                ),
-                match seconds < HOUR {
-                    true => "Raise MaxUnavailable or MaxSurge, set Wait=false, or give the resource a WaitHandle or a WaitChain.",
-                    false => "Raise MaxUnavailable or MaxSurge, roll fewer groups at once, or set Wait=false.",
-                },
-            )
-        })
+        if self.estimate_seconds <= usable {
+            return None;
+        }
+        let work = match self.standing {
+            Some(_) => "The upgrade".to_owned(),
+            None => format!("Replacing {}", counted(self.replace.len(), "node")),
+        };
+        let (takes, usable) = (span(self.estimate_seconds), span(usable));
+        let message = format!("{work} takes about {takes}, but this wait leaves {usable}.");
+        let fix = if seconds < HOUR {
+            "Raise MaxUnavailable or MaxSurge, set Wait=false, or give the resource a WaitHandle \
+             or a WaitChain."
+        } else {
+            "Raise MaxUnavailable or MaxSurge, roll fewer groups at once, or set Wait=false."
+        };
+        Some(Finding::blocker(Code::WaitTooShort, message, fix))
     }
 }

@@ -5,7 +5,7 @@ use super::{
     cleanup_seconds,
 };
 use crate::{
-    Cause, Code, Finding, LeftBehind, Outcome, Progress, Severity, Status, clip, counted,
+    Cause, Code, Finding, LeftBehind, Outcome, Progress, Severity, Status, after, clip, counted,
     nodeevents::Interruption, upgrade::Standing,
 };
 use jiff::{SignedDuration, Timestamp};
@@ -32,7 +32,7 @@ pub struct Record {
     pub owner: String,
     pub created: Timestamp,
     pub spec: RolloutSpec,
-    /// Until then `steps` is empty. A worker plans it, with the functions' own access.
+    /// While false, `steps` is empty. A worker plans it, with the functions' own access.
     pub planned: bool,
     pub steps: Vec<Step>,
     /// The driver's state for the first step that is not done.
@@ -44,7 +44,7 @@ pub struct Record {
     pub follows: Vec<String>,
     /// The gravest few.
     pub findings: Vec<Finding>,
-    /// By the steps that are done. The outcome takes them over.
+    /// What the finished steps could not put back. The outcome takes it over.
     #[serde(default)]
     pub left_behind: Vec<LeftBehind>,
     pub waiter: Waiter,
@@ -90,7 +90,6 @@ impl Record {
     ) -> Self {
         plan.brief(&mut spec.drain);
         let seconds = wait_seconds.unwrap_or(UNWATCHED_SECONDS);
-        let after = |seconds: u32| now + SignedDuration::from_secs(seconds.into());
         Self {
             id,
             owner,
@@ -105,8 +104,8 @@ impl Record {
             findings: gravest(plan),
             left_behind: Vec::new(),
             waiter,
-            stop_at: after(seconds.saturating_sub(cleanup_seconds(&plan.steps, seconds))),
-            deadline: after(seconds),
+            stop_at: after(now, seconds.saturating_sub(cleanup_seconds(&plan.steps, seconds))),
+            deadline: after(now, seconds),
             wind_down_at: None,
             eks_update: None,
             outcome: None,
@@ -218,7 +217,7 @@ impl Record {
         } else if self.outcome.is_some() || total == 0 {
             return 0;
         }
-        // A blend of both paces, weighted by the share that is done, comes to this.
+        // The planned and the measured time per node, weighted by the nodes left and the nodes done.
         let remaining = total - replaced;
         let expected = (estimate * remaining / total + elapsed
             - since(self.progressed).min(elapsed))

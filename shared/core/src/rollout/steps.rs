@@ -50,19 +50,16 @@ impl Step {
         self.route.as_ref().map_or_else(|| vec![&self.group], |route| route.groups().collect())
     }
 
-    /// EKS cannot stop an update, so none begins that would outlast the rollout.
+    /// EKS cannot stop an update, so an upgrade of the cluster begins none that would outlast it.
     pub fn overrun(&self, now: Timestamp, stop_at: Timestamp) -> Option<Cause> {
         let left = stop_at.duration_since(now).as_secs().max(0).unsigned_abs();
-        let is_eks = matches!(
-            self.group,
-            GroupName::Managed(_) | GroupName::ControlPlane(_) | GroupName::Addon(_)
-        );
         let message = format!(
             "It takes about {}, and the wait has {} left.",
             span(self.estimate_seconds),
             span(left)
         );
-        (is_eks && self.estimate_seconds > left).then(|| Cause::new(Code::TimedOut, message))
+        (self.group.is_updated_by_eks() && self.estimate_seconds > left)
+            .then(|| Cause::new(Code::TimedOut, message))
     }
 
     /// Such as `from version 1 to version 2`.

@@ -76,7 +76,7 @@ impl<'a> Simulation<'a> {
         self.layers().filter_map(move |layer| layer.load(node)).flat_map(|load| &load.ports)
     }
 
-    /// Some nodes that `counts` accepts, among them one for each value that such nodes have for `key`.
+    /// Of the nodes that `counts` accepts, at least one for each value of the label `key`.
     pub(super) fn samples<'t>(
         &'t self,
         key: &str,

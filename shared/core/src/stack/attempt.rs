@@ -8,7 +8,7 @@ use crate::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The stack has ten.
+/// Twice as many as the stack has.
 const HANDLES_KEPT: usize = 20;
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -54,10 +54,13 @@ impl Parameters {
         all.set("EksClusterName", [cluster]);
         let has_entries = mode != AuthenticationMode::ConfigMap;
         all.set("ClusterAccess", [if has_entries { "rbac" } else { "manual" }]);
-        all.notes.push(match has_entries {
-            true => "Before the deploy, run: kubectl apply -f rbac.yaml".to_owned(),
-            false => "This cluster uses only aws-auth. Apply rbac.yaml, and after the deploy map the functions' roles as docs/access.md says.".to_owned(),
-        });
+        let note = if has_entries {
+            "Before the deploy, run: kubectl apply -f rbac.yaml"
+        } else {
+            "This cluster uses only aws-auth. Apply rbac.yaml, and after the deploy map the \
+             functions' roles as docs/access.md says."
+        };
+        all.notes.push(note.to_owned());
         all.name_groups(groups);
         all.limit_scopes(groups);
         all
@@ -121,15 +124,19 @@ impl Parameters {
         let note = match &endpoint.security_group {
             _ if endpoint.is_open => return,
             _ if !endpoint.is_private => {
-                "The API takes only listed addresses, and the functions have no fixed one. Turn on its private endpoint and run this again, or set SubnetIds behind a NAT gateway that is listed."
+                "The API takes only listed addresses, and the functions have no fixed one. \
+                 Turn on its private endpoint and run this again, or set SubnetIds behind a NAT \
+                 gateway that is listed."
             }
             Some(group) if !by_zone.is_empty() => {
                 self.set("SubnetIds", by_zone.into_values());
                 self.set("SecurityGroupIds", [group]);
-                "The functions must run in the VPC. Their subnets need a NAT gateway, or the endpoints that docs/deploy.md lists."
+                "The functions must run in the VPC. Their subnets need a NAT gateway, or the \
+                 endpoints that docs/deploy.md lists."
             }
             _ => {
-                "The functions must run in the VPC, and no private subnet or security group was found. Set SubnetIds and SecurityGroupIds as docs/deploy.md says."
+                "The functions must run in the VPC, and no private subnet or security group was \
+                 found. Set SubnetIds and SecurityGroupIds as docs/deploy.md says."
             }
         };
         self.notes.push(note.to_owned());

@@ -225,7 +225,7 @@ impl<'a> AddonPath<'a> {
         self.offer.own_copy.clone().unwrap_or_else(managed)
     }
 
-    /// Unless it has a finding as grave already.
+    /// Adds a finding, unless the add-on has one as grave already.
     fn report(
         &self,
         (severity, code): (Severity, Code),

@@ -88,11 +88,17 @@ impl Found {
             all.push(compute((kind, name), providers.take(kind, name), None, renewal));
         }
         for ((kind, name), nodes) in providers.rest() {
+            let never = |fix: &str| Renewal::Never(fix.to_owned());
             let renewal = match kind {
                 ComputeKind::AutoMode | ComputeKind::Fargate => Renewal::Follows,
-                ComputeKind::Hybrid => Renewal::Never("Run nodeadm upgrade on each host.".into()),
-                ComputeKind::Karpenter => Renewal::Never("Their NodePool was not found, so replace them yourself.".into()),
-                _ => Renewal::Never("Name their Auto Scaling group with a template version, or replace them yourself.".into()),
+                ComputeKind::Hybrid => never("Run nodeadm upgrade on each host."),
+                ComputeKind::Karpenter => {
+                    never("Their NodePool was not found, so replace them yourself.")
+                }
+                _ => never(
+                    "Name their Auto Scaling group with a template version, or replace them \
+                     yourself.",
+                ),
             };
             all.push(compute((kind, name), nodes, None, renewal));
         }
@@ -136,10 +142,21 @@ fn reference(kind: ComputeKind, name: &str) -> String {
 }
 
 /// Judges the nodes once every step is done. Nothing else shows which kubelet an image holds.
-pub fn confirm_nodes(found: &Found, goal: Goal) -> Result<Vec<LeftBehind>, Cause> {
+pub fn confirm_nodes(
+    found: &Found,
+    rolled: &[GroupName],
+    goal: Goal,
+) -> Result<Vec<LeftBehind>, Cause> {
+    let is_rolled = |name: &str| rolled.contains(&GroupName::SelfManaged(name.to_owned()));
+    let untouched = found.self_managed.iter().filter(|group| !is_rolled(&group.name));
+    let members = untouched.flat_map(|group| &group.members).filter(|it| !it.is_leaving());
+    let staying = BTreeSet::from_iter(members.map(|it| it.id.as_str()));
     // A Node outlives the instance or the pod that it stood for, and was cordoned before that went.
-    let is_gone =
-        |node: &Node| node.unschedulable && ComputeKind::of(node).0 != ComputeKind::Hybrid;
+    let is_gone = |node: &Node| {
+        node.unschedulable
+            && ComputeKind::of(node).0 != ComputeKind::Hybrid
+            && !node.instance_id().is_some_and(|id| staying.contains(id))
+    };
     let nodes = found.nodes.iter().map(|it| &**it).filter(|node| !is_gone(node));
     let mut left = Vec::new();
     for ((kind, name), nodes) in Providers::new(nodes, &found.self_managed).rest() {

@@ -230,7 +230,8 @@ impl ClusterFacts {
                 Self { pools: self.pools.clone(), classes: self.classes.clone(), ..some }
             }
             Topic::Components => Self { components: self.components.clone(), ..some },
-            _ => some,
+            Topic::HelmReleases => Self { unreadable: self.unreadable.clone(), ..some },
+            Topic::RemovedIn(_) | Topic::Metric => some,
         }
     }
 

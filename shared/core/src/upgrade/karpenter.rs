@@ -169,7 +169,10 @@ pub fn check_drift<'a>(
     for pool in pools {
         let (object, mut steps) = (pool.reference(), steps.clone());
         let is_replaced = |it: &Step| it.nodes > 0 && it.group.to_string() == object;
-        let holds = |it: &Step| matches!(&it.task, Some(Task::Hop { pools, .. }) if pools.contains(&pool.name));
+        let holds = |it: &Step| match &it.task {
+            Some(Task::Hop { pools, .. }) => pools.contains(&pool.name),
+            _ => false,
+        };
         let mut warn = |message: &str, fix: &str| {
             let finding = Finding::warning(Code::DriftControl, format!("{object} {message}"), fix);
             findings.push(finding.about([object.clone()]));

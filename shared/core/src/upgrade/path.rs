@@ -108,7 +108,10 @@ impl Path {
 
     fn finish(&mut self, (compute, it): (usize, &Compute), from: Option<Minor>, goal: Goal) {
         let to = goal.version;
-        let is_lowered = |leg: &Leg| matches!(leg, Leg::Nodes { compute: other, is_last: true, .. } if *other == compute);
+        let is_lowered = |leg: &Leg| match *leg {
+            Leg::Nodes { compute: other, is_last, .. } => is_last && other == compute,
+            _ => false,
+        };
         match &it.renewal {
             Renewal::Never(fix) => {
                 let illegal = [it.oldest, it.newest]

@@ -119,16 +119,32 @@ pub fn check_removed_apis(uses: &[ApiUse], versions: &[Minor]) -> Vec<Finding> {
             .or_default()
             .insert(it.object.clone());
     }
-    let finding = |((version, api, evidence), objects): (
-        (Minor, &String, Evidence),
-        BTreeSet<String>,
-    )| {
+    let finding = |(key, objects): ((Minor, &String, Evidence), BTreeSet<String>)| {
+        let (version, api, evidence) = key;
         let (names, new) = (some_of(&objects, 3), successor(api));
         let (severity, usage, fix) = match evidence {
-            Evidence::Applied => (Severity::Blocker, format!("was last used to apply {names}"), format!("Change the manifest to {new}, and apply it again.")),
-            Evidence::Helm => (Severity::Blocker, format!("is in the manifests of {names}"), format!("Upgrade the release to a chart that uses {new}.")),
-            Evidence::Written => (Severity::Warning, format!("has been used to write {names}"), "See who wrote it with kubectl get --show-managed-fields, and check that they have moved on.".to_owned()),
-            Evidence::Requests => (Severity::Warning, format!("has been called since the API server started, for {names}"), "Find the caller in the audit log, by the annotation k8s.io/deprecated.".to_owned()),
+            Evidence::Applied => (
+                Severity::Blocker,
+                format!("was last used to apply {names}"),
+                format!("Change the manifest to {new}, and apply it again."),
+            ),
+            Evidence::Helm => (
+                Severity::Blocker,
+                format!("is in the manifests of {names}"),
+                format!("Upgrade the release to a chart that uses {new}."),
+            ),
+            Evidence::Written => (
+                Severity::Warning,
+                format!("has been used to write {names}"),
+                "See who wrote it with kubectl get --show-managed-fields, and check that they \
+                 have moved on."
+                    .to_owned(),
+            ),
+            Evidence::Requests => (
+                Severity::Warning,
+                format!("has been called since the API server started, for {names}"),
+                "Find the caller in the audit log, by the annotation k8s.io/deprecated.".to_owned(),
+            ),
         };
         let message = format!("Kubernetes {version} no longer serves {api}, which {usage}.");
         Finding::new(severity, Code::RemovedApi, message, fix)

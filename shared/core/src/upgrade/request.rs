@@ -4,7 +4,7 @@ use crate::{Code, Finding, Minor, Parsed, Properties, clip, fleet::version_numbe
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
-/// More than EKS has ever supported at once.
+/// More minors than EKS has ever supported at once.
 const MOST_HOPS: u32 = 12;
 const MOST_ADDONS: usize = 100;
 const ENTRY_BYTES: usize = 160;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 /// Karpenter's default budget, and ours for Fargate.
 const USUAL_SHARE: Amount = Amount::Percent(10);
-/// Each has a watch, and a place in the record.
+/// Each restart needs a watch, and a place in the record.
 const MOST_RESTARTS_AT_ONCE: u32 = 50;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub enum Task {
 }
 
 impl Task {
-    /// As users report them.
+    /// For estimates. These two are typical times that users of EKS report.
     pub const USUAL_HOP: Duration = Duration::from_secs(600);
     pub const USUAL_ADDON: Duration = Duration::from_secs(60);
     /// Karpenter reads the cluster's version this seldom.

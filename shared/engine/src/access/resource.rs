@@ -1,4 +1,4 @@
-//! Answers CloudFormation. A rollback always succeeds, and says what it left.
+//! Answers CloudFormation. An Update that rolls back always succeeds, and says what it left.
 
 use super::converge::{Report, converge};
 use futures::FutureExt;
@@ -37,7 +37,10 @@ pub async fn answer(
         (Kind::Delete, _) if Owner::from_physical_id(&request.address.physical_id).is_none() => {
             MayLeave::Anything
         }
-        (Kind::Delete, "DELETE_IN_PROGRESS") => MayLeave::NodeRolesAndLastAdmin,
+        // The rollback of a stack's creation deletes all of it too.
+        (Kind::Delete, "DELETE_IN_PROGRESS" | "ROLLBACK_IN_PROGRESS") => {
+            MayLeave::NodeRolesAndLastAdmin
+        }
         (Kind::Delete, _) => MayLeave::NodeRoles,
         (_, status) if status.contains("ROLLBACK") => MayLeave::Anything,
         _ => MayLeave::Nothing,
@@ -67,8 +70,8 @@ pub async fn answer(
             Reply::success(format!("Mappings may be left as they were; check them by hand. {why}"))
         }
         Err(why) if request.kind == Kind::Delete => Reply::failed(format!(
-            "Its principals may still have their access. {why} To leave them, set DeletionPolicy: Retain, or run aws cloudformation \
-             delete-stack --retain-resources {}.",
+            "Its principals may still have their access. {why} To leave them, set DeletionPolicy: \
+             Retain, or run aws cloudformation delete-stack --retain-resources {}.",
             request.address.logical_id
         )),
         Err(why) => {

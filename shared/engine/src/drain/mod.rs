@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use noderoll_core::{
     closed_budgets::ClosedBudgets,
     drain::{Answer, EvictionTracker, InFlightPods, Job, Preview, Report, Status},
-    kube::{Pod, PodId, Text, Typed, VolumeAttachment},
+    kube::{Kind, Pod, PodId, Text, Typed, VolumeAttachment},
 };
 use noderoll_ports::{
     Call, Clock, Fence, LeaseLost, StepError, backoff,
@@ -82,7 +82,7 @@ impl Drainer {
 
     fn pods_on(&self, node: &str) -> ObjectInformer<Pod> {
         match &self.cache {
-            Some(cache) => ObjectInformer::of([(Query::pods_on(node).kind, cache.pods_on(node))]),
+            Some(cache) => ObjectInformer::of([(Kind::Pod, cache.pods_on(node))]),
             None => ObjectInformer::start(self.cluster(), Query::pods_on(node)),
         }
     }

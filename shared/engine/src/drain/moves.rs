@@ -76,22 +76,8 @@ impl Drainer {
         off: MovesOff<'_>,
         fence: &dyn Fence,
     ) -> Result<Call<Vec<String>>, LeaseLost> {
-        let mark = if let MovesOff::Node(node) = off { Some(moves::mark(node)) } else { None };
-        let marked = Query::all(Kind::Deployment).labelled(moves::LABEL, mark.as_deref());
         let undo = || async {
-            let mut deployments = self.read::<Workload>(marked.clone()).await?;
-            if !matches!(off, MovesOff::Node(_)) && !deployments.is_empty() {
-                let is_ours = |node: &Node| matches!(off, MovesOff::Provider(kind, name) if ComputeKind::of(node) == (kind, name));
-                for node in self
-                    .read::<Node>(Query::all(Kind::Node))
-                    .await?
-                    .iter()
-                    .filter(|it| !is_ours(it))
-                {
-                    let mark = moves::mark(&node.meta.name);
-                    deployments.retain(|it| it.meta.labels.get(moves::LABEL) != Some(&mark));
-                }
-            }
+            let deployments = self.unfinished_moves(off).await?;
             for deployment in &deployments {
                 self.scale_back(deployment, fence).await?;
             }
@@ -99,6 +85,24 @@ impl Drainer {
             Ok(ours.map(|it| it.reference()).collect())
         };
         unless_lease_lost(self.persist(self.clock.now() + UNDO_PATIENCE, undo).await)
+    }
+
+    async fn unfinished_moves(&self, off: MovesOff<'_>) -> Call<Vec<Arc<Workload>>> {
+        let marked = |mark: Option<&str>| Query::all(Kind::Deployment).labelled(moves::LABEL, mark);
+        let provider = match off {
+            MovesOff::Node(node) => return self.read(marked(Some(&moves::mark(node)))).await,
+            MovesOff::Provider(kind, name) => Some((kind, name)),
+            MovesOff::GoneNodes => None,
+        };
+        let mut deployments = self.read::<Workload>(marked(None)).await?;
+        if !deployments.is_empty() {
+            let nodes = self.read::<Node>(Query::all(Kind::Node)).await?;
+            for other in nodes.iter().filter(|node| provider != Some(ComputeKind::of(node))) {
+                let mark = moves::mark(&other.meta.name);
+                deployments.retain(|it| it.meta.labels.get(moves::LABEL) != Some(&mark));
+            }
+        }
+        Ok(deployments)
     }
 
     /// Has no deadline of its own. `waits` hears the Deployment that the pod is waiting for.

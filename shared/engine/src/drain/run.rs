@@ -195,13 +195,8 @@ impl Run<'_> {
             () = notify.notified() => None,
             () = drainer.sleep_until(wake_at) => None,
             };
-            if running.is_empty()
-                && self
-                    .plan
-                    .waiting
-                    .iter()
-                    .any(|(_, why)| matches!(why, Why::Returns(_) | Why::Pdb(..)))
-            {
+            let is_budget = |why: &Why| matches!(why, Why::Returns(_) | Why::Pdb(..));
+            if running.is_empty() && self.plan.waiting.iter().any(|(_, why)| is_budget(why)) {
                 // A failure leaves them counted, which is the safe side.
                 drainer.review_staying(&job.node).await.ok();
             }

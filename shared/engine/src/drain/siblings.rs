@@ -13,7 +13,8 @@ use tokio::sync::Mutex;
 
 /// A node's pods are asked about together, so one reading serves them all.
 const FRESH_FOR: SignedDuration = SignedDuration::from_secs(1);
-/// A reading makes the API server scan a namespace, so a pod that a watch holds back seldom gets one.
+/// Between two readings for a pod that the watch still shows as its workload's last ready one.
+/// Each makes the API server scan a namespace.
 const HELD_FOR: SignedDuration = SignedDuration::from_secs(30);
 const READINGS_KEPT: usize = 256;
 

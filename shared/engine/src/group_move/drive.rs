@@ -109,7 +109,8 @@ impl Driver for MoveDriver<'_> {
     /// Why Kubernetes cannot be seen, if it cannot. The observer keeps the rest between rounds.
     type Observation = Option<String>;
     type Action = Action;
-    type Reply = Reply;
+    /// With the id of the EKS update that the action started, if any.
+    type Reply = (Reply, Option<String>);
 
     async fn observe(
         &mut self,
@@ -172,7 +173,7 @@ impl Driver for MoveDriver<'_> {
         Ok(())
     }
 
-    async fn perform(&self, state: &State, action: &Action) -> Result<Reply, StepError> {
+    async fn perform(&self, state: &State, action: &Action) -> Result<Self::Reply, StepError> {
         let side = action.side().unwrap_or(state.route.sources.len());
         if let Some(lock) =
             self.lock_of(side).filter(|_| action.side().is_some() && state.can_be_undone())
@@ -181,21 +182,15 @@ impl Driver for MoveDriver<'_> {
         }
         let (cloud, spec) = (self.calls.cloud, &self.observer.readings[side].spec);
         if let Action::Resize { change, token, .. } = action {
-            match state.route.groups().nth(side) {
-                Some(GroupName::Managed(name)) => {
-                    drop(cloud.eks.resize(self.cluster, name, *change, token).await?)
-                }
-                _ => {
-                    cloud
-                        .scaling
-                        .resize(&spec.group, change.min, change.max, change.desired)
-                        .await?
-                }
+            if let Some(GroupName::Managed(name)) = state.route.groups().nth(side) {
+                let update = cloud.eks.resize(self.cluster, name, *change, token).await?;
+                return Ok((Reply::Done, Some(update.id)));
             }
+            cloud.scaling.resize(&spec.group, change.min, change.max, change.desired).await?;
         }
         match action.as_in_a_roll() {
-            Some(action) => self.calls.perform(spec, &action).await,
-            None => Ok(Reply::Done),
+            Some(action) => Ok((self.calls.perform(spec, &action).await?, None)),
+            None => Ok((Reply::Done, None)),
         }
     }
 
@@ -203,17 +198,15 @@ impl Driver for MoveDriver<'_> {
         &mut self,
         state: &mut State,
         action: &Action,
-        reply: Call<Reply>,
+        reply: Call<Self::Reply>,
         decision: &mut Decision<Action>,
     ) {
-        acknowledge(
-            state,
-            &mut self.memory,
-            action,
-            reply_to(reply),
-            self.calls.cloud.clock.now(),
-            decision,
-        );
+        let reply = reply.map(|(reply, update)| {
+            self.observer.resizes.extend(action.side().zip(update));
+            reply
+        });
+        let now = self.calls.cloud.clock.now();
+        acknowledge(state, &mut self.memory, action, reply_to(reply), now, decision);
     }
 
     async fn changed(&self) {

@@ -7,15 +7,19 @@ use crate::roll::{
 };
 use jiff::Timestamp;
 use noderoll_core::{
+    fleet::UpdateStatus,
     group_move::{Reading, State},
     roll::GroupSpec,
 };
 use noderoll_ports::{Call, OrAbsent};
+use std::collections::BTreeMap;
 
 pub(super) struct Observer<'a> {
     cluster: &'a str,
     /// One for each side.
     pub readings: Vec<Reading>,
+    /// By side, the id of the EKS update for our latest change of sizes, until its end is read.
+    pub resizes: BTreeMap<usize, String>,
     alarms_read: Timestamp,
 }
 
@@ -24,7 +28,8 @@ impl<'a> Observer<'a> {
         let spec = |group: &String| GroupSpec { group: group.clone(), ..state.spec.clone() };
         let readings =
             state.scaling_groups.iter().map(|it| Reading { spec: spec(it), ..Reading::default() });
-        Self { cluster, readings: readings.collect(), alarms_read: Timestamp::UNIX_EPOCH }
+        let (resizes, alarms_read) = (BTreeMap::new(), Timestamp::UNIX_EPOCH);
+        Self { cluster, readings: readings.collect(), resizes, alarms_read }
     }
 
     pub async fn read(
@@ -42,6 +47,18 @@ impl<'a> Observer<'a> {
                 let described =
                     cloud.eks.node_group(self.cluster, name.name()).await.or_absent()?;
                 reading.is_updating = described.is_some_and(|it| it.status == "UPDATING");
+            }
+            // This only explains a wait, so its failure spoils nothing.
+            if !state.is_retrying(side) {
+                reading.failed_resize = None;
+            } else if !reading.is_updating
+                && let Some(id) = self.resizes.get(&side)
+                && let Ok(update) = cloud.eks.update(self.cluster, name.name(), id).await
+                && update.status != UpdateStatus::InProgress
+            {
+                self.resizes.remove(&side);
+                reading.failed_resize =
+                    (update.status != UpdateStatus::Successful).then_some(update);
             }
             if !(state.has_begun() || seen.group.deleting) {
                 seen.balancer_seconds = resolve::balancer_seconds(cloud, &seen.group).await?;

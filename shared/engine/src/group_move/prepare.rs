@@ -7,7 +7,7 @@ use crate::{
     rollout::GroupPlan,
 };
 use noderoll_core::{
-    Cause, Code, Finding, GroupName, Target,
+    Cause, Code, Finding, GroupName,
     group_move::{Assessment, FoundGroup, MoveTo, Route, State, assess},
     kube::{Kind, Node, Typed},
     rollout::{RolloutSpec, Step},
@@ -51,18 +51,9 @@ pub async fn prepare(
                 .about([route.subject().to_string()]),
         );
     }
-    let step = Step {
-        group: route.subject(),
-        target: Target::default(),
-        from: Some(from),
-        to: Some(to),
-        nodes: group.replace.len() as u32,
-        estimate_seconds: group.schedule.seconds(),
-        done: false,
-        task: None,
-        owner_values: Default::default(),
-        route: Some(route),
-    };
+    let (nodes, seconds) = (group.replace.len() as u32, group.schedule.seconds());
+    let step = Step::new(route.subject(), [from, to], nodes, seconds);
+    let step = Step { route: Some(route), ..step };
     Ok(GroupPlan { findings, work: Some((step, group)), ..GroupPlan::default() })
 }
 
@@ -116,7 +107,8 @@ async fn survey(
             let refusal = Finding::blocker(
                 Code::NoSuchGroup,
                 format!("There is no {name}."),
-                "Check the name and the region. If it was moved and deleted, empty MoveTo and name the new group.",
+                "Check the name and the region. If it was moved and deleted, empty MoveTo and \
+                 name the new group.",
             );
             return Ok(Err(refusal.about([name.to_string()])));
         };
@@ -149,7 +141,8 @@ async fn destination(cloud: &Cloud, spec: &RolloutSpec, move_to: &MoveTo) -> Fou
         (None, _) => Err(Finding::blocker(
             Code::NoSuchGroup,
             format!("The destination {move_to} was not found."),
-            "Create it first, with any size. Check its name, the cluster and the region, or add it to the snapshot.",
+            "Create it first, with any size. Check its name, the cluster and the region, or add it \
+             to the snapshot.",
         )),
     })
 }

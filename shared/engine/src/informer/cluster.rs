@@ -156,7 +156,7 @@ impl Subscription {
         for &kind in due {
             match self.running.cluster.list(&Query::all(kind)).await {
                 Ok(objects) => self.lock().store.cache.reset(kind, objects),
-                // Preflight has said so, and they only refine what we know.
+                // Preflight reports the denial, and these kinds only refine what we know.
                 Err(error)
                     if error.fault == Fault::Denied
                         && matches!(kind, Kind::Namespace | Kind::Service) => {}

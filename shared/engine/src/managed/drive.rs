@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use noderoll_core::{
     Outcome, Target,
+    drain::moves::may_have_moved,
     health::Monitor,
     inventory::ComputeKind,
     managed::{
@@ -30,13 +31,16 @@ pub async fn drive(
     journal: &dyn Journal<State>,
 ) -> Result<Outcome, LeaseLost> {
     let (cloud, options) = (&engine.cloud, &record.spec.drain);
-    // This one only explains, and moves single replicas, so it may fail.
+    // This link only explains waits and moves single replicas, so the update does not need it.
     let link = retry_for(Duration::MAX, || engine.working_link(&record.spec)).shared();
     let (cluster, group) = (state.cluster.clone(), state.group.clone());
     let observer = || Observer::new(cloud, &cluster, &group);
     let tracker = Tracker::resume(state.total, &record.progress, engine.now());
     let reader = &ProgressReader::new(observer(), tracker);
-    let health = HealthReader::new(engine, record, Monitor::resume(journal.baseline().await?));
+    let baseline = journal.baseline().await?;
+    // Only a worker that could read the cluster stores a baseline.
+    let had_access = !baseline.as_ref().is_ok_and(Vec::is_empty);
+    let health = HealthReader::new(engine, record, Monitor::resume(baseline));
     let group_lock = UpdateLock::new(engine, record, journal);
     let mut driver =
         UpdateDriver { engine, record, reader, observer: observer(), health, group_lock };
@@ -57,9 +61,10 @@ pub async fn drive(
         Err(lost) = moving => return Err(lost),
         never = reader.run() => match never {},
     };
-    let may_have_moved = moves::may_have_moved(options, &outcome, &driver.group_lock.status);
+    let is_due = may_have_moved(options, &outcome, &driver.group_lock.status);
+    let link = link.map(|link| if had_access { link.map(Some) } else { Ok(link.ok()) });
     let off = MovesOff::Provider(ComputeKind::Managed, &state.group);
-    let left = if may_have_moved { moves::undo(link, off, journal).await? } else { None };
+    let left = if is_due { moves::undo(link, off, journal).await? } else { None };
     driver.group_lock.release(&state).await?;
     Ok(outcome.leaving(state.subject(), left))
 }
@@ -168,8 +173,8 @@ impl Driver for UpdateDriver<'_> {
         reply: Call<Reply>,
         decision: &mut Decision<Action>,
     ) {
-        reply
-            .into_iter()
-            .for_each(|reply| acknowledge(state, reply, self.engine.cloud.clock.now(), decision));
+        if let Ok(reply) = reply {
+            acknowledge(state, reply, self.engine.cloud.clock.now(), decision);
+        }
     }
 }

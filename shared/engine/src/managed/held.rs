@@ -18,7 +18,8 @@ use noderoll_ports::{
 };
 use std::{collections::BTreeMap, slice::from_ref, sync::Arc};
 
-/// In two seconds. Many budgets can be closed for good, and each is listed after a hand-over.
+/// The most budgets whose pods are listed in one look. Many can be closed for good, and each is
+/// listed again after a hand-over.
 const LISTINGS: usize = 16;
 
 pub struct HeldPods(Informer<Watched>);

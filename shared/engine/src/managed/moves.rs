@@ -6,10 +6,9 @@ use crate::{
 };
 use futures::{StreamExt, stream};
 use noderoll_core::{
-    Code, Leftover, Outcome,
+    Leftover,
     drain::{Options, moves},
     kube::{Kind, Pod, Selector, Text, Typed, Workload},
-    lock::LockStatus,
 };
 use noderoll_ports::{
     Call, Fence, LeaseLost, backoff,
@@ -90,21 +89,20 @@ async fn single_replicas(cluster: &dyn Cluster) -> Call<BTreeMap<Text, Vec<Selec
     Ok(selectors)
 }
 
-/// Any move that another rollout has under way is its own to finish.
-pub fn may_have_moved(options: &Options, outcome: &Outcome, lock: &LockStatus) -> bool {
-    let is_theirs = outcome.cause.code == Code::Superseded || matches!(lock, LockStatus::Taken(_));
-    options.move_single_replicas && !is_theirs
-}
-
-/// Undoes any move that the end of the update cut short, or says that it could not.
+/// Undoes any move that the end of the update cut short, or says that it could not. `link` gives
+/// none if no worker has ever had access.
 pub async fn undo(
-    link: impl Future<Output = Call<Link>>,
+    link: impl Future<Output = Call<Option<Link>>>,
     off: MovesOff<'_>,
     fence: &dyn Fence,
 ) -> Result<Option<Leftover>, LeaseLost> {
     let undo = async {
-        // Without access, nothing was moved.
-        let (Ok(link), mut pauses) = (link.await, backoff()) else { return Ok(Ok(Vec::new())) };
+        let link = match link.await {
+            Ok(Some(link)) => link,
+            Ok(None) => return Ok(Ok(Vec::new())),
+            Err(error) => return Ok(Err(error)),
+        };
+        let mut pauses = backoff();
         loop {
             match link.drainer.undo_moves(off, fence).await {
                 Ok(Err(error)) if error.is_temporary() => {

@@ -25,7 +25,7 @@ const MOST_PAST_UPDATES: usize = 100;
 pub struct Observer<'a> {
     pub cloud: &'a Cloud,
     cluster: &'a str,
-    pub group: &'a str,
+    group: &'a str,
     /// Finished updates never change.
     finished: BTreeMap<String, Update>,
 }

@@ -50,7 +50,7 @@ pub async fn see_through(
         None => None,
     };
 
-    // Nobody else will come back for it.
+    // No later step would take back a replica that the drain added.
     let is_left = |report: &Report| report.findings.iter().any(|it| it.code == Code::MoveNotUndone);
     if job.options.move_single_replicas && ended.as_ref().map_or(true, is_left) {
         let undo = || async {

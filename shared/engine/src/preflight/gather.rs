@@ -41,8 +41,8 @@ pub(super) async fn inventory(cluster: &dyn Cluster) -> (Inventory, Vec<Finding>
     (reader.inventory, reader.skipped)
 }
 
-/// A few of each group's instances, which show its boot time. Where a node has no provider id, also
-/// those that have no node, and the node is given the id of its own.
+/// A few of each group's instances, which show its boot time. If some node has no provider id, the
+/// instances without a node are read too, and such nodes in `inventory` are matched with them.
 pub(super) async fn instances(
     cloud: &Cloud,
     subject: &Subject,
@@ -90,7 +90,7 @@ impl Reader<'_> {
         if stateful {
             self.require("single-replica StatefulSets", &[Kind::StatefulSet]).await;
         }
-        // Jobs only ever give a warning, so an older rbac.yaml that lacks them refuses nothing.
+        // The check of Jobs only warns, so failing to read them must not block.
         if batch && let Err(error) = self.read(Query::all(Kind::Job)).await {
             self.skipped.push(not_run("the retries of Jobs", &error));
         }

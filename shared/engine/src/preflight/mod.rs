@@ -56,8 +56,8 @@ async fn check_cluster(
 pub fn no_cluster_access(error: &CallError) -> Finding {
     let cause = clip(error.to_string().trim_end_matches('.'), CAUSE_BYTES);
     let message = format!("The cluster cannot be read, so no pod was checked ({cause}).");
-    let fix = "Run kubectl apply -f rbac.yaml and deploy with ClusterAccess=rbac; a private endpoint also needs SubnetIds. \
-               ClusterAccess=none rolls managed groups unchecked.";
+    let fix = "Run kubectl apply -f rbac.yaml and deploy with ClusterAccess=rbac; a private \
+               endpoint also needs SubnetIds. ClusterAccess=none rolls managed groups unchecked.";
     Finding::blocker(Code::NoClusterAccess, message, fix)
 }
 

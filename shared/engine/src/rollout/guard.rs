@@ -248,7 +248,7 @@ impl<'a> LeaseGuard<'a> {
         self.held().unsent.drain(..count);
     }
 
-    /// The journal for a driver whose state `wrap` turns into the record's work.
+    /// The journal for a driver whose state `wrap` turns into the record's `step_state`.
     pub fn journal<S>(&self, wrap: fn(Box<S>) -> StepState) -> StepJournal<'_, S> {
         StepJournal { guard: self, wrap }
     }

@@ -59,7 +59,7 @@ pub(super) fn migrate(format: u32, partition: &str, mut body: Value) -> Value {
     body
 }
 
-/// The canary's workloads were kept in the record, by ReplicaSet where there is one.
+/// Format 1 counted the canary's workloads by ReplicaSet, and format 2 counts them by Deployment.
 fn moved_workloads(run: &mut Value) {
     let moved = run.pointer("/stage/canary/moved").and_then(Value::as_object).into_iter().flatten();
     let counted = moved.map(|(name, ready)| {

@@ -23,8 +23,7 @@ pub async fn keep(engine: &Engine, interruption: &Interruption) -> Result<(), Le
 pub async fn reopen(engine: &Engine) -> Call<()> {
     let (store, now) = (&engine.store, engine.now());
     for Stored { value, revision } in store.read_all::<Interruption>(PUT_OFF).await? {
-        let marking = value.wait.map(|wait| wait.marking).unwrap_or_default();
-        let record = Record::for_interruption(&value.waiting(marking, now), now);
+        let record = Record::for_interruption(&value.waiting(now), now);
         store.write((OPEN, &record.id), &record, None).await?;
         store.remove(PUT_OFF, &record.id, &revision).await?;
     }

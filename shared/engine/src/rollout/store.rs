@@ -51,7 +51,7 @@ pub(crate) const LINKS: &str = "links";
 pub const ATTEMPTS: &str = "attempts";
 /// The ids of each custom resource's latest requests, whose records may be yet to come.
 pub const REQUESTS: &str = "requests";
-/// Each custom resource's groups and settings, for scheduled patching.
+/// Each custom resource's groups and settings, for scheduled patching. Format 1 named the key.
 pub const SPECS: &str = "orders";
 
 pub struct Stored<T> {

@@ -1,6 +1,6 @@
 //! Lists the open records, and sees that no stack waits for one that cannot be read.
 
-use super::{host::StackHost, verdict};
+use super::{chain, host::StackHost, verdict};
 use crate::rollout::{
     drop_copy, lost, replace_damaged,
     store::{COPIES, Listing, OPEN, Unreadable},
@@ -39,5 +39,6 @@ async fn salvage(host: &StackHost, unreadable: &Unreadable) -> Call<()> {
     if let Some((url, body)) = verdict::message(&record) {
         deliver(&*host.courier, &url, &body, SIGNAL_PATIENCE).await?;
     }
+    chain::conclude(host, &record, SIGNAL_PATIENCE).await?;
     drop_copy(store, id).await
 }

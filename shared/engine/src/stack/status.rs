@@ -51,7 +51,7 @@ pub async fn tick(host: &StackHost, event: &Value) -> Call<()> {
     }
     let open: Vec<Record> =
         salvage::open_records(host).await?.stored.into_iter().map(|it| it.value).collect();
-    // In a storm of events, reading each record again would cost wakes times records.
+    // Skips the records that others hold: in a storm of events, every wake would read them all.
     let is_ours = |record: &&Record| host.approach(record, stops_at) != Approach::Leave;
     let attended = open
         .iter()

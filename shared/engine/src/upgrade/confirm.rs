@@ -40,7 +40,7 @@ pub async fn confirm(
         }
         let link = engine.link(spec).await?;
         let found = nodes_and_own_groups(&engine.cloud, link.cluster(), spec, &spec.groups).await?;
-        Ok(confirm_nodes(&found, standing.goal))
+        Ok(confirm_nodes(&found, &spec.groups, standing.goal))
     };
     let unread = |error: CallError| error.cause().between("The nodes could not be confirmed.", "");
     match retry_for(PATIENCE, read).await.map_err(unread).flatten() {

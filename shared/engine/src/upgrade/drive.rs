@@ -17,6 +17,7 @@ use async_trait::async_trait;
 use noderoll_core::{
     Outcome,
     drain::Edit,
+    drain::moves::may_have_moved,
     health::Monitor,
     inventory::ComputeKind,
     lock::LockStatus,
@@ -67,10 +68,10 @@ pub async fn drive(
         let drainer = &link.drainer.fed_by(&cache);
         let outcome =
             runner.beside(Calls { cloud, drainer, fence: journal, cache: &cache }, work).await?;
-        let may_have_moved = moves::may_have_moved(&record.spec.drain, &outcome, &driver.status);
-        let left = if may_have_moved {
+        let is_due = may_have_moved(&record.spec.drain, &outcome, &driver.status);
+        let left = if is_due {
             moves::undo(
-                async { Ok(link.clone()) },
+                async { Ok(Some(link.clone())) },
                 MovesOff::Provider(ComputeKind::Fargate, ""),
                 journal,
             )
@@ -122,7 +123,7 @@ impl Driver for UpgradeDriver<'_> {
             true => self.health.read(&state.subject, errors).await?,
             false => self.health.rest(!matches!(state.stage, Stage::Ending { .. }), errors).await,
         }
-        Ok(observe(&self.engine.cloud, self.cluster, &self.record.spec, state, &self.memory.stuck)
+        Ok(observe(&self.engine.cloud, self.cluster, &self.record.spec, state, &self.memory)
             .await?)
     }
 

@@ -1,21 +1,20 @@
 //! Reads what the stage of a hop, an add-on's update or a node pool's drift needs.
 
-use super::survey::addons;
+use super::survey::{addons, insights};
 use crate::preflight::{blocker_now, pods_on_some};
 use noderoll_core::{
     Minor,
     rollout::RolloutSpec,
-    upgrade::{Observation, Stage, State, Task, Topic},
+    upgrade::{Memory, Observation, Stage, State, Task, Topic},
 };
 use noderoll_ports::{Call, cloud::Cloud, cluster::Cluster};
 
-/// `stuck` are the nodes whose obstacle is wanted.
 pub(super) async fn observe(
     cloud: &Cloud,
     kubernetes: &dyn Cluster,
     spec: &RolloutSpec,
     state: &State,
-    stuck: &[String],
+    Memory { stuck, is_held_back, .. }: &Memory,
 ) -> Call<Observation> {
     let (cluster, mut seen) = (spec.cluster.as_deref().unwrap_or_default(), Observation::default());
     let addon = matches!(state.task, Task::Addon { .. }).then(|| state.subject.name());
@@ -39,13 +38,14 @@ pub(super) async fn observe(
             seen.cluster = Some(cloud.eks.cluster(cluster).await?);
             seen.served = Minor::leading(&kubernetes.version().await?);
         }
+        (_, Task::Hop { .. }) if *is_held_back => {
+            seen.cluster = Some(cloud.eks.cluster(cluster).await?)
+        }
         (_, Task::Hop { from, to, .. }) => {
             seen.addons = addons(cloud, cluster).await?;
-            seen.insights = match spec.preflight.runs_checks() {
-                false => Vec::new(),
-                true if to < from => cloud.versions.rollback_insights(cluster).await?,
-                true => cloud.eks.upgrade_insights(cluster).await?,
-            };
+            if spec.preflight.runs_checks() {
+                seen.insights = insights(cloud, cluster, to < from).await?;
+            }
             seen.cluster = Some(cloud.eks.cluster(cluster).await?);
         }
         (Stage::Replacing { .. }, Task::NodePool { .. }) if !stuck.is_empty() => {

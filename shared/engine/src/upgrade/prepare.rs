@@ -141,13 +141,7 @@ async fn check_hops(
         return Ok(findings);
     }
     let lowers = control_plane.goal.version < cluster.version;
-    let insights = || {
-        if lowers {
-            cloud.versions.rollback_insights(&cluster.name)
-        } else {
-            cloud.eks.upgrade_insights(&cluster.name)
-        }
-    };
+    let insights = || survey::insights(cloud, &cluster.name, lowers);
     let insights = survey.read("EKS's insights", insights).await?.unwrap_or_default();
     findings.extend(check_insights(&insights, cluster.version, &hops));
     if !cluster.subnets.is_empty() {
@@ -191,8 +185,9 @@ async fn check_nodes(
                 .flat_map(|it| &it.nodes)
                 .map(|it| it.meta.name.to_string()),
         );
+        let is_node_pool = kinds.contains(&ComputeKind::Karpenter);
         (!nodes.is_empty()).then(|| Subject {
-            groups: vec![Group { nodes, ..Group::default() }],
+            groups: vec![Group { nodes, is_node_pool, ..Group::default() }],
             drain,
             ..Subject::default()
         })

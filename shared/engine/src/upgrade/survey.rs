@@ -5,7 +5,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use noderoll_core::{
     Finding, GroupName, Minor, Severity,
-    fleet::{Addon, EksCluster, ScalingGroup},
+    fleet::{Addon, EksCluster, Insight, ScalingGroup},
     kube::{Kind, Node, Typed},
     ownership::{cluster_tag, managing_node_group},
     rollout::RolloutSpec,
@@ -39,6 +39,13 @@ pub async fn addons(cloud: &Cloud, cluster: &str) -> Call<Vec<Addon>> {
     let mut names = cloud.versions.addon_names(cluster).await?;
     names.sort();
     each(names, |name| async move { cloud.versions.addon(cluster, &name).await }).await
+}
+
+pub(super) async fn insights(cloud: &Cloud, cluster: &str, lowers: bool) -> Call<Vec<Insight>> {
+    match lowers {
+        true => cloud.versions.rollback_insights(cluster).await,
+        false => cloud.eks.upgrade_insights(cluster).await,
+    }
 }
 
 /// Those with the cluster's tag.
@@ -186,7 +193,7 @@ impl Survey<'_> {
         Ok(offers)
     }
 
-    /// Absent if the history cannot be read.
+    /// `None` if a snapshot lacks the history, and `Some(None)` if there is no way back.
     pub async fn rollback_until(&mut self) -> Call<Option<Option<Timestamp>>> {
         let (versions, cluster) = (&self.cloud.versions, &*self.cluster.name);
         let Some(ids) = versions.update_ids(cluster).await.or_uncaptured()? else {

@@ -117,6 +117,22 @@ impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     }
 }
 
+/// One of EKS's words, such as `DEGRADED`. The checks would take another spelling for healthy.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Status(pub String);
+
+impl TryFrom<String> for Status {
+    type Error = String;
+
+    fn try_from(word: String) -> Result<Self, String> {
+        match word.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_') {
+            true => Ok(Self(word)),
+            false => Err(format!("{word:?} is not a status; spell it as EKS does")),
+        }
+    }
+}
+
 /// Fields marked `#[serde(default)]` or typed `Option` may be absent.
 macro_rules! shapes {
     ($case:literal; $($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
@@ -134,7 +150,7 @@ shapes! {
     Cluster {
         name: String,
         version: Parsed<Minor>,
-        status: String,
+        status: Status,
         endpoint: Option<String>,
         certificate_authority: Option<Authority>,
         access_config: Option<AccessConfig>,
@@ -148,7 +164,7 @@ shapes! {
     NodeGroup {
         nodegroup_name: String,
         cluster_name: String,
-        status: String,
+        status: Status,
         version: Parsed<Minor>,
         #[serde(default)] release_version: String,
         #[serde(default)] ami_type: String,
@@ -190,7 +206,7 @@ shapes! {
         kubernetes_version: Option<Parsed<Minor>>,
         insight_status: InsightStatus,
     }
-    InsightStatus { status: String, #[serde(default)] reason: String }
+    InsightStatus { status: Status, #[serde(default)] reason: String }
 }
 
 shapes! {
@@ -285,7 +301,7 @@ impl Cluster {
         fleet::EksCluster {
             name: self.name,
             version: self.version.0,
-            status: self.status,
+            status: self.status.0,
             endpoint: self.endpoint,
             certificate_authority: self.certificate_authority.and_then(|it| it.data),
             authentication_mode: mode.unwrap_or_default(),
@@ -313,7 +329,7 @@ impl NodeGroup {
         });
         fleet::NodeGroup {
             name: self.nodegroup_name,
-            status: self.status,
+            status: self.status.0,
             version: self.version.0,
             release: self.release_version,
             ami_type: self.ami_type,
@@ -352,7 +368,7 @@ impl NodeGroup {
 
 impl Insight {
     fn convert(self) -> fleet::Insight {
-        let InsightStatus { status, reason } = self.insight_status;
+        let InsightStatus { status: Status(status), reason } = self.insight_status;
         let kubernetes_version = self.kubernetes_version.map(|it| it.0);
         fleet::Insight { name: self.name, kubernetes_version, status, reason }
     }

@@ -15,6 +15,9 @@ use std::{collections::BTreeMap, fmt};
 pub const MOST_NODES: usize = 10_000;
 /// Also the limit for every other kind.
 pub const MOST_PODS: usize = 300_000;
+/// These become facts and not objects, so they have no [`Kind`].
+const KARPENTER_KINDS: [(&str, &str); 2] =
+    [("karpenter.sh/v1", "NodePool"), ("karpenter.k8s.aws/v1", "EC2NodeClass")];
 
 /// What an object, or a list, says that it is.
 #[derive(Clone, Default, Deserialize)]
@@ -48,6 +51,7 @@ pub(super) struct Items {
     pub seen: usize,
     /// Items that came before their list's `kind`.
     unnamed: Vec<Box<[u8]>>,
+    is_in_nested_list: bool,
 }
 
 impl Items {
@@ -58,7 +62,7 @@ impl Items {
             return if self.unnamed.len() > MOST_PODS { Err(too_many(Kind::Pod)) } else { Ok(()) };
         };
         self.seen += 1;
-        if head.kind.ends_with("List") && list.kind.is_empty() {
+        if head.kind.ends_with("List") && list.item().is_none() {
             return self.nested_list(&head, json);
         } else if head.kind == "ConfigMap" {
             return self.config_map(json);
@@ -91,8 +95,13 @@ impl Items {
         }
         let unreadable = |error| format!("{}: {}", list.kind, explain(&error, json));
         let List { items } = serde_json::from_slice(json).map_err(unreadable)?;
+        // A custom resource's kind can end in `List` too.
+        let Some(items) = items else { return Ok(()) };
+        if std::mem::replace(&mut self.is_in_nested_list, true) {
+            return Err("lists are nested three deep; save the inner ones by themselves".to_owned());
+        }
         let outer = std::mem::take(&mut self.unnamed);
-        for item in items.unwrap_or_default() {
+        for item in items {
             self.add(
                 serde_json::from_str(item.get()).map_err(unreadable)?,
                 list,
@@ -100,7 +109,7 @@ impl Items {
             )?;
         }
         self.end_list(list)?;
-        self.unnamed = outer;
+        (self.unnamed, self.is_in_nested_list) = (outer, false);
         Ok(())
     }
 
@@ -128,7 +137,9 @@ impl Items {
 
     pub fn absorb(&mut self, other: Self) -> Result<(), String> {
         self.seen += other.seen;
-        self.aws_auth = other.aws_auth.or(self.aws_auth.take());
+        if let Some(data) = other.aws_auth {
+            self.keep_aws_auth(data)?;
+        }
         self.aws_auth_owners = other.aws_auth_owners.or(self.aws_auth_owners.take());
         self.unnamed.extend(other.unnamed);
         self.facts.extend(other.facts);
@@ -144,6 +155,14 @@ impl Items {
         Ok(self.objects)
     }
 
+    fn keep_aws_auth(&mut self, data: BTreeMap<String, String>) -> Result<(), String> {
+        if self.aws_auth.as_ref().is_some_and(|earlier| *earlier != data) {
+            return Err("the snapshot holds two different aws-auth ConfigMaps".to_owned());
+        }
+        self.aws_auth = Some(data);
+        Ok(())
+    }
+
     fn config_map(&mut self, json: &[u8]) -> Result<(), String> {
         #[derive(Deserialize)]
         struct ConfigMap {
@@ -154,11 +173,7 @@ impl Items {
         if name == "aws-auth" && matches!(namespace.as_str(), "" | "kube-system") {
             let map: ConfigMap = serde_json::from_slice(json)
                 .map_err(|error| format!("ConfigMap aws-auth: {}", explain(&error, json)))?;
-            let data = map.data.unwrap_or_default();
-            if self.aws_auth.as_ref().is_some_and(|earlier| *earlier != data) {
-                return Err("the snapshot holds two different aws-auth ConfigMaps".to_owned());
-            }
-            self.aws_auth = Some(data);
+            self.keep_aws_auth(map.data.unwrap_or_default())?;
             let owners = map.metadata["annotations"]["noderoll.io/owners"].as_str();
             self.aws_auth_owners = owners.map(str::to_owned);
         }
@@ -167,14 +182,16 @@ impl Items {
 }
 
 fn identify(Head { api_version, kind }: &Head) -> Result<Option<Kind>, String> {
-    if api_version.is_empty() && Kind::ALL.iter().any(|known| known.name() == kind) {
+    let names = || Kind::ALL.iter().map(|it| it.name()).chain(KARPENTER_KINDS.map(|it| it.1));
+    if api_version.is_empty() && names().any(|name| name == kind) {
         return Err(format!("a {kind} has no apiVersion"));
     }
     // Other kinds are skipped, so a mistyped one would take its object with it unnoticed.
-    let miscased = Kind::ALL.iter().map(|known| known.name()).any(|name| {
+    let miscased = names().any(|name| {
         name != kind
             && name.eq_ignore_ascii_case(kind)
-            && Kind::identify(api_version, name).is_some()
+            && (Kind::identify(api_version, name).is_some()
+                || KARPENTER_KINDS.contains(&(api_version.as_str(), name)))
     });
     if miscased || !kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
         return Err(format!("{kind:?} is not a kind; spell it as kubectl does"));

@@ -54,7 +54,7 @@ impl Snapshot {
         Ok(Arc::new(snapshot))
     }
 
-    /// It kept no webhook's selectors, which must not read as selecting every pod.
+    /// Format 1 kept no webhook's selectors, which must not read as selecting every pod.
     fn migrate_from_format_1(&mut self) {
         for object in self.objects.values_mut().flatten() {
             if let Object::Webhooks(webhooks) = object {
@@ -86,6 +86,8 @@ struct Outcome {
     understood: bool,
     /// It is one page of a longer listing.
     partial: bool,
+    /// It is not UTF-8, so it may be packed data.
+    not_text: bool,
 }
 
 impl Outcome {
@@ -128,7 +130,7 @@ impl Loader {
         if let Err(cause) = self.stream(window)
             && (is_data
                 || is_named_as_data(path)
-                || cause == yaml::NOT_TEXT
+                || self.outcome.not_text
                 || self.outcome.understood)
         {
             return Err(BadFile::new(path, cause));
@@ -145,6 +147,7 @@ impl Loader {
             return Ok(());
         }
         for document in yaml::documents::<YamlDocument>(&mut window.into_reader()) {
+            self.outcome.not_text = matches!(document, Err(yaml::BadYaml::NotText));
             let YamlDocument { items, fields } = document.map_err(|cause| cause.to_string())?;
             // kubectl writes a list's kind after its items.
             self.outcome.partial |=
@@ -222,7 +225,8 @@ fn read_manifest(manifest: &Value) -> Result<(u64, Timestamp), String> {
     match (manifest["format"].as_u64(), manifest["taken"].as_str().map(str::parse)) {
         (Some(format @ 1..=FORMAT), Some(Ok(taken))) => Ok((format, taken)),
         (Some(newer), _) if newer > FORMAT => Err(format!(
-            "the snapshot has format {newer}, and this noderoll reads up to {FORMAT}; upgrade noderoll"
+            "the snapshot has format {newer}, and this noderoll reads up to {FORMAT}; upgrade \
+             noderoll"
         )),
         _ => Err("the manifest needs a numeric format and the time when it was taken".to_owned()),
     }

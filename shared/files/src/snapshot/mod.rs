@@ -58,8 +58,9 @@ pub struct Snapshot {
     /// By target group ARN. The AWS CLI does not print it, so such targets are under "".
     pub targets: BTreeMap<String, Vec<TargetHealth>>,
     pub catalogue: Catalogue,
-    /// For an upgrade of the cluster: what any object in it shows, and the topics that were read whole.
+    /// What the objects show that matters to an upgrade of the cluster.
     pub facts: ClusterFacts,
+    /// Those on which `facts` are complete.
     pub topics: BTreeSet<Topic>,
     /// Files that were ignored or are incomplete. Show these beside any result.
     pub remarks: Vec<Finding>,

@@ -110,7 +110,10 @@ fn a_newer_format_and_too_many_nodes_are_refused() {
 
 #[test]
 fn requests_are_summed_as_the_scheduler_sums_them() {
-    let asks = |cpu: Value, policy: &str| json!({"restartPolicy": policy, "resources": {"requests": {"cpu": cpu}}});
+    let asks = |cpu: Value, policy: &str| {
+        let resources = json!({"requests": {"cpu": cpu}});
+        json!({"restartPolicy": policy, "resources": resources})
+    };
     let mut it = pod("a");
     it["spec"] = json!({
         "initContainers": [asks(json!("100m"), "Always"), asks(json!(2), "")],
@@ -152,6 +155,18 @@ fn a_mistyped_kind_is_refused_and_a_foreign_one_is_skipped() {
         assert!(load(&[object("v1", kind).as_bytes()]).unwrap_err().contains("is not a kind"));
     }
     assert!(objects(object("longhorn.io/v1", "Node")).is_empty());
+    let pool = object("karpenter.sh/v1", "Nodepool");
+    assert!(load(&[pool.as_bytes()]).unwrap_err().contains("is not a kind"));
+}
+
+#[test]
+fn a_respelled_status_is_refused() {
+    let with = |status: &str| {
+        let addon = json!({"addonName": "coredns", "addonVersion": "v1", "status": status});
+        load(&[json!({"addon": addon}).to_string().as_bytes()])
+    };
+    assert!(with("UPDATE_FAILED").is_ok());
+    assert!(with("Degraded").unwrap_err().contains("is not a status"));
 }
 
 fn load_named(files: &[(&str, &[u8])]) -> Result<Arc<Snapshot>, String> {
@@ -222,4 +237,36 @@ fn a_call_that_failed_while_saving_is_still_said_after_loading() {
     let folder = tempfile::tempdir().unwrap();
     Snapshot { remarks, ..Snapshot::default() }.save(folder.path()).unwrap();
     assert!(Snapshot::load(folder.path()).unwrap().caveats().concat().contains("was denied"));
+}
+
+#[test]
+fn two_different_aws_auths_are_refused_in_yaml_lists_too() {
+    let listed = |roles: &str| {
+        let (metadata, data) = (json!({"name": "aws-auth"}), json!({"mapRoles": roles}));
+        let map =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data});
+        format!("apiVersion: v1\nitems:\n- {map}\nkind: List\n")
+    };
+    let (one, other) = (listed("a"), listed("b"));
+    assert!(load(&[one.as_bytes(), one.as_bytes()]).is_ok());
+    assert!(load(&[one.as_bytes(), other.as_bytes()]).unwrap_err().contains("two different"));
+}
+
+#[test]
+fn a_list_in_a_list_is_read_whichever_field_comes_first_and_a_deeper_one_is_refused() {
+    let within = |inner: &str| format!(r#"{{"apiVersion":"v1","kind":"List","items":[{inner}]}}"#);
+    let pods = list([pod("a")]).to_string();
+    assert_eq!(objects(within(&pods)), objects(&pods));
+    assert!(load(&[within(&within(&pods)).as_bytes()]).unwrap_err().contains("three deep"));
+}
+
+#[test]
+fn an_add_on_that_is_listed_but_not_described_is_missed() {
+    use futures::FutureExt;
+    let addon = json!({"addonName": "coredns", "addonVersion": "v1", "status": "ACTIVE"});
+    let files = [json!({"addon": addon}), json!({"addons": ["coredns", "vpc-cni"]})];
+    let [described, listed] = files.map(|it| it.to_string());
+    let versions = load(&[described.as_bytes(), listed.as_bytes()]).unwrap().cloud().versions;
+    assert_eq!(versions.addon_names("").now_or_never().unwrap().unwrap(), ["coredns", "vpc-cni"]);
+    assert!(versions.addon("", "vpc-cni").now_or_never().unwrap().is_err());
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Snapshot, absent,
-    aws::{Parsed, keep, parse, shapes},
+    aws::{Parsed, Status, keep, parse, shapes},
     read_only,
 };
 use async_trait::async_trait;
@@ -15,12 +15,14 @@ use noderoll_core::{
 use noderoll_ports::{Call, cloud::Versions};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Catalogue {
     /// By name. Their roles and configuration are not kept.
     pub addons: Option<BTreeMap<String, Addon>>,
+    /// From `list-addons`, so that an add-on which was not described is missed.
+    pub listed: BTreeSet<String>,
     /// By add-on and Kubernetes version.
     pub offered: BTreeMap<(String, Minor), Vec<AddonVersion>>,
     pub dates: BTreeMap<Minor, SupportDates>,
@@ -28,7 +30,7 @@ pub struct Catalogue {
 
 shapes! {
     "camelCase";
-    Installed { addon_name: String, addon_version: String, status: String, health: Option<Health> }
+    Installed { addon_name: String, addon_version: String, status: Status, health: Option<Health> }
     Health { #[serde(default)] issues: Vec<Issue> }
     Issue { code: String, #[serde(default)] message: String }
     Offer { addon_name: String, #[serde(default)] addon_versions: Vec<Offered> }
@@ -60,7 +62,7 @@ impl Catalogue {
                 let addon = Addon {
                     name: name.clone(),
                     version,
-                    status,
+                    status: status.0,
                     health_issues,
                     ..Addon::default()
                 };
@@ -68,7 +70,8 @@ impl Catalogue {
             }
             // From list-addons, which alone can say that a cluster has none.
             "addons" if value.as_array().is_some_and(|all| all.iter().all(Value::is_string)) => {
-                self.addons = self.addons.take().or((*value == json!([])).then(BTreeMap::new));
+                self.addons.get_or_insert_default();
+                self.listed.extend(parse::<Vec<String>>(value)?);
             }
             "addons" => parse::<Vec<Offer>>(value)?.into_iter().for_each(|it| self.offer(it)),
             "clusterVersions" => {
@@ -103,14 +106,24 @@ impl Catalogue {
     }
 
     pub(super) fn documents(&self) -> Vec<Value> {
-        let none = self.addons.iter().filter(|all| all.is_empty()).map(|_| json!({"addons": []}));
+        let is_told =
+            !self.listed.is_empty() || self.addons.as_ref().is_some_and(BTreeMap::is_empty);
+        let listed = is_told.then(|| json!({"addons": self.listed}));
         let addons = self.addons.iter().flat_map(BTreeMap::values).map(|it| {
-            let issues = Value::from_iter(it.health_issues.iter().map(|it| json!({"code": it.code, "message": it.message})));
-            json!({"addon": {"addonName": it.name, "addonVersion": it.version, "status": it.status, "health": {"issues": issues}}})
+            let issues =
+                it.health_issues.iter().map(|it| json!({"code": it.code, "message": it.message}));
+            json!({"addon": {
+                "addonName": it.name,
+                "addonVersion": it.version,
+                "status": it.status,
+                "health": {"issues": Value::from_iter(issues)},
+            }})
         });
         let offers = self.offered.iter().map(|((name, minor), all)| {
             let versions = all.iter().map(|it| {
-                json!({"addonVersion": it.version, "compatibilities": [{"clusterVersion": minor.to_string(), "defaultVersion": it.is_default}]})
+                let fit =
+                    json!({"clusterVersion": minor.to_string(), "defaultVersion": it.is_default});
+                json!({"addonVersion": it.version, "compatibilities": [fit]})
             });
             json!({"addons": [{"addonName": name, "addonVersions": Value::from_iter(versions)}]})
         });
@@ -122,7 +135,7 @@ impl Catalogue {
                 "endOfExtendedSupportDate": it.extended_ends,
             }]})
         });
-        none.chain(addons).chain(offers).chain(dates).collect()
+        listed.into_iter().chain(addons).chain(offers).chain(dates).collect()
     }
 }
 
@@ -137,7 +150,8 @@ impl Versions for Snapshot {
     async fn addon_names(&self, _: &str) -> Call<Vec<String>> {
         let addons =
             self.catalogue.addons.as_ref().ok_or_else(|| absent("eks:DescribeAddon", "add-ons"))?;
-        Ok(addons.keys().cloned().collect())
+        let names = BTreeSet::from_iter(addons.keys().chain(&self.catalogue.listed));
+        Ok(names.into_iter().cloned().collect())
     }
 
     async fn addon(&self, _: &str, name: &str) -> Call<Addon> {

@@ -21,7 +21,8 @@ const PARTITION: &str = "noderoll.io/partition";
 const KEY: &str = "noderoll.io/key";
 /// In seconds since 1970, which a label selector can compare.
 const EXPIRES: &str = "noderoll.io/expires";
-/// The condition is checked here, between a read and a write that names the version read.
+/// How often a write is tried. Its condition is checked between a read and a write that names the
+/// version read, so another writer can get in between.
 const RACES: usize = 5;
 
 pub struct ConfigMapTable(Api);
@@ -147,7 +148,7 @@ fn selecting(labels: &str) -> String {
     format!("{}?labelSelector={}", collection(), segment(labels))
 }
 
-/// A key can hold any text, and a partition's first word cannot.
+/// A key can hold any text, so it is hashed. A partition's first word is always fit for a name.
 fn name(partition: &str, key: &str) -> String {
     format!("{}-{}", partition.split('/').next().unwrap_or_default(), digest(&[partition, key]))
 }

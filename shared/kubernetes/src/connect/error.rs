@@ -34,11 +34,11 @@ impl Cause {
                 "Renew the kubeconfig's credentials, or give the IAM role an access entry or an \
                  aws-auth mapping, as a stack's ClusterAccess does.",
             ),
+            // Only `noderoll run` keeps anything in that namespace.
+            Self::Rbac if detail.contains("namespace \"noderoll\"") => {
+                ("RBAC", "Apply noderoll's rbac-run.yaml, and put the caller in its group.")
+            }
             Self::Rbac => ("RBAC", "Apply noderoll's rbac.yaml, and put the caller in its group."),
-        };
-        let fix = match self == Self::Rbac && detail.contains("namespace \"noderoll\"") {
-            true => "Apply noderoll's rbac-run.yaml, and put the caller in its group.",
-            false => fix,
         };
         format!("{name}: {}. {fix}", detail.trim_end_matches('.'))
     }

@@ -244,7 +244,8 @@ impl Stack {
         };
         self.invoke(Function::NodeUpdate, request);
         let Some(answer) = self.first_put(&url, ANSWER_LIMIT).await else {
-            return json!({ "Status": "FAILED", "Reason": "The custom resource did not answer in time." });
+            let reason = "The custom resource did not answer in time.";
+            return json!({ "Status": "FAILED", "Reason": reason });
         };
         if logical_id == LOGICAL_ID {
             lock(&self.cloudformation).physical_id =

@@ -12,25 +12,37 @@ impl World {
             let nodes = || state.kube.store.layout.nodes();
             let pods = || state.kube.controllers.all.iter().map(|it| &it.prototype);
             let moved = || pods().filter(|pod| is_movable(pod));
-            let mut owners = moved().filter(|it| it.is_kept_running()).filter_map(|it| it.meta.owner.as_deref());
+            let kept = moved().filter(|it| it.is_kept_running());
+            let mut owners = kept.filter_map(|it| it.meta.owner.as_deref());
             let is_managed = groups().any(|it| it.node_group.is_some());
             let points = [
-                (moved().next().is_some(), "Pods do not depend on one another, and no image pull or quota fails."),
-                (has(Kind::ValidatingWebhooks) || has(Kind::MutatingWebhooks), "Admission webhooks allow everything."),
+                (
+                    moved().next().is_some(),
+                    "Pods do not depend on one another, and no image pull or quota fails.",
+                ),
+                (
+                    has(Kind::ValidatingWebhooks) || has(Kind::MutatingWebhooks),
+                    "Admission webhooks allow everything.",
+                ),
                 (has(Kind::Hpa), "Each workload keeps the number of pods that it has now."),
                 (
                     owners.any(|owner| WorkloadKind::of(owner).is_none()),
                     "An operator brings each of its pods back as it was, and does nothing else.",
                 ),
-                (moved().any(|pod| pod.will_finish()), "A Job that holds no drain runs on to the end of the rollout."),
+                (
+                    moved().any(|pod| pod.will_finish()),
+                    "A Job that holds no drain runs on to the end of the rollout.",
+                ),
                 (moved().any(|pod| pod.spec.priority != 0), "The scheduler preempts no pod."),
                 (
-                    groups().any(|it| it.view.is_autoscaled()) || nodes().any(|it| it.meta.labels.contains_key(NODE_POOL_LABEL)),
+                    groups().any(|it| it.view.is_autoscaled())
+                        || nodes().any(|it| it.meta.labels.contains_key(NODE_POOL_LABEL)),
                     "An autoscaler only adds nodes, and only like those that the cluster has.",
                 ),
                 (
                     !rolled.is_empty(),
-                    "New nodes have the labels, taints and size of their group's present ones. Their capacity and addresses do not run out.",
+                    "New nodes have the labels, taints and size of their group's present ones. \
+                     Their capacity and addresses do not run out.",
                 ),
                 (
                     groups().any(|it| it.node_group.is_none()),
@@ -43,11 +55,13 @@ impl World {
                 ),
                 (
                     !state.kube.control_plane.servers.is_empty(),
-                    "New nodes get no static pods, and the controllers go on working while the API is down.",
+                    "New nodes get no static pods, and the controllers go on working while the \
+                     API is down.",
                 ),
                 (
                     state.aws.eks.versions.image_version.is_some(),
-                    "A new Kubernetes or add-on version breaks nothing, and a new image has the new kubelet. Each hop takes ten minutes.",
+                    "A new Kubernetes or add-on version breaks nothing, and a new image has the \
+                     new kubelet. Each hop takes ten minutes.",
                 ),
                 (is_managed, "EKS follows its documented phases, at the pace that users report."),
             ];

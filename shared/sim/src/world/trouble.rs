@@ -5,7 +5,7 @@ use std::time::Duration;
 
 /// A fault for the calls that match a pattern.
 ///
-/// A pattern is an action (`eks:DescribeUpdate`, `list pods`), or one with a `*` in it.
+/// A pattern is an action (`eks:DescribeUpdate`, `list pods`), or has a single `*` in it.
 #[derive(Debug, Clone)]
 pub struct Trouble {
     pattern: String,
@@ -119,6 +119,7 @@ impl Trouble {
 }
 
 pub(super) fn matches(pattern: &str, action: &str) -> bool {
+    debug_assert!(pattern.find('*') == pattern.rfind('*'), "{pattern} has more than one star");
     match pattern.split_once('*') {
         Some((start, end)) => action.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
         None => pattern == action,

@@ -173,6 +173,7 @@ async fn storm(kops: &Kops, nodes: &[String]) -> Result<()> {
     println!("| Storm: last of {STORM} hooks completed | {:.1} s |", since(last_hook));
     let needed = REPLICAS - MAX_UNAVAILABLE;
     println!("| Storm: fewest ready pods of any app | {lowest}, where budgets need {needed} |");
+    ensure!(lowest >= needed as usize, "a budget was broken");
     Ok(())
 }
 

@@ -175,8 +175,11 @@ fn pod(owned_by: &str) -> Value {
     let managed = ["kube-controller-manager", "kubelet"].map(|manager| {
         json!({"manager": manager, "operation": "Update", "time": AT, "fieldsV1": {"f:spec": fields}})
     });
-    let conditions = ["Initialized", "Ready", "ContainersReady", "PodScheduled"]
-        .map(|kind| json!({"type": kind, "status": "True", "lastProbeTime": null, "lastTransitionTime": AT}));
+    let conditions = ["Initialized", "Ready", "ContainersReady", "PodScheduled"].map(|kind| {
+        json!({
+            "type": kind, "status": "True", "lastProbeTime": null, "lastTransitionTime": AT,
+        })
+    });
     let mut pod = json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": {

@@ -149,9 +149,8 @@ impl Api {
         let limit = parameters.get("limit").map_or(objects.len(), |limit| limit.parse().unwrap());
         let next = (from + limit < objects.len()).then(|| format!("{number}-{}", from + limit));
         let items: Vec<Value> = objects.iter().skip(from).take(limit).map(encode).collect();
-        Ok(
-            json!({"metadata": {"resourceVersion": format!("listing{number}"), "continue": next}, "items": items}),
-        )
+        let metadata = json!({"resourceVersion": format!("listing{number}"), "continue": next});
+        Ok(json!({"metadata": metadata, "items": items}))
     }
 
     /// It never ends by itself, and starts with what has changed since the listing.

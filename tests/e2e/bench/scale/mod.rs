@@ -124,9 +124,9 @@ async fn measure(groups: u32, nodes: u32) -> Result<()> {
     let (wall, cpu) = (started.elapsed().as_secs_f64(), status.process.cpu_seconds()?);
 
     let mut estimate = 0;
-    for record in
-        store.read_all::<Record>(DONE).await?.into_iter().map(|it| it.value).collect::<Vec<_>>()
-    {
+    let closed = store.read_all::<Record>(DONE).await?;
+    ensure!(closed.len() >= groups as usize, "only {} rollouts were closed", closed.len());
+    for record in closed.into_iter().map(|it| it.value) {
         let outcome = record.outcome.context("no outcome")?;
         ensure!(
             outcome.is_success() && record.findings.iter().all(|it| it.code != Code::NotRun),
@@ -135,6 +135,9 @@ async fn measure(groups: u32, nodes: u32) -> Result<()> {
         );
         estimate = record.steps.iter().map(|step| step.estimate_seconds).fold(estimate, u64::max);
     }
+    let running = world.machines().into_iter().filter(|it| it.is_running());
+    let renewed = running.filter(|it| it.template_version() == Some(2)).count();
+    ensure!(renewed == (groups * nodes) as usize, "only {renewed} nodes are new");
     ensure!(world.account().harms().is_empty(), "{:?}", world.account().harms());
     let per_node = |aws: bool| {
         let calls =

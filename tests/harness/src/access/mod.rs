@@ -51,9 +51,7 @@ impl AccessHarness {
     pub async fn start(authentication_mode: &'static str) -> Result<Self> {
         let options = Options { api_only: true, audit: true, ..Options::default() };
         let kubernetes = Kubernetes::start(options).await?;
-        kubernetes.authenticate_with(|token| {
-            token.starts_with("k8s-aws-v1.").then(|| User::AuthMap.identity())
-        });
+        kubernetes.take_eks_tokens_as(User::AuthMap);
         let account = Arc::new(Mutex::new(Account {
             endpoint: kubernetes.endpoint(),
             certificate_authority: kubernetes.certificate_authority(),

@@ -52,23 +52,19 @@ pub struct Identity {
     pub groups: Vec<String>,
 }
 
-type Decide = dyn Fn(&str) -> Option<Identity> + Send + Sync;
-
-/// The token webhook, which is where EKS puts its IAM authenticator.
+/// The token webhook, which is where EKS puts its IAM authenticator. Any EKS token is this user.
 #[derive(Clone)]
-pub(super) struct Authenticator(Arc<RwLock<Box<Decide>>>);
+pub(super) struct Authenticator(Arc<RwLock<User>>);
 
 impl Default for Authenticator {
     fn default() -> Self {
-        let any_eks_token =
-            |token: &str| token.starts_with("k8s-aws-v1.").then(|| User::Noderoll.identity());
-        Self(Arc::new(RwLock::new(Box::new(any_eks_token))))
+        Self(Arc::new(RwLock::new(User::Noderoll)))
     }
 }
 
 impl Authenticator {
-    pub fn replace(&self, decide: impl Fn(&str) -> Option<Identity> + Send + Sync + 'static) {
-        *self.0.write().unwrap() = Box::new(decide);
+    pub fn replace(&self, user: User) {
+        *self.0.write().unwrap() = user;
     }
 
     pub async fn serve(self) -> Result<String> {
@@ -76,9 +72,10 @@ impl Authenticator {
     }
 }
 
-async fn review(State(decide): State<Authenticator>, Json(asked): Json<Value>) -> Json<Value> {
+async fn review(State(user): State<Authenticator>, Json(asked): Json<Value>) -> Json<Value> {
     let token = asked["spec"]["token"].as_str().unwrap_or_default();
-    let status = match decide.0.read().unwrap()(token) {
+    let identity = user.0.read().unwrap().identity();
+    let status = match token.starts_with("k8s-aws-v1.").then_some(identity) {
         Some(Identity { username, groups }) => {
             json!({"authenticated": true, "user": {"username": username, "groups": groups}})
         }

@@ -12,7 +12,8 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 
-/// Pod annotations that steer the kubelet. Adding or removing one takes effect at once.
+// Pod annotations that steer the kubelet. Adding or removing one takes effect at once.
+
 /// With any value: the pod runs, and is not Ready.
 pub const NEVER_READY: &str = "harness.noderoll/never-ready";
 /// With any value: once deleted, the pod stays Terminating for as long as its node exists.

@@ -276,6 +276,8 @@ pub(super) fn update(update: &Update) -> Json<Value> {
 }
 
 pub(super) fn problems(problems: &[EksProblem], code: &str, message: &str) -> Value {
-    let problem = |one: &EksProblem| json!({ code: one.code, message: one.message, "resourceIds": one.resources });
-    problems.iter().map(problem).collect()
+    problems
+        .iter()
+        .map(|one| json!({ code: one.code, message: one.message, "resourceIds": one.resources }))
+        .collect()
 }

@@ -139,7 +139,7 @@ async fn write(server: &Server, form: &Form) -> Call<Value> {
         "CompleteLifecycleAction" if form.get("LifecycleActionResult") == Some("CONTINUE") => {
             return done(scaling.complete(&waiting()?).await);
         }
-        other => return Err(invalid(format!("The model has no such {other}"))),
+        other => return Err(invalid(format!("The model cannot answer this {other}"))),
     }
     Ok(Value::Null)
 }

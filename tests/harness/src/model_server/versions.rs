@@ -55,11 +55,15 @@ async fn cluster_versions(State(server): Served, Query(asked): Query<Asked>) -> 
 async fn addon_versions(State(server): Served, Query(asked): Query<Asked>) -> Reply {
     let minor: Minor = asked.kubernetes_version.parse().map_err(invalid)?;
     let listing = async {
-        let offers = server.cloud.versions.addon_versions(&asked.addon_name, minor).await?.into_iter().map(|it| {
+        let offers = server.cloud.versions.addon_versions(&asked.addon_name, minor).await?;
+        let offers = offers.into_iter().map(|it| {
             // Another Kubernetes version has another default.
-            let fits = [(minor.next(), !it.is_default), (minor, it.is_default)]
-                .map(|(version, is_default)| json!({"clusterVersion": version.to_string(), "defaultVersion": is_default}));
-            json!({"addonName": asked.addon_name, "addonVersions": [{"addonVersion": it.version, "compatibilities": fits}]})
+            let fits = json!([
+                {"clusterVersion": minor.next().to_string(), "defaultVersion": !it.is_default},
+                {"clusterVersion": minor.to_string(), "defaultVersion": it.is_default},
+            ]);
+            let versions = json!([{"addonVersion": it.version, "compatibilities": fits}]);
+            json!({"addonName": asked.addon_name, "addonVersions": versions})
         });
         Ok(offers.collect())
     };

@@ -147,7 +147,10 @@ pub async fn store_secret(ministack: &Ministack, name: &str, text: &str) -> Resu
 
 /// Invokes `nodeevents` with one batch, and gives the positions of the messages that failed.
 pub async fn deliver(function: &mut Function, bodies: &[String]) -> Result<Vec<usize>> {
-    let record = |(position, body): (usize, &String)| json!({"messageId": position.to_string(), "body": body, "eventSource": "aws:sqs"});
+    let record = |(position, body): (usize, &String)| {
+        let id = position.to_string();
+        json!({"messageId": id, "body": body, "eventSource": "aws:sqs"})
+    };
     let event = json!({"Records": bodies.iter().enumerate().map(record).collect::<Vec<_>>()});
     let response = function.invoke(event, Duration::from_secs(30)).await?;
     let failures = response["batchItemFailures"].as_array().context("no batchItemFailures")?;

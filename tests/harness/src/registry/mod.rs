@@ -65,7 +65,7 @@ async fn call(server: &Server, form: &Form) -> Call<Value> {
         ("SetTypeDefaultVersion", Some(id)) => model.set_default(&of, id).await?,
         ("DeregisterType", Some(id)) => model.deregister_version(&of, id).await?,
         ("DeregisterType", None) => model.deregister_type(&of).await?,
-        (other, _) => return Err(invalid(format!("The model has no such {other}"))),
+        (other, _) => return Err(invalid(format!("The model cannot answer this {other}"))),
     }
     Ok(json!({}))
 }

@@ -5,22 +5,21 @@ pub mod scenes;
 pub mod stories;
 pub mod twin;
 
-use crate::process::{binary, command};
+use crate::{cli, process::HANGS_AFTER};
 use anyhow::{Context, Result};
 use serde_json::Value;
 use std::{path::Path, process::Command};
 
 /// `noderoll rehearse` with these flags.
 pub fn call(flags: &str) -> Result<Command> {
-    let mut call = command(binary("noderoll")?);
-    call.arg("rehearse").args(flags.split_whitespace());
-    Ok(call)
+    cli::noderoll(&format!("rehearse {flags}"))
 }
 
 /// The exit status and the JSON document.
 pub async fn answer(mut call: Command) -> Result<(i32, Value)> {
     call.args(["--output", "json"]);
-    let output = tokio::process::Command::from(call).output().await?;
+    let output = tokio::process::Command::from(call).kill_on_drop(true).output();
+    let output = tokio::time::timeout(HANGS_AFTER, output).await??;
     let document = serde_json::from_slice(&output.stdout);
     let document =
         document.with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;

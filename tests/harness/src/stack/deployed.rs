@@ -57,7 +57,7 @@ impl DeployedStack {
         self.package(packager).await
     }
 
-    /// It takes those of the release that `scripts/check-release upgrade` has built.
+    /// The next deploy takes the release that `scripts/check-release upgrade` has built.
     pub async fn use_release(&self) -> Result<()> {
         let (released, mut packager) =
             (repository().join("target/format-1"), command(tool("python")?));
@@ -150,11 +150,6 @@ impl DeployedStack {
         let id = stacks.stacks().first().and_then(|stack| stack.stack_id()).context("no stack")?;
         self.client.delete_stack().stack_name(NAME).send().await?;
         self.final_status(id).await
-    }
-
-    pub async fn cancel_update(&self) -> Result<()> {
-        self.client.cancel_update_stack().stack_name(NAME).send().await?;
-        Ok(())
     }
 
     pub async fn outputs(&self) -> Result<BTreeMap<String, String>> {

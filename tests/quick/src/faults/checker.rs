@@ -6,7 +6,7 @@ use super::{
     operator::Operator,
 };
 use jiff::Timestamp;
-use noderoll_core::{Code, fleet::UpdateStatus};
+use noderoll_core::{Code, fleet::UpdateStatus, rollout::Record};
 use noderoll_ports::Clock;
 use noderoll_sim::{
     stack::{Received, Stack},
@@ -46,6 +46,11 @@ impl InvariantChecker {
 
     pub fn world(&self) -> &World {
         self.stack.world()
+    }
+
+    /// The open ones, then the closed ones.
+    pub fn records(&self) -> Vec<Record> {
+        self.stack.open_records().into_iter().chain(self.stack.closed_records()).collect()
     }
 
     pub fn report(&self, check: Check, kind: &'static str, detail: impl Into<String>) {

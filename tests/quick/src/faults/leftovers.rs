@@ -103,7 +103,7 @@ impl InvariantChecker {
 
     /// The cluster is a drawn one, and a rollout has said that it left such a thing behind.
     pub fn admits(&self, of: fn(&Leftover) -> bool) -> bool {
-        let records = self.stack.open_records().into_iter().chain(self.stack.closed_records());
+        let records = self.records().into_iter();
         let mut left = records.filter_map(|record| record.outcome).flat_map(|it| it.left_behind);
         self.scenario.plot().is_some() && left.any(|it| of(&it.what))
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 /// AWS publishes no bound. This is the one that noderoll claims to bear.
 const LONGEST_READ_LAG: Duration = seconds(15);
-/// The same for a worker that wakes again.
+/// The longest freeze that noderoll claims to bear in a worker that wakes again.
 const LONGEST_FREEZE: Duration = seconds(240);
 const LONGEST_SKEW_MILLIS: i64 = 5000;
 const SEEDS_FOR_EACH_HOST: u64 = 1_000_000;
@@ -92,7 +92,7 @@ pub enum Hosts {
 impl Hosts {
     pub const ALL: [Self; 3] = [Self::Stack, Self::Terminal, Self::Both];
 
-    /// Each has a million seeds, and the last has the rest.
+    /// Each has a million seeds, and `Both` has all those beyond as well.
     pub fn first_seed(self) -> u64 {
         self as u64 * SEEDS_FOR_EACH_HOST + 1
     }
@@ -144,7 +144,8 @@ impl Case {
         Self { scenario, hosts: Hosts::Stack, seed: 0, mishaps: Vec::new() }
     }
 
-    /// Every odd seed draws its cluster too. `usual` says how long a scenario takes when nothing goes wrong.
+    /// Every odd seed of a roll or a move draws its cluster too. `usual` says how long a scenario
+    /// takes when nothing goes wrong.
     pub fn seeded(seed: u64, usual: impl Fn(Scenario) -> Duration) -> Self {
         let hosts =
             Hosts::ALL.into_iter().rfind(|it| seed >= it.first_seed()).unwrap_or(Hosts::Stack);

@@ -1,6 +1,7 @@
 //! Runs the real handlers on the model under faults, and checks what must always hold.
 //!
-//! The checks read only the model: its state, its timeline and its log of calls.
+//! The checks judge by the model: its state, its timeline and its log of calls. They read a
+//! rollout's own record for what it reported, such as a leftover that it admits.
 
 mod campaign;
 mod checker;

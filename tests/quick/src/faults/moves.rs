@@ -8,7 +8,7 @@ use super::{
     scenario::{FRESH, WORKERS},
 };
 use jiff::Timestamp;
-use noderoll_core::{Code, Leftover, Status, fleet::Sizes, rollout::Record};
+use noderoll_core::{Code, Leftover, Status, fleet::Sizes};
 use noderoll_sim::world::{CallRecord, Cause, Flaw, WorldEvent};
 
 fn is_unprotection(call: &CallRecord) -> bool {
@@ -16,14 +16,13 @@ fn is_unprotection(call: &CallRecord) -> bool {
 }
 
 impl InvariantChecker {
-    fn records(&self) -> Vec<Record> {
-        self.stack.open_records().into_iter().chain(self.stack.closed_records()).collect()
-    }
-
-    /// Some rollout has taken the source's minimum and desired size to zero.
+    /// Some rollout has taken the source's desired size to zero.
     fn has_emptied_the_source(&self) -> bool {
         let source = &self.before.moved[0].name;
-        self.world().timeline().iter().any(|it| matches!(&it.what, WorldEvent::Resized { group, sizes } if group == source && sizes.desired == 0))
+        self.world().timeline().iter().any(|it| match &it.what {
+            WorldEvent::Resized { group, sizes } => group == source && sizes.desired == 0,
+            _ => false,
+        })
     }
 
     pub fn check_moved(&self) {
@@ -48,7 +47,9 @@ impl InvariantChecker {
             let is_old = |id: &str| source.members.iter().any(|it| it.id == id);
             // EKS and node events cordon an instance that AZRebalance takes.
             let is_ours = |id: &str| self.world().machine(id).is_some_and(|it| it.cause.is_none());
-            if matches!(&entry.what, WorldEvent::Cordoned { instance } if is_old(instance) && is_ours(instance))
+            if let WorldEvent::Cordoned { instance } = &entry.what
+                && is_old(instance)
+                && is_ours(instance)
                 && self.is_alone()
                 && self.serving(FRESH) == 0
             {

@@ -13,7 +13,6 @@ impl InvariantChecker {
     pub async fn play(self, number: usize, at: Duration, neighbour: Neighbour) {
         sleep(at).await;
         let world = self.world();
-        // What they do to a cluster that we are not working on is not ours to answer for.
         // In a move they take the source and the destination in turn.
         let moved = self.before.moved.get(number % 2);
         let group = moved.map_or(WORKERS, |it| &it.name);
@@ -22,6 +21,7 @@ impl InvariantChecker {
         let first_size =
             moved.or(self.before.group.as_ref()).map_or(1, |group| group.sizes.desired);
         let may_shrink = matches!(neighbour, Neighbour::Policy(..0) | Neighbour::Schedule(_));
+        // What they do to a cluster that we are not working on is not ours to answer for.
         if !nodes.any(|node| node.meta.annotations.contains_key("noderoll.io/roll"))
             || (may_shrink && moved.is_none() && world.group(group).sizes.desired <= first_size)
         {

@@ -74,9 +74,9 @@ impl InvariantChecker {
         })
     }
 
-    /// Some rollout has ended, and said so.
+    /// Some rollout has reported that it left workloads short.
     pub fn has_left_workloads_short(&self) -> bool {
-        let records = self.stack.open_records().into_iter().chain(self.stack.closed_records());
+        let records = self.records().into_iter();
         let mut left = records.filter_map(|it| it.outcome).flat_map(|it| it.left_behind);
         left.any(|it| matches!(it.what, Leftover::ShortWorkloads { .. }))
     }

@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 /// Every process of the command has a name that starts so.
 pub(super) const PROCESS: &str = "Run";
-/// In a sweep. The group's Lease and every deadline of the work pass meanwhile.
+/// The absence after a crash in a sweep. It outlasts the group's Lease and every deadline.
 const LONG_ABSENCE: Duration = seconds(7200);
 
 #[derive(Clone)]
@@ -52,7 +52,7 @@ impl Operator {
         self.state.lock().unwrap().away
     }
 
-    /// Gives how long, of `length`.
+    /// Counts an absence, and gives its length, which the scenario may have cut short.
     pub fn stay_away(&self, length: Duration) -> Duration {
         // EKS goes on by itself, and rightly fails if nobody moves the single replica in time.
         let length =

@@ -17,6 +17,7 @@ pub(super) const FRESH: &str = "fresh";
 pub(super) const EMPTY: &str = "empty";
 const MASTERS: &str = "masters";
 
+/// The order matters: those up to `LateAnswer` roll only a managed group, and the moves come last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scenario {
     Managed,
@@ -67,7 +68,7 @@ pub enum Scenario {
 }
 
 impl Scenario {
-    /// Those that are written by hand.
+    /// The rolls that are written by hand. [`Self::by_hand`] adds the moves and the upgrades.
     pub const ALL: [Self; 18] = [
         Self::Managed,
         Self::ManagedFailure,

@@ -68,7 +68,12 @@ impl Scenario {
     pub(super) fn upgrade_properties(self) -> Value {
         let goal = self.goal().to_string();
         let downgrade = if self == Self::Downgrade { &*goal } else { "" };
-        json!({"ClusterVersion": goal, "DowngradeClusterTo": downgrade, "BakeSeconds": "10", "PodReadyTimeoutSeconds": "240"})
+        json!({
+            "ClusterVersion": goal,
+            "DowngradeClusterTo": downgrade,
+            "BakeSeconds": "10",
+            "PodReadyTimeoutSeconds": "240",
+        })
     }
 }
 
@@ -104,7 +109,7 @@ impl InvariantChecker {
     /// A hold may stay only if the last rollout said so. All else is put back.
     pub fn left_by_upgrade(&self, left: &mut Vec<(&'static str, String)>) {
         let (world, pool) = (self.world(), self.world().node_pool(POOL));
-        let records = self.stack.open_records().into_iter().chain(self.stack.closed_records());
+        let records = self.records().into_iter();
         let mut outcomes =
             records.filter(|it| it.standing.is_some()).filter_map(|it| it.outcome).peekable();
         let is_inherited = self.scenario == Scenario::Downgrade && outcomes.peek().is_none();

@@ -11,7 +11,8 @@ use noderoll_engine::rollout::{
     store::{FORMAT, decode},
 };
 use noderoll_files::Snapshot;
-use noderoll_ports::stack::{Item, Revision};
+use noderoll_ports::stack::Item;
+use noderoll_quick::format_1;
 use noderoll_sim::{
     stack::{Function, Stack},
     world::{Managed, Settings, World},
@@ -79,18 +80,7 @@ fn fixture(name: &str) -> PathBuf {
 
 fn items() -> Vec<Item> {
     let text = std::fs::read_to_string(fixture("table.jsonl")).unwrap();
-    let item = |line| {
-        let stored: Value = serde_json::from_str(line).unwrap();
-        Item {
-            partition: stored["pk"].as_str().unwrap().to_owned(),
-            key: stored["sk"].as_str().unwrap().to_owned(),
-            revision: Revision { writer: "format-1".to_owned(), serial: 1 },
-            format: 1,
-            body: Secret::new(stored["body"].to_string()),
-            expires: None,
-        }
-    };
-    text.lines().map(item).collect()
+    text.lines().map(|line| format_1::item(&serde_json::from_str(line).unwrap())).collect()
 }
 
 /// Later versions may add fields, but not lose or change one.

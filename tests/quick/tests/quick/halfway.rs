@@ -26,7 +26,8 @@ struct Case {
     leases: Vec<HeldLease>,
     /// The stack had its verdict already.
     signalled: bool,
-    /// By file name. A snapshot cannot hold an EKS update, so a managed group has the next two.
+    /// By file name. A snapshot cannot hold an EKS update, so a managed group is replayed from
+    /// `updates` and `max_unavailable` instead.
     #[serde(default)]
     snapshot: BTreeMap<String, Value>,
     #[serde(default)]
@@ -118,8 +119,9 @@ impl Case {
         world
     }
 
-    /// Upgrades the functions under the rollout, and lets two hours pass.
-    async fn finish(&self, world: &World) -> (Stack, Status) {
+    /// Upgrades the functions under the rollout, and lets two hours pass. A node event's record
+    /// is not kept, so it leaves no status.
+    async fn finish(&self, world: &World) -> (Stack, Option<Status>) {
         let stack = Stack::new(world);
         self.items.iter().for_each(|item| stack.insert_item(noderoll_quick::format_1::item(item)));
         for HeldLease { name, holder, renewed, seconds } in &self.leases {
@@ -143,7 +145,7 @@ impl Case {
         sleep(Duration::from_secs(7200)).await;
         assert_eq!((stack.open_records(), stack.schedule_is_on()), (vec![], false), "{self}");
         let outcome = stack.closed_records().pop().and_then(|record| record.outcome);
-        (stack, outcome.map_or(Status::Succeeded, |outcome| outcome.status))
+        (stack, outcome.map(|it| it.status))
     }
 
     /// The stack hears the verdict, and the group is whole, with nothing of ours left on it.
@@ -241,6 +243,7 @@ async fn a_bad_version_is_taken_back() {
     assert_covers(&cases, &["canary", "rolling_back", "restoring"]);
     for case in cases {
         let (stack, status) = case.finish(&case.world_from_snapshot()).await;
+        let status = status.expect("a closed record");
         assert_eq!(status, Status::RolledBack, "{case}");
         case.assert_ended(&stack, "FAILURE", 1);
     }

@@ -96,11 +96,12 @@ impl Draft<'_> {
             let windows_for_linux = (kind, entry.kind.as_str())
                 == (NodeType::Linux.entry_type(), NodeType::Windows.entry_type());
             if entry.kind != kind && !windows_for_linux {
-                self.refuse(key, Finding::blocker(
-                    Code::EntryType,
-                    format!("{key} needs an entry of type {kind}, and has one of type {}.", entry.kind),
-                    "A type cannot change: use another role, or delete the entry while no node uses it.",
-                ));
+                let has = &entry.kind;
+                let message =
+                    format!("{key} needs an entry of type {kind}, and has one of type {has}.");
+                let fix = "A type cannot change: use another role, or delete the entry while no \
+                           node uses it.";
+                self.refuse(key, Finding::blocker(Code::EntryType, message, fix));
                 return None;
             }
         }

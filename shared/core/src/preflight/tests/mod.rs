@@ -153,18 +153,8 @@ fn in_zones(zones: &[&str]) -> impl Fn(&mut Subject) {
         subject.groups[0].scaling_groups = vec![ScalingGroup {
             name: "workers".into(),
             source: LaunchSource::Configuration("old".into()),
-            sizes: Sizes::default(),
             zones: zones.iter().map(|zone| zone.to_string()).collect(),
-            subnets: Vec::new(),
-            target_groups: Vec::new(),
-            classic_balancers: Vec::new(),
-            suspended: Default::default(),
-            tags: Default::default(),
-            has_warm_pool: false,
-            protects_new: false,
-            checks_targets: false,
-            deleting: false,
-            members: Vec::new(),
+            ..ScalingGroup::default()
         }]
     }
 }
@@ -178,9 +168,13 @@ fn at_most(app: &str, amount: Amount) -> Pdb {
     Pdb { min_available: None, max_unavailable: Some(amount), ..at_least(app, amount) }
 }
 
-fn owned_by(api_version: &str, kind: &str) -> impl Fn(&mut Pod) {
+fn owner(api_version: &str, kind: &str) -> Arc<Owner> {
     let (api_version, kind) = (api_version.into(), kind.into());
-    let owner = Arc::new(Owner { api_version, kind, name: "boss".into(), uid: Text::default() });
+    Arc::new(Owner { api_version, kind, name: "boss".into(), uid: Text::default() })
+}
+
+fn owned_by(api_version: &str, kind: &str) -> impl Fn(&mut Pod) {
+    let owner = owner(api_version, kind);
     move |pod| pod.meta.owner = Some(owner.clone())
 }
 
@@ -257,11 +251,9 @@ fn a_budget_does_not_block_for_a_pod_that_needs_no_eviction() {
 
 #[test]
 fn an_unready_pod_is_held_unless_the_budget_always_lets_those_go() {
-    let sick = Case::managed().app("db", &["old-a"]).pods("db", |pod| pod.ready = false);
+    let sick = || Case::managed().app("db", &["old-a"]).pods("db", |pod| pod.ready = false);
     let lenient = Pdb { always_evict_unhealthy: true, ..at_least("db", Count(1)) };
-    let with = |budget: Pdb| {
-        Case { subject: sick.subject.clone(), objects: sick.objects.clone() }.with(budget)
-    };
+    let with = |budget: Pdb| sick().with(budget);
     assert_eq!(with(at_least("db", Count(1))).budget_severities(), [Blocker]);
     assert_eq!(with(lenient).budget_severities(), []);
 }

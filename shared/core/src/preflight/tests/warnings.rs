@@ -1,31 +1,18 @@
-//! Harm that is likely and not certain, and where the line between the two runs.
+//! Likely harm is a warning and certain harm is a blocker. These cases lie near that line.
 
 use super::*;
 
-fn owner_of_kind(kind: &str) -> Option<Arc<Owner>> {
-    let api_version = if kind == "Job" { "batch/v1" } else { "example.com/v1" };
-    Some(
-        Owner {
-            api_version: api_version.into(),
-            kind: kind.into(),
-            name: "it".into(),
-            uid: "1".into(),
-        }
-        .into(),
-    )
-}
-
 #[test]
 fn budgets_overlap_for_certain_unless_one_operator_has_them_all() {
-    let severities = |owners: [&str; 2]| {
-        let budgets = owners.into_iter().zip(["a", "b"]).map(|(owner, name)| {
-            let owner = owner_of_kind(owner).filter(|it| !it.kind.is_empty());
+    let severities = |owned: [bool; 2]| {
+        let budgets = owned.into_iter().zip(["a", "b"]).map(|(is_owned, name)| {
+            let owner = is_owned.then(|| owner("example.com/v1", "Cluster"));
             Pdb { meta: Meta { owner, ..Meta::named("shop", name) }, ..at_most("db", Count(1)) }
         });
         budgets.fold(Case::managed().app("db", &["old-a", "kept"]), Case::with).budget_severities()
     };
-    assert_eq!(severities(["Cluster", "Cluster"]), [Warning]);
-    assert_eq!(severities(["Cluster", ""]), [Blocker]);
+    assert_eq!(severities([true, true]), [Warning]);
+    assert_eq!(severities([true, false]), [Blocker]);
 }
 
 #[test]
@@ -46,9 +33,9 @@ fn a_closed_budget_makes_eks_wait_for_a_bare_pod_that_finishes() {
 #[test]
 fn a_job_is_named_when_its_evictions_would_use_up_its_retries() {
     let severities = |retries, ignores_disruption| {
-        let job = Job { meta: Meta::named("shop", "it"), retries, ignores_disruption };
+        let job = Job { meta: Meta::named("shop", "boss"), retries, ignores_disruption };
         let case = Case::managed().app("work", &["old-a", "old-b", "kept"]).with(job);
-        case.pods("work", |pod| pod.meta.owner = owner_of_kind("Job")).severities(Code::JobWillFail)
+        case.pods("work", owned_by("batch/v1", "Job")).severities(Code::JobWillFail)
     };
     assert_eq!(
         [severities(1, false), severities(2, false), severities(0, true)],

@@ -1,4 +1,4 @@
-//! What every such step goes through: its turn, its own work, the health check and the end.
+//! What each step of an upgrade goes through: its turn, its own work, the health check and the end.
 
 use super::{
     eks_update::LAG_SECONDS,
@@ -80,7 +80,7 @@ pub fn acknowledge(
 ) {
     if matches!(action, Action::WritePool(_) | Action::Uncordon(_)) {
         if let (Action::Uncordon(node), Reply::Done) = (action, &reply) {
-            state.touched.remove(node);
+            state.cordoned.remove(node);
         }
         return decision.soon();
     }
@@ -112,7 +112,10 @@ impl Round<'_, '_> {
         }
         let is_eks = matches!(self.state.task, Task::Hop { .. } | Task::Addon { .. });
         if let Some(seen) = seen {
-            self.renew_holds(&seen.pools);
+            // A hop's start writes the holds itself.
+            if has_begun || !matches!(self.state.task, Task::Hop { .. }) {
+                self.renew_holds(&seen.pools);
+            }
             // Add-ons would no longer fit, and every new node would count as old again.
             let moved = seen.served.and_then(|it| self.state.standing.check_control_plane(it));
             if let Some(cause) = moved.filter(|_| !matches!(self.state.task, Task::Hop { .. })) {
@@ -183,16 +186,17 @@ impl Round<'_, '_> {
     }
 
     /// A tool that owns a pool may have undone our hold. A pool's own step sees to its own.
-    fn renew_holds(&mut self, pools: &[NodePool]) {
-        let State { standing, subject, task, stage, .. } = &*self.state;
-        if let (Task::Hop { .. }, Stage::Starting { .. }) = (task, stage) {
+    pub fn renew_holds(&mut self, pools: &[NodePool]) {
+        // Another upgrade may be releasing them.
+        if matches!(self.check.lock, LockStatus::Taken(_)) {
             return;
         }
-        let is_ours = |it: &&NodePool| {
-            standing.held.contains(&it.name) && GroupName::NodePool(it.name.clone()) != *subject
+        let State { standing, subject, .. } = &*self.state;
+        let is_ours = |name: &String| {
+            standing.held.contains(name) && GroupName::NodePool(name.clone()) != *subject
         };
-        let undone = pools.iter().filter(is_ours).filter_map(|it| it.with_hold(true));
-        self.decision.actions.extend(undone.map(Action::WritePool));
+        let ours = Vec::from_iter(pools.iter().map(|it| it.name.clone()).filter(is_ours));
+        self.set_holds(pools, &ours, true);
     }
 
     /// Writes each of the pools whose drift is not as `is_on` asks. True if none had to be.
@@ -207,9 +211,6 @@ impl Round<'_, '_> {
                 false => self.state.standing.held.remove(name),
             };
             if let Some(change) = change {
-                self.state
-                    .touched
-                    .extend((!pool.is_some_and(|it| it.is_marked)).then(|| name.clone()));
                 self.decision.actions.push(Action::WritePool(change));
                 is_settled = false;
             }

@@ -89,8 +89,17 @@ impl<'c> Round<'_, 'c> {
         if self.state.unanswered > 0 && reading.place == Place::Target {
             return Next::Enter(Stage::Verifying);
         }
+        let is_partial = std::mem::take(&mut self.memory.is_held_back);
         if let Some(next) = self.hold_back(until) {
+            if matches!(self.state.task, Task::Hop { .. }) {
+                self.renew_holds(&seen.pools);
+                self.memory.is_held_back = true;
+            }
             return next;
+        }
+        if is_partial {
+            self.decision.at_once();
+            return Next::Wait(None);
         }
         let subject = self.state.subject.clone();
         if reading.place == Place::Elsewhere {
@@ -144,7 +153,7 @@ impl<'c> Round<'_, 'c> {
         Next::Wait(None)
     }
 
-    /// One that has fallen ill since the plan would hide the harm that this update may do.
+    /// An add-on that has become unhealthy since the plan would hide the harm that this update may do.
     fn unhealthy_addon(&self, seen: &Observation, reading: &Reading) -> Option<Cause> {
         let is_retried = |it: &Addon| {
             it.status == UPDATE_FAILED && (reading.addon.is_none() || reading.is_retry())
@@ -206,6 +215,8 @@ impl<'c> Round<'_, 'c> {
 
     fn hold_pools(&mut self, seen: &Observation) -> bool {
         let Task::Hop { pools, .. } = self.state.task.clone() else { return true };
+        let unmarked = seen.pools.iter().filter(|it| !it.is_marked && pools.contains(&it.name));
+        self.state.marked.extend(unmarked.map(|it| it.name.clone()));
         self.set_holds(&seen.pools, &pools, true)
     }
 
@@ -279,7 +290,7 @@ impl<'c> Round<'_, 'c> {
         Next::Enter(Stage::Checking { recovery: Recovery::beginning(self.now) })
     }
 
-    /// EKS does not go back, whatever the checks find.
+    /// Records a version that EKS has reached, since that stays even if a later check fails.
     fn note_version(&mut self, reading: &Reading) {
         let state = &mut *self.state;
         match (&state.task, Minor::leading(&reading.version)) {

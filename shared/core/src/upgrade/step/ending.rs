@@ -1,4 +1,4 @@
-//! How such a step ends: what becomes of the holds on drift, and of the cordons.
+//! How a step of an upgrade ends: what becomes of the holds on drift, and of the cordons.
 
 use super::{
     decide::Round,
@@ -29,7 +29,8 @@ impl Round<'_, '_> {
     }
 
     /// Once the control plane has moved, a release would let Karpenter replace every node with
-    /// nobody watching, and make the way back dearer. So only a hop that never began releases.
+    /// nobody watching, and make the way back dearer. So only a hop that left the version as it
+    /// was releases, and only the pools that it marked.
     pub(super) fn end(&mut self, outcome: Outcome) {
         let (state, has_begun) =
             (&*self.state, !matches!(self.state.stage, Stage::Starting { .. }));
@@ -38,7 +39,7 @@ impl Round<'_, '_> {
             Task::Hop { from, .. } => {
                 let has_stayed =
                     state.standing.control_plane == *from && state.standing.updating_to.is_none();
-                (has_stayed && !state.touched.is_empty()).then_some(false)
+                (has_stayed && !state.marked.is_empty()).then_some(false)
             }
             Task::NodePool { is_auto_mode: false, .. } => has_begun.then_some(true),
             _ => None,
@@ -53,20 +54,23 @@ impl Round<'_, '_> {
 
     pub(super) fn finish(&mut self, seen: Option<&Observation>) {
         let Stage::Ending { mut outcome, until, holds } = self.state.stage.clone() else { return };
-        let (subject, touched) =
-            (self.state.subject.clone(), Vec::from_iter(self.state.touched.clone()));
+        let subject = self.state.subject.clone();
         let is_over = self.now >= self.directive.stop_by().map_or(until, |by| by.min(until));
         let (is_done, left) = match (holds, &self.state.task) {
             (Some(is_on), _) => {
-                let pools = if is_on { vec![subject.name().to_owned()] } else { touched };
+                let pools = match is_on {
+                    true => vec![subject.name().to_owned()],
+                    false => Vec::from_iter(self.state.marked.clone()),
+                };
                 let is_done = seen.is_some_and(|seen| self.set_holds(&seen.pools, &pools, is_on));
                 let why = "it is not sure that Karpenter has stopped".to_owned();
                 (is_done, is_on.then_some(Leftover::Unchecked { why }))
             }
-            (None, Task::Fargate { .. }) if !touched.is_empty() => {
-                self.decision.actions.extend(touched.iter().cloned().map(Action::Uncordon));
-                let nodes = touched.iter().take(3).cloned().collect();
-                (false, Some(Leftover::NodeMarks { count: touched.len(), nodes }))
+            (None, Task::Fargate { .. }) if !self.state.cordoned.is_empty() => {
+                let cordoned = &self.state.cordoned;
+                self.decision.actions.extend(cordoned.iter().cloned().map(Action::Uncordon));
+                let nodes = cordoned.iter().take(3).cloned().collect();
+                (false, Some(Leftover::NodeMarks { count: cordoned.len(), nodes }))
             }
             _ => (true, None),
         };

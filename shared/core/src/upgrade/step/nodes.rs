@@ -1,4 +1,4 @@
-//! Nodes that are in no group. They are done when no old kubelet is left, whatever else is said.
+//! Renews the nodes of Karpenter, Auto Mode or Fargate, until no old kubelet is left.
 
 use super::{
     decide::{Next, Round},
@@ -21,7 +21,7 @@ const DISRUPTED_TAINT: &str = "karpenter.sh/disrupted";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 /// Karpenter's own limit on a new node.
 const USUAL_JOIN_SECONDS: u32 = 900;
-/// Most pods start within this, and then need no write to the pool.
+/// Drift is held for a workload that stays short this long. Most pods start sooner.
 const UNPROVEN_SECONDS: u32 = 30;
 /// Between looks at why no node is being replaced.
 const LOOK_INTO_SECONDS: u32 = 60;
@@ -209,9 +209,9 @@ impl<'c> Round<'_, 'c> {
     /// Each Fargate pod has a node to itself, so draining that restarts it under its budget.
     /// Gives what a drain is waiting for.
     fn restart_pods(&mut self, old: &[&Node], may_go_on: bool) -> Result<Option<String>, Cause> {
-        let (drains, touched) = (&mut self.memory.drains, &mut self.state.touched);
+        let (drains, cordoned) = (&mut self.memory.drains, &mut self.state.cordoned);
         let is_old = |name: &String| old.iter().any(|it| it.meta.name == *name);
-        touched.retain(is_old);
+        cordoned.retain(is_old);
         drains.retain(|node, drain| is_old(node) || !matches!(drain, Drain::Done { .. }));
         let mut obstacle = None;
         for drain in drains.values() {
@@ -236,10 +236,10 @@ impl<'c> Round<'_, 'c> {
         for node in old {
             let name = node.meta.name.to_string();
             // A drain that a crash cut short goes on first, since it may have a move to finish.
-            let is_resumed = touched.contains(&name);
+            let is_resumed = cordoned.contains(&name);
             if !drains.contains_key(&name) && (is_resumed || room > 0) {
                 room = room.saturating_sub(1);
-                touched.extend((!node.unschedulable).then(|| name.clone()));
+                cordoned.extend((!node.unschedulable).then(|| name.clone()));
                 drains.insert(name, Drain::Due(deadline));
             }
         }

@@ -1,4 +1,4 @@
-//! What such a step stores, sees and does.
+//! What a step of an upgrade stores, sees and does.
 
 use crate::{
     Cause, GroupName, Minor, Outcome, after,
@@ -38,8 +38,10 @@ pub struct State {
     pub(super) unanswered: u32,
     /// How things were before the update.
     pub(super) before: Option<Before>,
-    /// The pools that this step has put on hold, or the nodes that it has cordoned.
-    pub(super) touched: BTreeSet<String>,
+    /// The pools that this hop has put on hold, and that had no hold from an earlier step.
+    pub(super) marked: BTreeSet<String>,
+    /// The Fargate nodes that this step has cordoned.
+    pub(super) cordoned: BTreeSet<String>,
     /// Nodes to replace, and those that are left.
     pub(super) total: u32,
     pub(super) left: u32,
@@ -49,7 +51,7 @@ pub struct State {
 pub(super) struct Before {
     pub at: Timestamp,
     pub unhealthy_addons: BTreeSet<String>,
-    /// Of the add-on that is updated, in words.
+    /// The settings that the updated add-on had, as a message would name them.
     pub settings: BTreeSet<String>,
 }
 
@@ -71,7 +73,7 @@ pub enum Stage {
     Checking {
         recovery: Recovery,
     },
-    /// `holds` says what becomes of the drift of the pools that the step has touched.
+    /// `holds` is true to hold the step's own pool, and false to release those that a hop marked.
     Ending {
         outcome: Outcome,
         until: Timestamp,
@@ -101,8 +103,10 @@ pub struct Memory {
     pub drains: BTreeMap<String, Drain>,
     /// Old nodes that Karpenter has not replaced for a while, to be looked into.
     pub stuck: Vec<String>,
-    /// When they last were, and what was in the way.
+    /// When `stuck` was last looked into, and what was in the way.
     pub(super) obstacle: Option<(Timestamp, String)>,
+    /// The hop could not start in the last round, so the next leaves out add-ons and insights.
+    pub is_held_back: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -153,7 +157,8 @@ impl State {
             alarm: None,
             unanswered: 0,
             before: None,
-            touched: BTreeSet::new(),
+            marked: BTreeSet::new(),
+            cordoned: BTreeSet::new(),
             total: step.nodes,
             left: step.nodes,
         }

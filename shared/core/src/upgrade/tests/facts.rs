@@ -1,6 +1,8 @@
 use crate::{
     Minor, Severity,
-    upgrade::{ClusterFacts, Software, check_controllers, check_releases, check_removed_apis},
+    upgrade::{
+        ClusterFacts, Software, Topic, check_controllers, check_releases, check_removed_apis,
+    },
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use flate2::{Compression, write::GzEncoder};
@@ -72,7 +74,7 @@ fn a_damaged_release_is_named_and_not_quoted() {
     let mut secret = release("deployed", "");
     secret["data"]["release"] = json!("hunter2");
     let sound = release("deployed", &format!("apiVersion: {OLD}\nkind: FlowSchema\n"));
-    let found = facts(&[secret, sound]).unwrap();
+    let found = facts(&[secret, sound]).unwrap().about(Topic::HelmReleases);
     assert_eq!(
         (&*check_releases(&found).unwrap().message, found.api_uses.len()),
         ("These hold no readable Helm release, so its APIs were not checked: Secret/shop/r.", 1)

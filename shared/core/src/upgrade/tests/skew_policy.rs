@@ -53,20 +53,26 @@ fn kube_proxy(version: u32, behind: u32, ahead: u32) -> AddonOffer {
     }
 }
 
-fn compute(name: usize, kubelet: u32, renewal: Renewal) -> Compute {
-    let (name, version) = (name.to_string(), Some(Minor(kubelet)));
-    Compute {
+/// A group for each pair: how many minors its kubelet is behind `api_server`, and its renewal.
+fn computes(api_server: u32, drawn: impl Iterator<Item = (u32, Renewal)>) -> Vec<Compute> {
+    let compute = |(index, (lag, renewal)): (usize, (u32, Renewal))| Compute {
         kind: ComputeKind::Managed,
-        name,
+        name: index.to_string(),
         nodes: Vec::new(),
-        oldest: version,
-        newest: version,
+        oldest: Some(Minor(api_server - lag)),
+        newest: Some(Minor(api_server - lag)),
         renewal,
-    }
+    };
+    drawn.enumerate().map(compute).collect()
 }
 
 fn renewals() -> impl Strategy<Value = Renewal> {
-    prop_oneof![4 => Just(Renewal::AnyVersion), 4 => Just(Renewal::Follows), 1 => Just(Renewal::Image), 1 => Just(Renewal::Never(String::new()))]
+    prop_oneof![
+        4 => Just(Renewal::AnyVersion),
+        4 => Just(Renewal::Follows),
+        1 => Just(Renewal::Image),
+        1 => Just(Renewal::Never(String::new())),
+    ]
 }
 
 /// Plays the path, and checks every state on it. Gives each group's last version and replacements.
@@ -120,13 +126,16 @@ proptest! {
         (proxy_lag, behind, ahead) in (0..4u32, 0..6u32, 0..2u32),
         drawn in prop::collection::vec((0..4u32, renewals()), 0..5),
     ) {
-        let (goal, proxy) = (from + hops, if is_legal(from, from - proxy_lag, from) { from - proxy_lag } else { from });
-        let legal = drawn.into_iter().filter(|(lag, _)| is_legal(from, proxy, from - lag)).enumerate();
-        let groups = Vec::from_iter(legal.map(|(name, (lag, renewal))| compute(name, from - lag, renewal)));
+        let goal = from + hops;
+        let proxy = if is_legal(from, from - proxy_lag, from) { from - proxy_lag } else { from };
+        let legal = drawn.into_iter().filter(|(lag, _)| is_legal(from, proxy, from - lag));
+        let groups = computes(from, legal);
         let asked = Goal { version: Minor(goal), is_downgrade: false };
         let path = Path::new(Minor(from), asked, &groups, &[kube_proxy(proxy, behind, ahead)]);
 
-        let fewest = |it: &Compute| fewest_replacements(from, goal, it.oldest.unwrap().0, &it.renewal);
+        let fewest = |it: &Compute| {
+            fewest_replacements(from, goal, it.oldest.unwrap().0, &it.renewal)
+        };
         let best: Option<Vec<u32>> = groups.iter().map(fewest).collect();
         prop_assert_eq!(path.findings.iter().any(|it| it.blocks()), best.is_none(), "{:#?}", path);
         if let Some(best) = best {
@@ -145,16 +154,21 @@ proptest! {
         (proxy_lag, behind) in (0..4u32, 1..5u32),
         drawn in prop::collection::vec((0..4u32, renewals()), 0..5),
     ) {
-        let groups = Vec::from_iter(drawn.into_iter().enumerate().map(|(name, (lag, renewal))| compute(name, from - lag, renewal)));
+        let (proxy, groups) = (from - proxy_lag, computes(from, drawn.into_iter()));
         let asked = Goal { version: Minor(from - 1), is_downgrade: true };
-        let path = Path::new(Minor(from), asked, &groups, &[kube_proxy(from - proxy_lag, behind, 0)]);
+        let path = Path::new(Minor(from), asked, &groups, &[kube_proxy(proxy, behind, 0)]);
 
         let is_too_new = |it: &Compute| it.oldest == Some(Minor(from));
-        let is_stuck = |it: &Compute| is_too_new(it) && matches!(it.renewal, Renewal::Follows | Renewal::Never(_));
+        let is_stuck = |it: &Compute| {
+            is_too_new(it) && matches!(it.renewal, Renewal::Follows | Renewal::Never(_))
+        };
         prop_assert_eq!(path.findings.iter().any(|it| it.blocks()), groups.iter().any(is_stuck));
         if !groups.iter().any(is_stuck) {
-            for (group, (_, count)) in groups.iter().zip(play(&path, (from, from - proxy_lag), &groups, from - 1)) {
-                prop_assert!(group.renewal != Renewal::AnyVersion || count == u32::from(is_too_new(group)));
+            let ended = play(&path, (from, proxy), &groups, from - 1);
+            for (group, (_, count)) in groups.iter().zip(ended) {
+                // The user asked for a group's new image, so it is replaced either way.
+                let is_due = is_too_new(group) || group.renewal == Renewal::Image;
+                prop_assert_eq!(count, u32::from(is_due));
             }
         }
     }

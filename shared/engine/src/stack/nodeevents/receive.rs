@@ -8,6 +8,7 @@ use noderoll_core::{
     fleet::{Instance, LifecycleAction},
     kube::{Kind, Node},
     nodeevents::{Cause, Hook, Interruption, Notice, Response, respond},
+    ownership::GROUP_TAG,
 };
 use noderoll_ports::{
     Call, Fault, OrAbsent,
@@ -16,7 +17,6 @@ use noderoll_ports::{
 };
 use std::sync::Arc;
 
-const GROUP_TAG: &str = "aws:autoscaling:groupName";
 /// The least that a hook can have, for when its own cannot be read.
 const SHORTEST_HEARTBEAT: u32 = 30;
 const EDIT_ATTEMPTS: u32 = 6;
@@ -108,7 +108,7 @@ async fn act(
         .await;
     }
     if response == Response::DrainInTurn {
-        return Ok(Received::Waiting(interruption.waiting(settings.marking, clock.now()).into()));
+        return Ok(Received::Waiting(interruption.waiting(clock.now()).into()));
     }
     Ok(Received::Settled("the node's marks are as they should be"))
 }

@@ -64,7 +64,7 @@ pub async fn handle(
     }))
 }
 
-/// Says what is left of them.
+/// Stops the resource's rollouts, or with `all` every one, and says what they left.
 async fn stop_rollouts(
     host: &StackHost,
     request: &Request,

@@ -116,7 +116,10 @@ impl State {
 
     fn finish_addon_update(&mut self, index: usize, wanted: Addon) {
         let Addon { name, version, role, configuration, .. } = wanted;
-        let fault = self.take_fault(|it| matches!(it, UpgradeFault::AddonDegrades(of) | UpgradeFault::AddonUpdateFails(of) if *of == name));
+        let fault = self.take_fault(|it| match it {
+            UpgradeFault::AddonDegrades(of) | UpgradeFault::AddonUpdateFails(of) => *of == name,
+            _ => false,
+        });
         let versions = &mut self.aws.eks.versions;
         let (update, Some(addon)) =
             (&mut versions.updates[index].update, versions.addons.get_mut(&name))

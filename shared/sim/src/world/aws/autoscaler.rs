@@ -110,7 +110,7 @@ impl ClusterAutoscaler {
         }
     }
 
-    /// Those that have been empty, and instances that have had no node, for too long.
+    /// Removes instances whose node has been empty, or has not appeared, for too long.
     fn remove_nodes(&mut self, state: &mut State) {
         let ids: Vec<String> =
             state.aws.groups[&self.group].active().map(|it| it.id.clone()).collect();

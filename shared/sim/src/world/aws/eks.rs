@@ -140,13 +140,11 @@ impl State {
         let update = self.blank_update();
         let index = self.open_update(name, token, request, update.clone(), None);
         let group = self.managed_mut(name).view.scaling_groups[0].clone();
+        let error = self.managed_mut(name).resize_error.clone();
         self.after(self.timings.eks_step, move |state| {
-            let is_applied = state.resize(&group, min, max, desired).is_ok();
-            state.close_update(
-                index,
-                if is_applied { UpdateStatus::Successful } else { UpdateStatus::Failed },
-                None,
-            );
+            let is_applied = error.is_none() && state.resize(&group, min, max, desired).is_ok();
+            let status = if is_applied { UpdateStatus::Successful } else { UpdateStatus::Failed };
+            state.close_update(index, status, error);
         });
         Ok(update)
     }
@@ -161,9 +159,7 @@ impl State {
     ) -> Answer<Option<Update>> {
         let eks = &self.aws.eks;
         let status = &eks.find_group(cluster, name)?.view.status;
-        if !(33..=126).contains(&token.len()) {
-            return Err(invalid("The client request token must be between 33 and 126 characters."));
-        }
+        check_token(token)?;
         match eks.tokens.get(token) {
             Some((first, index)) if first == request => {
                 Ok(Some(eks.updates[*index].update.clone()))
@@ -312,5 +308,12 @@ impl State {
         let view = &mut self.managed_mut(&group).view;
         view.status = if view.health_issues.is_empty() { "ACTIVE" } else { "DEGRADED" }.to_owned();
         self.record(WorldEvent::UpdateFinished { group, id, status });
+    }
+}
+
+pub(super) fn check_token(token: &str) -> Answer<()> {
+    match (33..=126).contains(&token.len()) {
+        true => Ok(()),
+        false => Err(invalid("The client request token must be between 33 and 126 characters.")),
     }
 }

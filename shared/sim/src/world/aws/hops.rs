@@ -67,10 +67,8 @@ impl State {
     /// The earlier update, if the request is a repeat.
     pub(super) fn repeated(&self, token: &str, request: &str) -> Answer<Option<Update>> {
         let versions = &self.aws.eks.versions;
+        super::eks::check_token(token)?;
         match versions.tokens.get(token) {
-            _ if !(33..=126).contains(&token.len()) => {
-                Err(invalid("The client request token must be between 33 and 126 characters."))
-            }
             _ if versions.faults.contains(&UpgradeFault::TokensForgotten) => Ok(None),
             Some((first, index)) if first == request => {
                 Ok(Some(versions.updates[*index].update.clone()))

@@ -6,13 +6,15 @@ use crate::world::{
 };
 use noderoll_core::{
     TemplateVersion,
-    fleet::{LaunchSource, Member, NodeGroup, ScalingGroup, Sizes, Update, VersionChange},
+    fleet::{
+        EksProblem, LaunchSource, Member, NodeGroup, ScalingGroup, Sizes, Update, VersionChange,
+    },
 };
 use noderoll_ports::Call;
 use std::time::Duration;
 
 impl World {
-    /// Changes a group's sizes, source, tags or suspended processes. Its member list is empty.
+    /// Changes a group's sizes, source, tags or suspended processes. `edit` sees no members.
     pub fn edit_group(&self, name: &str, edit: impl FnOnce(&mut ScalingGroup)) {
         self.with(|state| {
             let mut view = state.group_mut(name).view.clone();
@@ -150,6 +152,13 @@ impl World {
     /// Each script applies to one of the node group's later version updates, in order.
     pub fn script_update(&self, node_group: &str, script: Script) {
         self.with(|state| state.managed_mut(node_group).scripts.push_back(script));
+    }
+
+    /// From now on EKS accepts each change of the node group's sizes, and then fails it.
+    pub fn fail_resizes(&self, node_group: &str, code: &str, message: &str) {
+        let error =
+            EksProblem { code: code.into(), message: message.into(), resources: Vec::new() };
+        self.with(|state| state.managed_mut(node_group).resize_error = Some(error));
     }
 
     /// Someone else starts a version update.

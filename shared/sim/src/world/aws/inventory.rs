@@ -106,7 +106,12 @@ impl State {
                 view.status = "ACTIVE".to_owned();
             }
             view.template.iter().for_each(|template| self.ensure_template(template));
-            let group = ManagedGroup { view, scripts: Default::default(), rollover: None };
+            let group = ManagedGroup {
+                view,
+                scripts: Default::default(),
+                resize_error: None,
+                rollover: None,
+            };
             self.aws.eks.groups.insert(group.view.name.clone(), group);
         }
         let mut unsettled = Vec::new();

@@ -15,7 +15,6 @@ mod port;
 mod protection;
 mod scaling;
 mod scene;
-mod templates;
 mod update;
 mod versions;
 mod what_if;

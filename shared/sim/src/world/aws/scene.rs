@@ -413,7 +413,8 @@ impl State {
             health_issues: Vec::new(),
             nodes,
         };
-        let entry = ManagedGroup { view, scripts: Default::default(), rollover: None };
+        let entry =
+            ManagedGroup { view, scripts: Default::default(), resize_error: None, rollover: None };
         self.aws.eks.groups.insert(name.clone(), entry);
         let source = group.source(copy);
         self.establish(group, source, Some(name));

@@ -24,10 +24,6 @@ fn usual_dates(version: Minor) -> SupportDates {
 }
 
 impl World {
-    pub fn set_support_dates(&self, dates: Vec<SupportDates>) {
-        self.with(|state| state.aws.eks.versions.dates = dates);
-    }
-
     pub fn add_rollback_insight(&self, insight: Insight) {
         self.with(|state| state.aws.eks.versions.rollback_insights.push(insight));
     }
@@ -36,9 +32,8 @@ impl World {
 #[async_trait]
 impl Versions for Port {
     async fn support_dates(&self) -> Call<Vec<SupportDates>> {
-        let answer = self.0.read("eks:DescribeClusterVersions", "", |state| {
-            let dates = Some(state.aws.eks.versions.dates.clone()).filter(|it| !it.is_empty());
-            Ok(dates.unwrap_or_else(|| (28..=36).map(Minor).map(usual_dates).collect()))
+        let answer = self.0.read("eks:DescribeClusterVersions", "", |_| {
+            Ok((28..=36).map(Minor).map(usual_dates).collect())
         });
         answer.await
     }

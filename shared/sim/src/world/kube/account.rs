@@ -37,7 +37,7 @@ pub struct Availability {
     pub lowest_ready: u32,
     pub ready: u32,
     pub moves: u64,
-    /// Batch work and bare pods are not.
+    /// False for batch work and bare pods.
     pub is_kept_running: bool,
 }
 

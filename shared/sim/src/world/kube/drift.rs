@@ -14,10 +14,14 @@ use noderoll_core::{
 };
 use noderoll_ports::Fault;
 use serde_json::json;
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub(super) const COMPUTE_TYPE: &str = "eks.amazonaws.com/compute-type";
 const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
+
+fn pool_of(node: &Node) -> &str {
+    node.meta.labels.get(NODE_POOL_LABEL).unwrap_or_default()
+}
 
 impl World {
     /// One of Karpenter's, with the default budget and an alias.
@@ -134,8 +138,12 @@ impl State {
                 .filter(|it| it.meta.labels.contains_key(NODE_POOL_LABEL))
                 .cloned(),
         );
-        let pool_of =
-            |node: &Node| node.meta.labels.get(NODE_POOL_LABEL).unwrap_or_default().to_owned();
+        let mut pools = BTreeMap::<&str, (usize, usize)>::new();
+        for node in &nodes {
+            let (size, busy) = pools.entry(pool_of(node)).or_default();
+            *size += 1;
+            *busy += usize::from(self.kube.karpenter.disrupting.contains(&node.meta.name));
+        }
         for node in &nodes {
             let (pool, karpenter) = (pool_of(node), &self.kube.karpenter);
             if node.kubelet_minor() == karpenter.version
@@ -143,14 +151,13 @@ impl State {
             {
                 continue;
             }
-            let siblings = Vec::from_iter(nodes.iter().filter(|it| pool_of(it) == pool));
-            let busy =
-                siblings.iter().filter(|it| karpenter.disrupting.contains(&it.meta.name)).count();
-            let allowed = self.drift_budget(node, &pool, siblings.len() - busy);
+            let (size, busy) = pools.entry(pool).or_default();
+            let allowed = self.drift_budget(node, pool, *size - *busy);
             if allowed > 0 {
                 self.wake_karpenter();
             }
-            if busy < allowed && self.may_disrupt(node) {
+            if *busy < allowed && self.may_disrupt(node) {
+                *busy += 1;
                 self.kube.karpenter.disrupting.insert(node.meta.name.clone());
                 let node = Arc::clone(node);
                 self.after(self.timings.boot, move |state| {

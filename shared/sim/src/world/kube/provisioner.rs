@@ -29,7 +29,7 @@ impl World {
 }
 
 impl State {
-    /// It looks again once the nodes that it has asked for are there.
+    /// Karpenter looks again once the nodes that it has asked for are there.
     fn provision_nodes(&mut self, samples: Vec<Arc<Node>>) {
         let wanted = samples.iter().filter(|_| !self.kube.queue.parked.is_empty());
         let mut wanted = wanted.map(|it| (Arc::clone(it), self.nodes_wanted_like(&it.meta.name)));
@@ -54,13 +54,16 @@ impl State {
                 ..Meta::named("", &name)
             },
             provider_id: format!("aws:///i-{name}").into(),
+            ready: true,
             ready_since: Some(self.now),
+            unschedulable: false,
             ..sample.clone()
         };
         node.meta.labels.insert(HOSTNAME_LABEL, name);
-        node.taints.retain(|taint| !taint.awaits_agent());
+        // The sample may be cordoned or unwell, and a new node is neither.
+        node.taints.retain(|it| !it.awaits_agent() && !it.key.starts_with("node.kubernetes.io/"));
         if let Some(version) = self.kube.karpenter.version {
-            (node.kubelet_version, node.unschedulable) = (format!("v{version}.0").into(), false);
+            node.kubelet_version = format!("v{version}.0").into();
         }
         let index = self.add_host(node, None);
         let is_bad = self.aws.eks.versions.faults.contains(&UpgradeFault::NewPoolNodesBreakPods);

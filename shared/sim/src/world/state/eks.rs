@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use noderoll_core::{
     Minor, TemplateVersion,
     fleet::{
-        AuthenticationMode, EksCluster, Insight, LaunchSource, NodeGroup, TemplateRef, Update,
-        VersionChange,
+        AuthenticationMode, EksCluster, EksProblem, Insight, LaunchSource, NodeGroup, TemplateRef,
+        Update, VersionChange,
     },
 };
 use noderoll_ports::Fault;
@@ -42,6 +42,8 @@ pub(crate) struct Service {
 pub(crate) struct ManagedGroup {
     pub view: NodeGroup,
     pub scripts: VecDeque<Script>,
+    /// Every change of its sizes is accepted, and then fails with this.
+    pub resize_error: Option<EksProblem>,
     pub rollover: Option<Rollover>,
 }
 

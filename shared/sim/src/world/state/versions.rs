@@ -4,7 +4,6 @@ use jiff::Timestamp;
 use noderoll_core::{
     Minor,
     fleet::{Addon, AddonVersion, Insight, Update},
-    inventory::SupportDates,
 };
 use std::collections::BTreeMap;
 
@@ -12,8 +11,6 @@ use std::collections::BTreeMap;
 pub(crate) struct Versions {
     pub addons: BTreeMap<String, Addon>,
     pub offered: BTreeMap<(String, Minor), Vec<AddonVersion>>,
-    /// Empty for the usual ones.
-    pub dates: Vec<SupportDates>,
     pub rollback_insights: Vec<Insight>,
     pub updates: Vec<VersionUpdate>,
     /// Each client token's request, and the index of its update.

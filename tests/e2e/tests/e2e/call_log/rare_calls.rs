@@ -58,6 +58,7 @@ async fn a_rollout_with_every_option_and_then_one_that_is_cancelled() {
     let cancel_once_deregistered = async {
         let earlier = world.count("elasticloadbalancing:DeregisterTargets");
         while world.count("elasticloadbalancing:DeregisterTargets") == earlier {
+            assert!(world.elapsed() < Duration::from_secs(86_400), "no target was deregistered");
             sleep(Duration::from_secs(1)).await;
         }
         stack.cancel();

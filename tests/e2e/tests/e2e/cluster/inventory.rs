@@ -104,9 +104,7 @@ async fn inventory(url: &str, words: &str) -> Result<cli::Ran> {
 #[tokio::test(flavor = "multi_thread")]
 async fn every_kind_of_compute_is_listed_and_a_denied_cluster_hides_no_other() -> Result<()> {
     let (world, harness) = (shop(), Arc::new(Kubernetes::start(Options::default()).await?));
-    harness.authenticate_with(|token| {
-        token.starts_with("k8s-aws-v1.").then(|| User::Admin.identity())
-    });
+    harness.take_eks_tokens_as(User::Admin);
     let _joined = Joined::start(&world, &harness).await?;
     let (pool, kind) = ("karpenter.sh/nodepool", "eks.amazonaws.com/compute-type");
     for (node, minor) in [

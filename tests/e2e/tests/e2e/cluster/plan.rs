@@ -8,7 +8,7 @@ use noderoll_harness::{
     cli::{self, with_code},
     kubernetes::{Kubernetes, NodeSpec, Options, User, objects},
     model_server,
-    process::repository,
+    process::eventually,
 };
 use noderoll_kubernetes::{cluster::cluster, connect::Connection};
 use noderoll_sim::world::{Inventory, Settings, World};
@@ -69,7 +69,7 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
         Ok((pods.iter().filter(|pod| pod["status"]["phase"] == "Running").count() == 4)
             .then_some(()))
     };
-    noderoll_harness::process::eventually("the Job's pod", has_started).await?;
+    eventually("the Job's pod", has_started).await?;
     harness.apply_yaml(UNSERVED_WEBHOOK).await?;
 
     let account = Snapshot::load(&example("managed"))?;
@@ -83,7 +83,7 @@ async fn a_closed_budget_and_a_returning_pod_are_named_live_and_from_a_snapshot(
     };
     let world = World::from_inventory(Settings::default(), inventory);
     let aws = model_server::start(world.cloud()).await?;
-    harness.apply_yaml(&fs::read_to_string(repository().join("rbac-plan.yaml"))?).await?;
+    harness.apply_file("rbac-plan.yaml").await?;
     let kubeconfig = harness.kubeconfig(User::Planner);
     let words = format!("{MANAGED} --cluster store --kubeconfig");
     let folder = tempfile::tempdir()?;

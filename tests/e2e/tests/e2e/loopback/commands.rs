@@ -36,6 +36,7 @@ async fn every_subcommand_has_an_example_and_a_completion() {
     let completions = run("completions fish").await.out;
     for name in [
         "demo",
+        "init",
         "inventory",
         "plan",
         "rehearse",

@@ -140,9 +140,9 @@ fn aws_auth_and_its_ownership_marks() {
         data: [("mapRoles".into(), text.into())].into(),
         ..AuthMap::default()
     };
-    fuzz(&["- rolearn: arn:aws:iam::111122223333:role/other\n  username: other\n  groups: [edit] # ours\n".into()], on_text(|text| {
-        planned(with_roles(text)).is_some()
-    }));
+    let other = "- rolearn: arn:aws:iam::111122223333:role/other\n  username: other\n  \
+                 groups: [edit] # ours\n";
+    fuzz(&[other.into()], on_text(|text| planned(with_roles(text)).is_some()));
     fuzz(
         &[roles.into()],
         on_text(|text| noderoll_core::access::effective_grants(&with_roles(text).data).is_ok()),

@@ -132,7 +132,7 @@ fn every_function_has_an_image_a_daily_call_and_the_imported_role() {
         let image = if target == "nodeupdate" { "nodegroup" } else { target };
         assert_eq!(
             evaluate(&function["Properties"]["ImageUri"], &given),
-            format!("ecr/dataplane/{image}:1.0.0")
+            format!("ecr/dataplane/{image}:2.0.0")
         );
         let import = &function["Properties"]["Role"]["Fn::If"][2]["Fn::ImportValue"];
         assert_eq!(evaluate(import, &given), "iam-lambda-execution-role-arn");

@@ -41,5 +41,6 @@ async fn a_bad_destination_rolls_the_stack_back_and_a_good_one_empties_both_sour
     assert_eq!(back.json()["stages"][0]["route"]["destination"]["name"], "old", "{back:?}");
     site.harness.wait_for_deployment("default", "web").await.unwrap();
     let landings = site.joined.landings();
+    assert!(!landings.is_empty());
     assert!(landings.iter().all(|it| it.pods_left.is_empty()), "{landings:#?}");
 }

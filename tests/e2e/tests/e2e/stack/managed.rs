@@ -6,9 +6,10 @@ use super::{
     site::{Site, VERSION, world},
 };
 use expect_test::expect;
-use noderoll_core::{Minor, TemplateVersion, fleet::AuthenticationMode};
-use noderoll_harness::{process::repository, stack::Deployed};
+use noderoll_core::{Minor, TemplateVersion, fleet::AuthenticationMode, kube::NODEGROUP_LABEL};
+use noderoll_harness::{kubernetes::objects, process::repository, stack::Deployed};
 use noderoll_sim::world::{Flaw, Group, Managed, Script, TemplateSpec, World};
+use serde_json::json;
 use std::time::Duration;
 
 /// The version updates that EKS has been asked for.
@@ -149,13 +150,11 @@ async fn the_readmes_first_deploy_moves_no_node_and_its_second_rolls_once_the_rb
     assert!(
         readme.find("kubectl apply -f rbac.yaml").unwrap() < readme.find("sam deploy --").unwrap()
     );
-    let mut kubectl = tokio::process::Command::from(site.harness.kubectl().unwrap());
-    let applied = kubectl.args(["apply", "-f", "rbac.yaml"]).current_dir(repository()).output();
-    assert!(applied.await.unwrap().status.success());
-    site.harness
-        .apply(noderoll_harness::kubernetes::objects::stateful_set("default", "db", 1))
-        .await
-        .unwrap();
+    site.apply_rbac().await;
+    // The other groups have nodes too, and only a pod that moves is warned about.
+    let mut db = objects::stateful_set("default", "db", 1);
+    db["spec"]["template"]["spec"]["nodeSelector"] = json!({NODEGROUP_LABEL: "workers"});
+    site.harness.apply(db).await.unwrap();
     site.harness.wait_for_pod("default", "db-0", "Running").await.unwrap();
     site.succeeds(&upgrade, 1, 7).await;
     let warnings = &site.stack.outputs().await.unwrap()["Warnings"];

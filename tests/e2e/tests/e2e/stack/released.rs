@@ -21,9 +21,11 @@ async fn a_released_stack_is_updated_without_moving_a_node_and_then_rolls_as_bef
     let deploy = async |parameters: &[(&str, &str)], status: &str| {
         let deployed = site.stack.deploy(parameters).await.unwrap();
         assert_eq!(deployed.status, status, "{parameters:?}: {deployed:#?}");
+        deployed.failures
     };
     let instances = || [ids(&world, "workers"), ids(&world, "own")];
     site.stack.use_release().await?;
+    site.harness.apply_file("target/format-1/source/rbac.yaml").await?;
     let secret = site.kubeconfig_secret().await;
     let first = [
         ("EksClusterName", "demo"),
@@ -44,8 +46,14 @@ async fn a_released_stack_is_updated_without_moving_a_node_and_then_rolls_as_bef
         .await;
     let now = site.stack.outputs().await?;
     assert!(outputs.keys().all(|name| now.contains_key(name)), "{outputs:?} became {now:?}");
-    assert_eq!((instances(), &now["TableName"]), (before, &outputs["TableName"]));
+    assert_eq!(now["TableName"], outputs["TableName"]);
 
+    // Whoever forgot the changelog's other step is told so before a node moves.
+    let refused = deploy(&[(VERSION, "3")], "UPDATE_ROLLBACK_COMPLETE").await;
+    assert!(refused.contains("rbac.yaml"), "{refused}");
+    assert_eq!(instances(), before);
+
+    site.apply_rbac().await;
     deploy(&[(VERSION, "3")], "UPDATE_COMPLETE").await;
     assert_eq!([world.versions("workers"), world.versions("own")].concat(), [3; 5]);
     let history = site.stack.noderoll("history -o json").await?;

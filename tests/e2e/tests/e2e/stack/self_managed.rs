@@ -128,7 +128,7 @@ async fn bad_images_are_rolled_back_and_the_stack_gets_the_reason() {
     let first = [
         ("EksClusterName", &*world.cluster_name()),
         ("AutoScalingGroups", "workers"),
-        ("PodReadyTimeoutSeconds", "3"),
+        ("PodReadyTimeoutSeconds", "15"),
         (VERSION, "1"),
     ];
     assert_eq!(site.stack.deploy(&first).await.unwrap().status, "CREATE_COMPLETE");

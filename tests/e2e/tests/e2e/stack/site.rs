@@ -3,12 +3,13 @@
 use noderoll_core::fleet::ScalingGroup;
 use noderoll_harness::{
     kubernetes::{Kubernetes, Options, User, objects},
-    process::eventually,
+    nodeevents::store_secret,
+    process::{eventually, repository},
     roll::{Example, Joined, Observer},
     stack::DeployedStack,
 };
 use noderoll_sim::world::{Cause, Settings, World};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::{sync::Arc, time::Duration};
 
 pub const VERSION: &str = "EKSNodeGroupTemplateVersion";
@@ -65,11 +66,15 @@ impl Site {
 
     /// Stores the kubeconfig of noderoll's own least-privileged user, and gives the secret's ARN.
     pub async fn kubeconfig_secret(&self) -> String {
-        let secret = json!({"Name": "kubeconfig", "SecretString": self.harness.kubeconfig_text(User::Noderoll)});
-        let request = reqwest::Client::new().post(&self.stack.ministack.url);
-        let request = request.header("x-amz-target", "secretsmanager.CreateSecret");
-        let created: Value = request.json(&secret).send().await.unwrap().json().await.unwrap();
-        created["ARN"].as_str().unwrap().to_owned()
+        let kubeconfig = self.harness.kubeconfig_text(User::Noderoll);
+        store_secret(&self.stack.ministack, "kubeconfig", &kubeconfig).await.unwrap()
+    }
+
+    /// Runs the manual's `kubectl apply -f rbac.yaml`.
+    pub async fn apply_rbac(&self) {
+        let mut kubectl = tokio::process::Command::from(self.harness.kubectl().unwrap());
+        let applied = kubectl.args(["apply", "-f", "rbac.yaml"]).current_dir(repository()).output();
+        assert!(applied.await.unwrap().status.success());
     }
 
     /// Deploys noderoll with no group of its own, and reads an example that uses it.

@@ -18,7 +18,8 @@ async fn no_workload_goes_down_through_lost_replies_lagging_watches_and_crashes(
             world.add_app(app.starts_in(seconds(5 + 9 * u64::from(number))));
         }
         world.add_app(App::stateful_set("cache", 2).critical());
-        world.inject(Trouble::lose_reply("*pods*").chance(0.3));
+        world.inject(Trouble::lose_reply("* pods").chance(0.3));
+        world.inject(Trouble::lose_reply("create pods/eviction").chance(0.3));
         world.inject(Trouble::throttle("list *").chance(0.1));
         world.inject(Trouble::stale("watch *", seconds(seed % 15)));
         let stack = Stack::new(&world);

@@ -189,3 +189,15 @@ async fn an_abort_during_the_check_says_that_eks_has_finished() {
     });
     assert_red(&deployed.await, "aborted", &["had yet to pass its health check"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_without_the_access_of_an_earlier_one_says_that_a_move_may_be_left() {
+    let world = workers(None);
+    world.script_update(WORKERS, noderoll_sim::world::Script::stall_after(1, seconds(2400)));
+    let deployed = roll_while(&world, json!({}), async |stack| {
+        sleep(seconds(120)).await;
+        stack.deny_cluster_access();
+    });
+    let deployed = deployed.await;
+    assert!(deployed.reason.contains("perhaps a second replica"), "{deployed:#?}");
+}

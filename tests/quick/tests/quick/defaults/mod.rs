@@ -115,5 +115,6 @@ fn assert_names(deployed: &Deployment, code: &str, objects: &[&str]) {
 #[track_caller]
 fn assert_rolled(world: &World, deployed: &Deployment) {
     assert!(deployed.succeeded(), "{deployed:#?}");
-    assert!(world.versions(WORKERS).iter().all(|version| *version == 2), "{deployed:#?}");
+    let versions = world.versions(WORKERS);
+    assert!(!versions.is_empty() && versions.iter().all(|version| *version == 2), "{deployed:#?}");
 }

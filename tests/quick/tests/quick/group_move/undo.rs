@@ -252,3 +252,14 @@ async fn nodes_that_an_autoscaler_adds_during_the_undo_stay() {
         "{outcome}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_error_of_a_resize_that_eks_accepts_and_then_fails_is_quoted() {
+    let site = Site::between(Kind::SelfManaged, Kind::Managed, None);
+    site.world.fail_resizes(NEW, "AccessDenied", "The role may not scale the group");
+    let outcome = site.run().await;
+    let quoted = "of Nodegroup/new failed. AccessDenied: The role may not scale the group.";
+    assert!(!outcome.is_success() && outcome.cause.message.contains(quoted), "{outcome}");
+    assert_eq!(site.sizes(), [sizes(1, 6, 12), sizes(0, 0, 20)]);
+    site.assert_tidy().await;
+}

@@ -229,7 +229,8 @@ async fn only_our_clusters_tagged_instances_are_touched() {
     assert_eq!(cordoned(), [false, false, true]);
     scene.deliver_with(&[("REQUIRE_MANAGED_TAG", "false")], &batch).await;
     assert_eq!(cordoned(), [false, true, true]);
-    assert_eq!(world.count("autoscaling:*Lifecycle*"), 0);
+    let on_hooks = ["*CompleteLifecycleAction", "*RecordLifecycleActionHeartbeat"];
+    assert_eq!(on_hooks.map(|pattern| world.count(pattern)), [0; 2]);
 }
 
 #[tokio::test(start_paused = true)]

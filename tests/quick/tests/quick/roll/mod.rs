@@ -64,7 +64,7 @@ fn launches(world: &World) -> usize {
     world.machines().iter().filter(|machine| machine.launched > world.started()).count()
 }
 
-/// Waits for the next happening of a kind, counting from the world's start.
+/// Waits for the `nth` event of a kind, counting from the world's start.
 async fn happens(world: &World, nth: usize, of: impl Fn(&WorldEvent) -> bool) {
     let (mut entries, mut seen) = (world.subscribe(), 0);
     while seen < nth {

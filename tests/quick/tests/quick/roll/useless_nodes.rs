@@ -244,7 +244,11 @@ async fn a_node_is_kept_for_a_workload_that_does_not_come_back_even_across_crash
         );
         home = world.pods_of("db")[0].node.as_deref().unwrap().to_owned();
     };
-    tokio::select! { biased; () = after_the_canary => {}, outcome = harness.run() => panic!("{outcome}") }
+    tokio::select! {
+        biased;
+        () = after_the_canary => {}
+        outcome = harness.run() => panic!("{outcome}"),
+    }
     let outcome = loop {
         if let Ok(outcome) = timeout(seconds(170), harness.run()).await {
             break outcome;

@@ -34,8 +34,14 @@ async fn past_preflight_the_blocker_is_shown_meanwhile_and_named_in_the_failure(
         let remote = stack.host("the test").remote();
         let history =
             remote.store.history(&remote.store.rollouts().await.unwrap().0[0].id).await.unwrap();
-        assert!(history.iter().any(|entry| matches!(entry, HistoryEvent::Progress { progress, .. }
-            if progress.total == 3 && progress.blocker.as_ref().is_some_and(|text| text.contains(names[1])))));
+        let names_the_budget = |entry: &HistoryEvent| match entry {
+            HistoryEvent::Progress { progress, .. } => {
+                let blocker = progress.blocker.as_deref().unwrap_or_default();
+                progress.total == 3 && blocker.contains(names[1])
+            }
+            HistoryEvent::Node { .. } => false,
+        };
+        assert!(history.iter().any(names_the_budget));
     }
 }
 
@@ -104,17 +110,22 @@ async fn a_managed_groups_blocker_is_stored_within_12_seconds_at_any_size_and_ou
             assert!(first.gives_up_at > Some(world.now() + 14 * MINUTE));
             if nodes == 20 {
                 stack.running().iter().for_each(|name| stack.crash(name));
-            }
-            for _ in 0..if nodes == 20 { 300 } else { 0 } {
-                sleep(Duration::from_secs(1)).await;
-                assert_eq!(stored_progress(&stack).blocker, first.blocker);
+                for _ in 0..300 {
+                    sleep(Duration::from_secs(1)).await;
+                    assert_eq!(stored_progress(&stack).blocker, first.blocker);
+                }
             }
             assert!(!stack.running().is_empty());
         };
+        let changes = json!({
+            "NodeGroups": "workers",
+            "LaunchTemplateVersion": 2,
+            "MaxUnavailable": nodes.div_ceil(100),
+        });
         tokio::select! {
             biased;
             () = watch => {}
-            ended = stack.deploy(json!({"NodeGroups": "workers", "LaunchTemplateVersion": 2, "MaxUnavailable": nodes.div_ceil(100)})) => panic!("{ended:#?}"),
+            ended = stack.deploy(changes) => panic!("{ended:#?}"),
         }
     }
 }

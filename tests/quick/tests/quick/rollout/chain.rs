@@ -2,6 +2,7 @@
 
 use super::*;
 use noderoll_core::Minor;
+use noderoll_ports::Clock;
 use noderoll_sim::world::{Script, Trouble};
 
 #[track_caller]
@@ -92,4 +93,20 @@ async fn without_a_rollback_any_change_tries_the_failed_target_again() {
         assert_green(&stack.deploy(json!({"Force": "false"})).await);
         assert_eq!(requests(&world).len(), 2);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_link_hears_at_once_that_the_record_is_in_a_newer_format() {
+    let (world, stack) = created().await;
+    world.script_update("workers", Script::stall_after(1, 300 * MINUTE));
+    let rewrite = async {
+        sleep(5 * MINUTE).await;
+        let mut open = stack.items().into_iter().find(|item| item.partition == "open").unwrap();
+        (open.format, open.revision.writer) = (open.format + 1, "newer".to_owned());
+        stack.insert_item(open);
+    };
+    let began = world.now();
+    let deployed = deploy_while(&stack, version("11"), rewrite).await;
+    assert!(deployed.reason.contains("newer noderoll"), "{deployed:#?}");
+    assert!(deployed.decided < began + 30 * MINUTE, "{deployed:#?}");
 }

@@ -251,6 +251,21 @@ async fn a_setting_that_someone_else_changed_is_not_put_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_setting_that_is_undone_before_the_update_begins_is_written_again() {
+    let (world, stack) = created().await;
+    let undo = async {
+        while world.node_group("workers").update_config.max_unavailable != Amount::Count(2) {
+            sleep(Duration::from_millis(10)).await;
+        }
+        world.edit_node_group("workers", |it| it.update_config.max_unavailable = Amount::Count(1));
+    };
+    let asked = json!({"LaunchTemplateVersion": 2, "MaxUnavailable": 2});
+    assert_green(&deploy_while(&stack, asked, undo).await);
+    let resettings = world.updates().into_iter().filter(|it| it.change.is_none());
+    assert_eq!(resettings.count(), 3, "twice to 2, and once back");
+}
+
+#[tokio::test(start_paused = true)]
 async fn several_groups_are_updated_one_after_another() {
     let (world, stack) = created().await;
     world.add_managed(Managed::new("more", 2).template("workers", 1));

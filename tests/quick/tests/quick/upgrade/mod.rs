@@ -3,6 +3,7 @@
 mod downgrade;
 mod failures;
 mod path;
+mod pods;
 mod pools;
 mod refusals;
 
@@ -120,6 +121,17 @@ impl Site {
             .steer(&id, action, "ada")
             .await
             .unwrap();
+    }
+
+    /// Fires the alarm `errors` between two hops, and returns once the second waits for it.
+    async fn alarm_before_second_hop(&self) {
+        self.reaches("ControlPlane", Phase::Updating).await;
+        self.steer(Steer::Pause).await;
+        self.reaches("ControlPlane", Phase::Paused).await;
+        self.world.set_alarm("errors", true);
+        self.steer(Steer::Resume).await;
+        self.reaches("ControlPlane", Phase::Waiting).await;
+        sleep(minutes(1)).await;
     }
 
     fn kubelets(&self) -> BTreeSet<u32> {

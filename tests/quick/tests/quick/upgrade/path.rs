@@ -1,5 +1,7 @@
 use super::*;
+use noderoll_core::drain::Edit;
 use noderoll_core::{Leftover, fleet::Addon, rollout::Verdict};
+use noderoll_ports::cluster::Subject;
 use noderoll_sim::world::{Group, TemplateSpec, UpgradeFault};
 
 #[tokio::test(start_paused = true)]
@@ -84,6 +86,9 @@ async fn a_group_with_its_own_image_is_rolled_if_named_and_else_left_behind() {
     }
     world.add_group(Group::new("named", 2).template("own", 1));
     world.add_group(Group::new("forgotten", 1).template("own", 1));
+    // An admin's cordon does not make a node any newer.
+    let cordoned = world.running("forgotten").remove(0).node_name;
+    world.edit(Subject::Node(&cordoned), &Edit { cordon: Some(true), ..Edit::default() });
     world.add_managed(Managed::new("custom", 1).template("own", 1));
     world.add_nodes("rack", 2, &[("eks.amazonaws.com/compute-type", "hybrid")]);
     let asked =
@@ -150,4 +155,22 @@ async fn the_choices_of_addons_are_kept_to() {
         ["coredns", "vpc-cni"].map(|it| site.world.addon(it).version),
         ["v1.12.4-eksbuild.1", "v1.20.2-eksbuild.10"]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hop_that_is_held_back_reads_addons_and_insights_again_only_when_it_goes_on() {
+    let site = Site::at(31);
+    let reads = || ["eks:ListAddons", "eks:ListInsights"].map(|it| site.world.count(it));
+    let meanwhile = async {
+        site.alarm_before_second_hop().await;
+        let before = reads();
+        sleep(minutes(30)).await;
+        assert_eq!(reads(), before);
+        site.world.set_alarm("errors", false);
+        site.reaches("ControlPlane", Phase::Updating).await;
+        assert!(reads()[0] > before[0] && reads()[1] > before[1]);
+    };
+    site.world.set_alarm("errors", false);
+    let run = site.run(json!({"ClusterVersion": "1.33", "Alarms": "errors"}));
+    site.assert_unharmed_at(33, &tokio::join!(run, meanwhile).0);
 }

@@ -140,3 +140,18 @@ async fn a_rollout_that_ends_leaves_the_single_replica_of_another_alone() {
     let account = site.world.account();
     assert!(account.workloads.iter().any(|it| it.workload.ends_with("/api") && it.moves == 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hold_that_is_undone_while_the_next_hop_waits_is_put_back() {
+    let site = Site::at(31).with_pool(4, App::deployment("api", 4));
+    let meanwhile = async {
+        site.alarm_before_second_hop().await;
+        site.world.edit_facts(|facts| facts.pools[0].budgets = vec![json!({"nodes": "2"})]);
+        sleep(Duration::from_secs(10)).await;
+        assert!(site.world.node_pool("spot").is_held());
+        site.world.set_alarm("errors", false);
+    };
+    site.world.set_alarm("errors", false);
+    let run = site.run(json!({"ClusterVersion": "1.33", "Alarms": "errors"}));
+    site.assert_unharmed_at(33, &tokio::join!(run, meanwhile).0);
+}

@@ -157,7 +157,10 @@ async fn a_role_that_nodes_or_another_stack_use_is_not_removed() -> Result<()> {
     let harness = harness().await?;
     harness.kubernetes.add_node(NodeSpec::instance("ip-1", "us-east-1a", "i-1")).await?;
     harness.account().instance_roles.insert("i-1".into(), "shared".into());
-    let nodes = |names: &[&str]| json!({"NodeRoles": names.iter().map(|name| json!({"arn": role(name)})).collect::<Vec<_>>()});
+    let nodes = |names: &[&str]| {
+        let roles: Value = names.iter().map(|name| json!({"arn": role(name)})).collect();
+        json!({"NodeRoles": roles})
+    };
     let (mut first, mut second) =
         (harness.resource("a", &[]).await?, harness.resource("b", &[]).await?);
     succeeded(first.deploy(nodes(&["shared", "idle"])).await?);
@@ -222,17 +225,9 @@ async fn a_delete_that_is_denied_fails_and_works_once_it_is_allowed() -> Result<
     let mut resource = harness.resource("a", &[]).await?;
     succeeded(resource.deploy(mapping("dev", &["dev"])).await?);
     harness.account().stack_status = Some("DELETE_IN_PROGRESS");
-    harness
-        .kubernetes
-        .delete("rbac.authorization.k8s.io/v1", "RoleBinding", "kube-system", "noderoll-authmap")
-        .await?;
+    harness.kubernetes.revoke("kube-system", "noderoll-authmap").await?;
     says(resource.delete().await?, "FAILED", "DeletionPolicy: Retain");
-    harness
-        .kubernetes
-        .apply_yaml(&std::fs::read_to_string(
-            noderoll_harness::process::repository().join("rbac.yaml"),
-        )?)
-        .await?;
+    harness.kubernetes.apply_file("rbac.yaml").await?;
     succeeded(resource.delete().await?);
     assert_eq!(harness.mapped("mapRoles").await?.len(), 2);
     Ok(())
@@ -254,5 +249,16 @@ async fn a_cluster_that_is_down_fails_a_delete_but_no_rollback_and_one_that_is_g
     says(update?, "FAILED", "network: ");
     says(delete?, "FAILED", "--retain-resources Resource");
     says(updated.roll_back().await?, "SUCCESS", "network: ");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stack_that_mapped_the_first_admin_can_roll_back_its_creation() -> Result<()> {
+    let harness = AccessHarness::start("CONFIG_MAP").await?;
+    let mut resource = harness.resource("a", &[]).await?;
+    succeeded(resource.deploy(mapping("bob", &["system:masters"])).await?);
+    harness.account().stack_status = Some("ROLLBACK_IN_PROGRESS");
+    says(resource.delete().await?, "SUCCESS", "Left in place");
+    assert_eq!(harness.mapped("mapRoles").await?.len(), 1);
     Ok(())
 }

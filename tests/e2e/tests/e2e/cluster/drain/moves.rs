@@ -87,7 +87,7 @@ async fn a_move_that_cannot_finish_is_undone_and_one_that_was_dropped_is_resumed
     drainer(&harness)?.undo_moves(MovesOff::Provider(ComputeKind::Other, ""), &Unfenced).await??;
     assert_eq!(state(&harness, "api").await?, (1, false));
     drop_once_scaled_up().await?;
-    let report = drain(&harness, &job(4)).await?;
+    let report = drain(&harness, &job(10)).await?;
     assert_eq!(
         objects(&report, Code::ReplacementNotReady).last().unwrap(),
         "Deployment/default/api"

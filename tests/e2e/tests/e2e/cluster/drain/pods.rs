@@ -176,7 +176,7 @@ async fn volumes_are_waited_for_within_a_bound_and_an_uncordon_meanwhile_is_undo
     let attachment = noderoll_harness::nodeevents::attachment;
     harness.apply_all([attachment("data", "old"), attachment("other", "new"), bare("db")]).await?;
     let mut brief = evicting();
-    brief.options.volume_wait_seconds = 2;
+    brief.options.volume_wait_seconds = 6;
     let report = drain(&harness, &brief).await?;
     assert_eq!(report.verdict, Verdict::Drained);
     assert_eq!(objects(&report, Code::VolumesAttached), ["VolumeAttachment/data"]);

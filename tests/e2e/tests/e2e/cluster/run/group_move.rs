@@ -16,6 +16,8 @@ use std::{process::Command, sync::Arc, time::Duration};
 
 const NODES: u32 = 4;
 const REPLICAS: usize = 8;
+/// In seconds. A move can be undone until its last bake ends, so a test has this long to step in.
+const LONG_BAKE: u32 = 15;
 
 #[derive(Clone, Copy)]
 enum Source {
@@ -175,7 +177,7 @@ async fn pods_that_crash_on_the_destination_return_to_their_old_nodes() -> Resul
 #[tokio::test(flavor = "multi_thread")]
 async fn an_abort_halfway_returns_the_pods_and_the_capacity() -> Result<()> {
     from_each(None, async |site| {
-        let mut mover = Process::start(&mut site.mover(5)?)?;
+        let mut mover = Process::start(&mut site.mover(LONG_BAKE)?)?;
         site.until_halfway(&mover).await?;
         let aborted = cli::run(site.noderoll("abort")?).await?;
         assert_eq!((aborted.code, &aborted.json()["code"]), (0, &json!("aborted")), "{aborted:?}");
@@ -188,11 +190,11 @@ async fn an_abort_halfway_returns_the_pods_and_the_capacity() -> Result<()> {
 #[tokio::test(flavor = "multi_thread")]
 async fn after_a_kill_halfway_the_same_command_finishes_the_move() -> Result<()> {
     from_each(None, async |site| {
-        let first = Process::start(&mut site.mover(5)?)?;
+        let mut first = Process::start(&mut site.mover(LONG_BAKE)?)?;
         site.until_halfway(&first).await?;
-        kill_between_writes(&site.harness, &first).await?;
+        kill_between_writes(&site.harness, &mut first).await?;
         assert_eq!(nodes_of(&site.world, "old"), site.old_nodes);
-        let second = cli::run(site.mover(5)?).await?;
+        let second = cli::run(site.mover(LONG_BAKE)?).await?;
         assert_eq!((second.code, &second.json()["code"]), (0, &json!("moved")), "{second:?}");
         let history = cli::run(site.noderoll("history")?).await?.json();
         assert_eq!(history["rollouts"].as_array().map(Vec::len), Some(1), "{history}");

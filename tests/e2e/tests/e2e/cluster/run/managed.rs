@@ -22,9 +22,7 @@ async fn a_managed_group_is_rolled_after_a_yes_and_a_single_master_never() -> Re
     world.add_group(Group::new("master", 1).template("workers", 1).control_plane());
     let harness = Arc::new(Kubernetes::start(Options::default()).await?);
     // Someone with nothing but AWS credentials, who is an admin and has applied no file.
-    harness.authenticate_with(|token| {
-        token.starts_with("k8s-aws-v1.").then(|| User::Admin.identity())
-    });
+    harness.take_eks_tokens_as(User::Admin);
     let _joined = Joined::start(&world, &harness).await?;
     harness.apply(objects::deployment("default", "web", 2)).await?;
     harness.wait_for_deployment("default", "web").await?;

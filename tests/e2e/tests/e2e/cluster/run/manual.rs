@@ -29,9 +29,7 @@ async fn the_commands_roll_a_group_and_then_upgrade_the_cluster() -> Result<()> 
     world.add_managed(Managed::new("workers", 2).template("workers", 1));
     let options = Options { version: Some(version), ..Options::default() };
     let harness = Arc::new(Kubernetes::start(options).await?);
-    harness.authenticate_with(|token| {
-        token.starts_with("k8s-aws-v1.").then(|| User::Admin.identity())
-    });
+    harness.take_eks_tokens_as(User::Admin);
     let _joined = Joined::start(&world, &harness).await?;
     let aws = model_server::start(world.cloud()).await?;
 

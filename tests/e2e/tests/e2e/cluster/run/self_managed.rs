@@ -75,10 +75,10 @@ async fn after_a_kill_halfway_the_same_command_says_how_long_it_waits_and_carrie
 {
     let site = Site::start().await?;
     site.during(async {
-        let first = Process::start(&mut site.noderoll(&format!("{ROLL} --yes"))?)?;
+        let mut first = Process::start(&mut site.noderoll(&format!("{ROLL} --yes"))?)?;
         let halfway = async || Ok((site.terminations() > 0).then_some(()));
         eventually("the first old node to go", halfway).await.with_context(|| first.log())?;
-        kill_between_writes(&site.harness, &first).await?;
+        kill_between_writes(&site.harness, &mut first).await?;
         assert!(site.terminations() < NODES);
 
         let mut second = Process::start(&mut site.noderoll(&format!("{ROLL} --yes"))?)?;
@@ -90,8 +90,9 @@ async fn after_a_kill_halfway_the_same_command_says_how_long_it_waits_and_carrie
         }
         assert_eq!(second.exit_status().await?, 0, "{}", second.log());
         assert!(second.log().contains("this one must wait "), "{}", second.log());
+        site.assert_whole_at(2).await?;
         assert_eq!((site.rollouts().await?.len(), site.terminations()), (1, NODES));
-        site.assert_whole_at(2).await
+        Ok(())
     })
     .await
 }
@@ -119,7 +120,7 @@ async fn a_second_process_pauses_resumes_and_aborts_it_and_finishes_for_one_that
 
         let mut doomed = Process::start(&mut site.noderoll(&format!("{BAKE} --yes"))?)?;
         doomed.wait_for_log("baking").await?;
-        kill_between_writes(&site.harness, &doomed).await?;
+        kill_between_writes(&site.harness, &mut doomed).await?;
         let aborted = site.ask("abort -o json").await?;
         assert_eq!((aborted.code, &aborted.json()["code"]), (0, &json!("aborted")), "{aborted:?}");
         site.assert_whole_at(1).await

@@ -136,9 +136,7 @@ async fn run_takes_a_real_cluster_from_1_31_to_1_34_once_its_old_api_is_gone() -
         ..Options::default()
     };
     let harness = Arc::new(Kubernetes::start(options).await?);
-    harness.authenticate_with(|token| {
-        token.starts_with("k8s-aws-v1.").then(|| User::Runner.identity())
-    });
+    harness.take_eks_tokens_as(User::Runner);
     let _joined = Joined::start(&world, &harness).await?;
     super::apply_rbac(&harness).await?;
     add_node_pool(&harness).await?;
@@ -227,7 +225,7 @@ async fn the_shipped_rights_cover_every_removed_api_and_no_secret() -> Result<()
     let connect =
         |user| Connection::like_kubectl(Some(&harness.kubeconfig(user)), None).map(cluster);
     let ours = connect(User::Noderoll)?;
-    eventually("the role to count", async || Ok(ours.facts(Topic::NodePools).await.ok())).await?;
+    ours.facts(Topic::NodePools).await?;
     for api in &REMOVED_APIS {
         assert_eq!(ours.facts(Topic::RemovedIn(api.removed_in)).await?.api_uses, []);
     }
@@ -236,5 +234,44 @@ async fn the_shipped_rights_cover_every_removed_api_and_no_secret() -> Result<()
     harness.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"release": "hunter2"}})).await?;
     let facts = connect(User::Admin)?.facts(Topic::HelmReleases).await?;
     assert_eq!(Vec::from_iter(&facts.unreadable), ["Secret/default/release"]);
+    Ok(())
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn objects_are_listed_through_an_old_api_whose_successor_is_not_served() -> Result<()> {
+    let options = Options { api_only: true, version: Some(Minor(31)), ..Options::default() };
+    let harness = Kubernetes::start(options).await?;
+    // 1.31 serves no version of this group, so a custom resource can stand in for the beta.
+    let schema = json!({"openAPIV3Schema": {"type": "object"}});
+    let spec = json!({
+        "group": "resource.k8s.io",
+        "scope": "Cluster",
+        "names": {"kind": "DeviceClass", "plural": "deviceclasses"},
+        "versions": [{"name": "v1beta1", "served": true, "storage": true, "schema": schema}],
+    });
+    let definition = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": "deviceclasses.resource.k8s.io",
+            "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"},
+        },
+        "spec": spec,
+    });
+    harness.apply(definition).await?;
+    // With a label, its writer has a managed field.
+    let class = json!({
+        "apiVersion": "resource.k8s.io/v1beta1",
+        "kind": "DeviceClass",
+        "metadata": {"name": "gpu", "labels": {"team": "ml"}},
+    });
+    eventually("the kind to be served", async || Ok(harness.apply(class.clone()).await.ok()))
+        .await?;
+    let admin = cluster(Connection::like_kubectl(Some(&harness.kubeconfig(User::Admin)), None)?);
+    let uses = admin.facts(Topic::RemovedIn(Minor(38))).await?.api_uses;
+    assert_eq!(
+        Vec::from_iter(uses.iter().map(|it| (&*it.object, &*it.api_version))),
+        [("DeviceClass/gpu", "resource.k8s.io/v1beta1")]
+    );
     Ok(())
 }

@@ -246,7 +246,8 @@ impl Account {
         self.aws.call("iam create_user", user.clone()).await?;
         self.aws.call("iam put_user_policy", policy).await?;
         let key = self.aws.call("iam create_access_key", user).await?;
-        let checking = reqwest::Client::new().post(format!("{}/moto-api/reset-auth", self.url));
+        let client = reqwest::Client::builder().no_proxy().build()?;
+        let checking = client.post(format!("{}/moto-api/reset-auth", self.url));
         checking.body("0").send().await?.error_for_status()?;
 
         let signing_with = |secret: &str| {

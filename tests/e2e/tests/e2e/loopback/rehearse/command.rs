@@ -1,24 +1,17 @@
 //! Outcomes, figures, flags and what-ifs.
 
-use super::{number, text, with_code};
+use super::{super::plan::example, number, text, with_code};
 use anyhow::Result;
 use noderoll_core::kube::Kind;
-use noderoll_harness::{
-    process::repository,
-    rehearse::{
-        call, rehearse,
-        scenes::{self, ASG, GROUP, NODEGROUP, managed, saved, self_managed, shop},
-    },
+use noderoll_harness::rehearse::{
+    call, rehearse,
+    scenes::{self, ASG, GROUP, NODEGROUP, managed, saved, self_managed, shop},
 };
 use noderoll_sim::world::{App, Group, Managed};
 use serde_json::{Value, json};
-use std::{path::PathBuf, time::Duration};
+use std::time::Duration;
 
 const MANAGED_EXAMPLE: &str = "--nodegroup general --template-version 4";
-
-fn example(name: &str) -> PathBuf {
-    repository().join("examples/snapshots").join(name)
-}
 
 fn whole(nodes: u32) -> Value {
     json!([{"name": GROUP, "min": 1, "max": nodes * 2, "desired": nodes, "suspended": []}])

@@ -83,12 +83,9 @@ async fn a_zone_that_may_lose_its_node_is_named_and_is_no_success() -> Result<()
 
 #[tokio::test]
 async fn a_budget_that_is_too_slow_for_eks_is_named() -> Result<()> {
-    let rehearse = |time| ask("slow-starters", time);
-    let (slow, quick) = (
-        format!("rehearse {NODEGROUP} --pod-start-time 3m"),
-        format!("rehearse {NODEGROUP} --pod-start-time 2m"),
-    );
-    let (slow, quick) = (rehearse(&slow).await?, rehearse(&quick).await?);
+    let rehearse = format!("rehearse {NODEGROUP} --pod-start-time");
+    let slow = ask("slow-starters", &format!("{rehearse} 3m")).await?;
+    let quick = ask("slow-starters", &format!("{rehearse} 2m")).await?;
     assert_warns(&slow, "budget-too-slow", "PodDisruptionBudget/default/app0");
     assert_eq!((text(&slow["outcome"]), text(&quick["outcome"])), ("failed", "succeeded"));
     assert!(with_code(&quick, "budget-too-slow").is_empty());
@@ -197,5 +194,14 @@ async fn a_webhook_in_one_batch_and_a_job_with_no_retry_are_named() -> Result<()
     let one_by_one = ask(name, &format!("{plan} --max-unavailable 1")).await?;
     assert!(with_code(&one_by_one, "webhook-at-risk").is_empty(), "{one_by_one:#}");
     assert_warns(&ask("job-with-no-retry", &plan).await?, "job-will-fail", "Job/default/backup");
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_the_model_assumes_is_called_that() -> Result<()> {
+    let mut call = cli::noderoll(&format!("rehearse {ASG} --snapshot"))?;
+    call.arg(fixture("uneven-zones"));
+    let printed = cli::run(call).await?.out;
+    assert!(printed.contains("It assumes:\n  - "), "{printed}");
     Ok(())
 }

@@ -1,1 +1,0 @@
-//! Launch templates, launch configurations and the images that they name.
