@@ -1,4 +1,7 @@
-use super::{report::Report, scene::Scene};
+use super::{
+    report::{Report, Script},
+    scene::Scene,
+};
 use crate::{
     Amount, Directive, after,
     fleet::{Update, UpdateStatus},
@@ -22,29 +25,9 @@ struct Case {
     report: Report,
 }
 
-impl Case {
-    fn new() -> Self {
-        let scene = Scene::of(&["1", "2"]);
-        Self {
-            group: reading(1, &[(9, 1), (9, 2)], &[]),
-            update: reading(1, &[], &[(1000, 2, UpdateStatus::InProgress)]).updates.remove(0),
-            state: state(UpdateStage::starting(scene.now)),
-            tracker: Tracker::resume(2, &Default::default(), scene.now),
-            monitor: Monitor::default(),
-            firing: Vec::new(),
-            report: Report::default(),
-            scene,
-        }
-    }
-
-    /// Decides once a second. EKS accepts every request.
-    fn wait(&mut self, seconds: u32) -> &mut Self {
-        for _ in 0..seconds {
-            if !self.report.has_ended {
-                self.decide();
-            }
-        }
-        self
+impl Script for Case {
+    fn has_ended(&self) -> bool {
+        self.report.has_ended
     }
 
     fn decide(&mut self) {
@@ -79,6 +62,22 @@ impl Case {
                 self.scene.now,
                 &mut out,
             );
+        }
+    }
+}
+
+impl Case {
+    fn new() -> Self {
+        let scene = Scene::of(&["1", "2"]);
+        Self {
+            group: reading(1, &[(9, 1), (9, 2)], &[]),
+            update: reading(1, &[], &[(1000, 2, UpdateStatus::InProgress)]).updates.remove(0),
+            state: state(UpdateStage::starting(scene.now)),
+            tracker: Tracker::resume(2, &Default::default(), scene.now),
+            monitor: Monitor::default(),
+            firing: Vec::new(),
+            report: Report::default(),
+            scene,
         }
     }
 

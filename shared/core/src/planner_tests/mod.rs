@@ -2,6 +2,7 @@
 //!
 //! `UPDATE_EXPECT=1 cargo test -p noderoll-core planner_tests` rewrites the files in `reports`.
 
+mod group_move;
 mod interruption;
 mod managed;
 mod report;

@@ -33,3 +33,20 @@ impl Report {
         expect_test::expect_file![path].assert_eq(&(self.lines.join("\n") + "\n"));
     }
 }
+
+/// A planner and the scene that it acts on.
+pub trait Script: Sized {
+    fn has_ended(&self) -> bool;
+
+    /// Lets a second pass, decides, and carries out every action.
+    fn decide(&mut self);
+
+    fn wait(&mut self, seconds: u32) -> &mut Self {
+        for _ in 0..seconds {
+            if !self.has_ended() {
+                self.decide();
+            }
+        }
+        self
+    }
+}

@@ -1,5 +1,5 @@
 use super::{
-    report::Report,
+    report::{Report, Script},
     scene::{Scene, effects},
 };
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-fn template(version: u64) -> TemplateRef {
+pub(super) fn template(version: u64) -> TemplateRef {
     TemplateRef {
         id: "lt".into(),
         name: "workers".into(),
@@ -19,7 +19,7 @@ fn template(version: u64) -> TemplateRef {
     }
 }
 
-fn member(node: &str, version: u64) -> Member {
+pub(super) fn member(node: &str, version: u64) -> Member {
     let (id, template) = (format!("i-{node}"), Some(template(version).into()));
     Member {
         id,
@@ -40,29 +40,9 @@ struct Case {
     report: Report,
 }
 
-impl Case {
-    fn new() -> Self {
-        let group = ScalingGroup {
-            name: "workers".into(),
-            source: LaunchSource::Template(template(2)),
-            sizes: Sizes { min: 0, max: 2, desired: 2 },
-            zones: vec!["a".into()],
-            members: vec![member("old1", 1), member("old2", 1)],
-            ..ScalingGroup::default()
-        };
-        let state = State::new(GroupSpec { group: "workers".into(), ..GroupSpec::default() });
-        let (memory, report) = Default::default();
-        Self { scene: Scene::of(&["old1", "old2"]), group, state, memory, report }
-    }
-
-    /// Decides once a second, and carries out every action.
-    fn wait(&mut self, seconds: u32) -> &mut Self {
-        for _ in 0..seconds {
-            if !self.report.has_ended {
-                self.decide();
-            }
-        }
-        self
+impl Script for Case {
+    fn has_ended(&self) -> bool {
+        self.report.has_ended
     }
 
     fn decide(&mut self) {
@@ -86,6 +66,22 @@ impl Case {
             self.perform(&action);
             acknowledge(&mut self.state, &mut self.memory, &action, Reply::Done, now, &mut out);
         }
+    }
+}
+
+impl Case {
+    fn new() -> Self {
+        let group = ScalingGroup {
+            name: "workers".into(),
+            source: LaunchSource::Template(template(2)),
+            sizes: Sizes { min: 0, max: 2, desired: 2 },
+            zones: vec!["a".into()],
+            members: vec![member("old1", 1), member("old2", 1)],
+            ..ScalingGroup::default()
+        };
+        let state = State::new(GroupSpec { group: "workers".into(), ..GroupSpec::default() });
+        let (memory, report) = Default::default();
+        Self { scene: Scene::of(&["old1", "old2"]), group, state, memory, report }
     }
 
     fn perform(&mut self, action: &Action) {
@@ -133,7 +129,7 @@ impl Case {
     }
 }
 
-fn show(action: &Action) -> String {
+pub(super) fn show(action: &Action) -> String {
     match action {
         Action::Mark { node, edit } => format!("Mark {node} {}", effects(edit)),
         Action::Retire { node, edit, .. } => format!("Retire {node} {}", effects(edit)),

@@ -70,19 +70,9 @@ pub(super) fn give_back<'g>(
     if ending.closing.is_some() {
         return None;
     }
-    if let Some(since) = &mut ending.rebalancing_since {
-        let limit = if is_short { LAUNCH_SECONDS } else { group.spec.join_seconds() };
-        // The raise may have arrived long after it was planned.
-        let is_patient = *since != SPENT && now < after(run.capacity.changed.max(*since), limit);
-        if !run.has_available(group, expected.desired)
-            && is_patient
-            && has_time_to_drain(group, run)
-        {
-            out.soon();
-            return Some(leaving);
-        }
-        // The wait must not start again when the first drain takes capacity away.
-        *since = SPENT;
+    if awaits_rebalancing_surge(group, run, is_short, ending) {
+        out.soon();
+        return Some(leaving);
     }
     match is_short && expected.desired > original.desired {
         true => cancel_launches(group, run, out),
@@ -137,6 +127,42 @@ pub(super) fn give_back<'g>(
         }
         !is_needed
     });
+    finished.extend(retire_fresh(group, run, memory, fresh, &leaving, out));
+    let mut desired = expected.desired;
+    for it in finished {
+        if may_terminate(group, &run.rules, memory, it, out) {
+            out.push(terminate(group, run, it, desired > original.desired));
+            desired = desired.saturating_sub(it.units());
+        }
+    }
+    Some(leaving)
+}
+
+/// Whether the instances that were launched to even out the zones may still arrive.
+fn awaits_rebalancing_surge(group: &Group, run: &Run, is_short: bool, ending: &mut Ending) -> bool {
+    let Some(since) = &mut ending.rebalancing_since else { return false };
+    let limit = if is_short { LAUNCH_SECONDS } else { group.spec.join_seconds() };
+    // The raise may have arrived long after it was planned.
+    let waits = *since != SPENT
+        && group.now() < after(run.capacity.changed.max(*since), limit)
+        && !run.has_available(group, run.capacity.expected.desired)
+        && has_time_to_drain(group, run);
+    if !waits {
+        // The wait must not start again when the first drain takes capacity away.
+        *since = SPENT;
+    }
+    waits
+}
+
+/// Begins to take newly chosen instances out of service. Gives those that have no node to drain.
+fn retire_fresh<'g>(
+    group: &'g Group,
+    run: &Run,
+    memory: &mut Memory,
+    fresh: Vec<&'g InstanceStatus<'g>>,
+    leaving: &BTreeSet<&str>,
+    out: &mut Output,
+) -> Vec<&'g InstanceStatus<'g>> {
     // Pods need the released nodes to be open before they are evicted again.
     let reopened = (group.instances.iter())
         .all(|it| leaving.contains(it.id()) || it.node.is_none_or(|it| group.is_reopened(it)));
@@ -144,7 +170,7 @@ pub(super) fn give_back<'g>(
     // The instance that is to stay in a serving node's place may still be starting.
     let is_starting = |it: &&InstanceStatus| {
         let is_young = |known: &CachedNode| {
-            known.node.meta.created.is_some_and(|at| now < after(at, BOOT_SECONDS))
+            known.node.meta.created.is_some_and(|at| group.now() < after(at, BOOT_SECONDS))
         };
         it.not_ready.is_some()
             && !it.new
@@ -152,7 +178,7 @@ pub(super) fn give_back<'g>(
     };
     let starting =
         group.instances.iter().find(is_starting).filter(|_| has_time_to_drain(group, run));
-    let mut needed = original.desired;
+    let (mut needed, mut nodeless) = (run.capacity.original.desired, Vec::new());
     for it in fresh.into_iter().take(MOST_EDITS) {
         needed += if it.serves() { it.units() } else { 0 };
         if !can_spare(group, it, out) {
@@ -164,19 +190,12 @@ pub(super) fn give_back<'g>(
         } else if run.may_yet_join(group, it) && group.has_time(BOOT_SECONDS) {
             out.blocked(format!("{}.", it.complaint()));
         } else if it.node.is_none() && may_start {
-            finished.push(it);
+            nodeless.push(it);
         } else if it.retiring.is_some() || (may_start && reopened) {
             out.actions.extend(retire(group, &run.rules, memory, it, true));
         }
     }
-    let mut desired = expected.desired;
-    for it in finished {
-        if may_terminate(group, &run.rules, memory, it, out) {
-            out.push(terminate(group, run, it, desired > original.desired));
-            desired = desired.saturating_sub(it.units());
-        }
-    }
-    Some(leaving)
+    nodeless
 }
 
 /// It is being given back, or it is a new node that was never proven or that keeps a workload

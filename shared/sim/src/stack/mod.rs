@@ -11,7 +11,7 @@ pub use account::{Published, Received};
 pub use cloudformation::{Deployment, Signal};
 pub use lambda::{Function, Invocation};
 
-use crate::world::World;
+use crate::world::{World, lock};
 use account::{Account, Caller};
 use cloudformation::FakeCloudFormation;
 use lambda::Lambda;
@@ -26,7 +26,7 @@ use noderoll_engine::{
 };
 use noderoll_ports::stack::Item;
 use process::Processes;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use table::{Backend, ModelTable};
 
 /// A handle on the stack. Clones share it.
@@ -168,8 +168,4 @@ impl Stack {
             .map(|(_, value)| *value)
             .collect()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -27,6 +27,7 @@ mod trouble;
 pub use aws::{Group, Inventory, Managed, WhatIf};
 pub use gate::Trap;
 pub use handle::World;
+pub(crate) use handle::lock;
 pub use kube::{Account, App, Availability};
 pub use settings::{Settings, Timings};
 pub use state::{

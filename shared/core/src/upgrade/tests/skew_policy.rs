@@ -166,8 +166,11 @@ proptest! {
         if !groups.iter().any(is_stuck) {
             let ended = play(&path, (from, proxy), &groups, from - 1);
             for (group, (_, count)) in groups.iter().zip(ended) {
-                // The user asked for a group's new image, so it is replaced either way.
-                let is_due = is_too_new(group) || group.renewal == Renewal::Image;
+                let is_due = match group.renewal {
+                    // Their new nodes get the goal's version, from above or from below.
+                    Renewal::Image | Renewal::Follows => group.oldest != Some(asked.version),
+                    _ => is_too_new(group),
+                };
                 prop_assert_eq!(count, u32::from(is_due));
             }
         }
