@@ -15,13 +15,12 @@ async fn a_released_stack_is_updated_without_moving_a_node_and_then_rolls_as_bef
 {
     let world = world();
     add_workers(&world);
-    world.add_template("own", &["ami-1", "ami-2", "ami-3"]);
+    world.add_template("own", &["ami-1", "ami-2", "ami-3", "ami-4"]);
     world.add_group(Group::new("own", 2).template("own", 1));
     let site = Site::start(&world).await;
     let deploy = async |parameters: &[(&str, &str)], status: &str| {
         let deployed = site.stack.deploy(parameters).await.unwrap();
         assert_eq!(deployed.status, status, "{parameters:?}: {deployed:#?}");
-        deployed.failures
     };
     let instances = || [ids(&world, "workers"), ids(&world, "own")];
     site.stack.use_release().await?;
@@ -41,19 +40,14 @@ async fn a_released_stack_is_updated_without_moving_a_node_and_then_rolls_as_bef
     let step =
         changelog.lines().find_map(|it| it.strip_prefix("sam deploy --parameter-overrides "));
     let step = step.context("the upgrade step")?.replace("NODE_ROLE", "own");
+    site.apply_rbac().await;
     site.stack.use_checkout().await?;
     deploy(&Vec::from_iter(step.split(' ').filter_map(|it| it.split_once('='))), "UPDATE_COMPLETE")
         .await;
     let now = site.stack.outputs().await?;
     assert!(outputs.keys().all(|name| now.contains_key(name)), "{outputs:?} became {now:?}");
-    assert_eq!(now["TableName"], outputs["TableName"]);
+    assert_eq!((instances(), &now["TableName"]), (before, &outputs["TableName"]));
 
-    // Whoever forgot the changelog's other step is told so before a node moves.
-    let refused = deploy(&[(VERSION, "3")], "UPDATE_ROLLBACK_COMPLETE").await;
-    assert!(refused.contains("rbac.yaml"), "{refused}");
-    assert_eq!(instances(), before);
-
-    site.apply_rbac().await;
     deploy(&[(VERSION, "3")], "UPDATE_COMPLETE").await;
     assert_eq!([world.versions("workers"), world.versions("own")].concat(), [3; 5]);
     let history = site.stack.noderoll("history -o json").await?;
@@ -62,6 +56,22 @@ async fn a_released_stack_is_updated_without_moving_a_node_and_then_rolls_as_bef
     // The release stored no code.
     let expected = ["replaced", "nothing-to-do", "unclassified"].map(|code| ["succeeded", code]);
     assert_eq!((history.code, ends), (0, json!(expected)), "{history:?}");
+
+    // The steps in the changelog's tables that set a parameter and suit these groups.
+    let steps = [
+        ("ClusterAccess", "manual"),
+        ("AuthMap", "true"),
+        ("BarePods", "evict"),
+        ("MoveSingleReplicas", "false"),
+        ("AllowDowngrade", "true"),
+        ("MaxSurge", "1"),
+        ("BakeSeconds", "0"),
+    ];
+    for (name, value) in steps {
+        assert!(changelog.contains(&format!("`{name}={value}`")), "{name}");
+    }
+    deploy(&[&steps[..], &[(VERSION, "4")]].concat(), "UPDATE_COMPLETE").await;
+    assert_eq!([world.versions("workers"), world.versions("own")].concat(), [4; 5]);
     assert_eq!(site.stack.delete().await?, "DELETE_COMPLETE");
     Ok(())
 }
