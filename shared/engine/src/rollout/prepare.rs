@@ -52,7 +52,7 @@ pub async fn prepare(
         return Ok(Plan::new(Vec::new(), Vec::new(), findings));
     }
     if spec.upgrade.is_asked() {
-        return Box::pin(upgrade::prepare(cloud, cluster, spec, &groups, findings)).await;
+        return upgrade::prepare(cloud, cluster, spec, &groups, findings).await;
     }
     let mut plans = Vec::new();
     if let Some(move_to) = &spec.move_to {

@@ -11,7 +11,7 @@ use noderoll_core::{
     inventory::ComputeKind,
     pace::Schedule,
     preflight::{Group, Subject},
-    rollout::{Plan, RolloutSpec, Step, unapplied_settings},
+    rollout::{Plan, RolloutSpec, Step, Verdict, unapplied_settings},
     upgrade::*,
 };
 use noderoll_ports::{Call, OrAbsent, cloud::Cloud, cluster::Cluster};
@@ -23,6 +23,25 @@ use std::{
 
 /// `named` are the groups that the user has named, and `findings` what was found about those.
 pub async fn prepare(
+    cloud: &Cloud,
+    kubernetes: Option<&Arc<dyn Cluster>>,
+    spec: &RolloutSpec,
+    named: &[GroupName],
+    findings: Vec<Finding>,
+) -> Call<Plan> {
+    let plan = || Box::pin(plan_path(cloud, kubernetes, spec, named, findings.clone()));
+    let first = plan().await?;
+    // Add-ons or nodes that were read after another upgrade's hop can seem to fit no path.
+    if let (Verdict::Refused, Some(standing), Some(name)) =
+        (first.verdict, &first.standing, &spec.cluster)
+        && cloud.eks.cluster(name).await?.version != standing.control_plane
+    {
+        return plan().await;
+    }
+    Ok(first)
+}
+
+async fn plan_path(
     cloud: &Cloud,
     kubernetes: Option<&Arc<dyn Cluster>>,
     spec: &RolloutSpec,

@@ -165,6 +165,7 @@ fn seeds_that_once_broke_a_check_pass() {
         (2_000_988, "a plan is made while the other host has suspended Launch"),
         (2_007_344, "a read lags behind the other host's last change, in an outage"),
         (2_009_247, "a lost rollout's canary had made the zones look more even"),
+        (2_752_454, "the other host upgrades the cluster while a plan is reading it"),
     ];
     for (seed, what) in seeds {
         let run = run(&Case::of_seed(seed));
