@@ -32,7 +32,7 @@ use std::{
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Replaces the nodes of a Kubernetes node group on AWS.
+/// Upgrades Kubernetes nodes, and whole EKS clusters, on AWS.
 ///
 /// Exit status: 0 fine, 1 refused or failed, 2 wrong call or unreadable input.
 #[derive(Parser)]
@@ -41,6 +41,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
   noderoll demo
   noderoll plan --cluster shop --nodegroup workers --template-version 7
   noderoll run --cluster shop --nodegroup workers --template-version 7
+  noderoll run --cluster shop --cluster-version 1.34
   noderoll watch --stack noderoll")]
 struct Call {
     #[command(flatten)]

@@ -1,13 +1,16 @@
 //! Shows a rollout's progress on standard error: a bar on a terminal, plain lines elsewhere.
 
-use crate::terminal::{BARS, fit, tell};
-use console::Term;
+use crate::terminal::{BARS, fit, tell, width};
+use console::{Term, truncate_str};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::{SignedDuration, Timestamp};
 use noderoll_core::{Phase, rollout::Record, span};
 
 /// Some CI services end a job that prints nothing for ten minutes.
 const LONGEST_SILENCE: SignedDuration = SignedDuration::from_mins(5);
+
+/// What the bar and its margins take of a line.
+const BAR_COLUMNS: usize = 23;
 
 pub struct Meter {
     bar: ProgressBar,
@@ -46,7 +49,10 @@ impl Meter {
                 .map(|it| format!("\n{}", fit(&format!("  Waiting: {it}"), &Term::stderr())));
             self.bar.set_length(total.into());
             self.bar.set_position(replaced.into());
-            return self.bar.set_message(format!("{state}, {times}{}", below.unwrap_or_default()));
+            let room = width(&Term::stderr()).unwrap_or(usize::MAX).saturating_sub(BAR_COLUMNS);
+            let beside = format!("{state}, {times}");
+            let beside = truncate_str(&beside, room, "…");
+            return self.bar.set_message(format!("{beside}{}", below.unwrap_or_default()));
         }
         let line = state + &blocker.map(|it| format!(": {it}")).unwrap_or_default();
         if line != self.last.0 || now >= self.last.1 + LONGEST_SILENCE {

@@ -39,7 +39,7 @@ pub fn fit(line: &str, stream: &Term) -> String {
 }
 
 /// Absent for a pipe or a log, whose lines stay whole.
-fn width(stream: &Term) -> Option<usize> {
+pub fn width(stream: &Term) -> Option<usize> {
     let asked = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
     let own =
         || stream.size_checked().filter(|_| stream.is_term()).map(|(_, columns)| columns.into());

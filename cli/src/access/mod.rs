@@ -10,7 +10,7 @@ use noderoll_core::{
 use serde::Serialize;
 use std::{collections::BTreeMap, path::PathBuf};
 
-/// Work with the mappings that say who may use a cluster
+/// Works with the mappings that say who may use a cluster
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -19,7 +19,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show what Custom::EKSAuthMap would change, and write nothing
+    /// Shows what Custom::EKSAuthMap would change, and writes nothing
     #[command(after_help = "Example:\n  noderoll access plan mappings.yaml")]
     Plan(PlanArgs),
 }

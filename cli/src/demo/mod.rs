@@ -23,7 +23,7 @@ const FRAME: Duration = Duration::from_secs(5);
 const FRAME_SHOWN_FOR: Duration = Duration::from_millis(25);
 const DAY: Duration = Duration::from_secs(86_400);
 
-/// Watch a stack roll nodes and upgrade a cluster, with no AWS account
+/// Shows a stack that rolls nodes and upgrades a cluster, with no AWS account
 ///
 /// Creates the stack, updates it, shows an update that fails, and then takes the whole cluster up
 /// three minors. The real functions run against a built-in model of AWS and Kubernetes, on a fast clock.
@@ -54,7 +54,8 @@ pub async fn run(_args: Args, globals: &Globals) -> Exit {
     let lines = [
         String::new(),
         format!(
-            "The stack heard each result at most {:.1} s after EKS had it.",
+            "The stack heard each result at most {:.1} s after EKS had it, which includes the \
+             health check and a minute's bake.",
             lags.fold(0.0, f64::max)
         ),
         format!(

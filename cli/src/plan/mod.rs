@@ -22,6 +22,7 @@ const INSTANCES_SHOWN: usize = 6;
 
 /// Says what a rollout would replace, and what would stop it. Changes nothing
 #[derive(clap::Args)]
+#[command(override_usage = target::usage("plan"))]
 #[command(after_help = "Examples:
   noderoll plan --cluster shop --nodegroup workers --template-version 7
   noderoll plan --cluster shop --cluster-version 1.34

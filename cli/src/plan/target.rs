@@ -41,6 +41,18 @@ const INHERITED: [&str; 6] = [
 const INHERITED_IF_SELF_MANAGED: [&str; 5] =
     ["MaxSurge", "OnFailure", "JoinTimeoutSeconds", "DrainTimeoutSeconds", "VolumeWaitSeconds"];
 
+/// clap would put all five ways to name a target on one line, which no terminal has room for.
+pub fn usage(command: &str) -> String {
+    let targets = [
+        "--nodegroup <NAME[:V]>",
+        "--asg <NAME[:V]>",
+        "--tag <KEY[=VALUE]>",
+        "--cluster-version <MINOR>",
+        "--downgrade-cluster-to <MINOR>",
+    ];
+    targets.map(|target| format!("noderoll {command} [OPTIONS] {target}")).join("\n       ")
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Target")]
 #[command(group = clap::ArgGroup::new("groups").required(true).multiple(true))]

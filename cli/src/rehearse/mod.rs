@@ -28,15 +28,16 @@ use noderoll_ports::OrAbsent;
 use scenario::Scenario;
 use std::{path::PathBuf, sync::Arc};
 
-/// Try a rollout on a copy of the cluster, in virtual time. Changes nothing
+/// Tries a rollout on a copy of the cluster, in virtual time. Changes nothing
 ///
 /// Runs the same code as the stack, against a model of AWS and Kubernetes. Says how the rollout
 /// would end, how long it would take, how low each workload would drop, and where it would stall.
 #[derive(clap::Args)]
+#[command(override_usage = crate::plan::target::usage("rehearse"))]
 #[command(after_help = "Examples:
   noderoll rehearse --cluster shop --nodegroup workers --template-version 7
-  noderoll rehearse --asg workers --snapshot ./shop --max-surge 25% --report rollout.html
-  noderoll rehearse --asg workers --snapshot ./shop --boot-time 4m --what-if bad-image
+  noderoll rehearse --asg workers --snapshot ./shop --report rollout.html
+  noderoll rehearse --asg workers --snapshot ./shop --what-if bad-image
   noderoll rehearse --asg workers --snapshot ./shop --preflight warn")]
 pub struct Args {
     /// Also write a self-contained page with a timeline of every node

@@ -45,6 +45,7 @@ const PLAN_KEEPS: Duration = Duration::from_secs(300);
 /// It shows the plan and asks. Its record lives in the cluster, so after a crash the same command
 /// carries on, from any machine. Ctrl-C stops the rollout and puts its settings back.
 #[derive(clap::Args)]
+#[command(override_usage = crate::plan::target::usage("run"))]
 #[command(after_help = "Examples:
   noderoll run --cluster shop --nodegroup workers --template-version 7
   noderoll run --cluster shop --cluster-version 1.34

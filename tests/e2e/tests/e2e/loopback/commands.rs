@@ -126,3 +126,14 @@ async fn a_plan_is_added_to_the_jobs_summary() {
     expect_test::expect_file!["../golden/plan-summary.md"]
         .assert_eq(&std::fs::read_to_string(file).unwrap());
 }
+
+#[tokio::test]
+async fn help_fits_a_terminal_of_80_columns() {
+    for words in ["--help", "run --help", "rehearse --help", "start --help"] {
+        let mut call = noderoll_harness::cli::noderoll(words).unwrap();
+        call.env("COLUMNS", "80");
+        let help = noderoll_harness::cli::run(call).await.unwrap().out;
+        let widest = help.lines().map(|line| line.chars().count()).max();
+        assert!(widest.is_some_and(|columns| columns <= 80), "{help}");
+    }
+}
