@@ -7,16 +7,21 @@ use crate::{
     nodeevents::{self, Action, Interruption, Notice, Settings, marks::warn},
 };
 
-/// Node `a` has a rebalance recommendation. After a drain, its pod goes to `successor`.
-fn report(nodes: &[&str], successor: Option<&str>) -> Report {
-    let (mut scene, mut report, mut drained) = (Scene::of(nodes), Report::default(), None);
-    let settings =
+/// Node `a` gets a rebalance recommendation. `taint` is the setting `TaintNodes`.
+fn recommend(scene: &mut Scene, taint: bool) -> Interruption {
+    let mut settings =
         Settings::from_environment(|name| (name == "CLUSTER_NAME").then(|| "shop".into())).unwrap();
+    settings.marking.taint = taint;
     let notice =
         Notice { instance: "i-a".into(), at: scene.now, cause: nodeevents::Cause::Rebalance };
     scene.edit("a", &warn(&scene.nodes["a"], &notice).unwrap());
-    let mut step = Interruption::new(&notice, &scene.nodes["a"], None, &settings, scene.now)
-        .waiting(scene.now);
+    Interruption::new(&notice, &scene.nodes["a"], None, &settings, scene.now)
+}
+
+/// After a drain of node `a`, its pod goes to `successor`.
+fn report(nodes: &[&str], successor: Option<&str>) -> Report {
+    let (mut scene, mut report, mut drained) = (Scene::of(nodes), Report::default(), None);
+    let mut step = recommend(&mut scene, false).waiting(scene.now);
     for _ in 0..1000 {
         scene.now = after(scene.now, 2);
         let out = step.decide(&drained, Some(&scene.cache()), scene.context());
@@ -65,13 +70,7 @@ fn a_node_reopens_for_a_pod_that_found_no_other() {
 #[test]
 fn a_drain_that_is_put_off_after_its_turn_began_still_taints_its_node() {
     let mut scene = Scene::of(&["a", "b"]);
-    let mut settings =
-        Settings::from_environment(|name| (name == "CLUSTER_NAME").then(|| "shop".into())).unwrap();
-    settings.marking.taint = true;
-    let notice =
-        Notice { instance: "i-a".into(), at: scene.now, cause: nodeevents::Cause::Rebalance };
-    scene.edit("a", &warn(&scene.nodes["a"], &notice).unwrap());
-    let begun = Interruption::new(&notice, &scene.nodes["a"], None, &settings, scene.now);
+    let begun = recommend(&mut scene, true);
     let stored: Interruption = serde_json::from_value(serde_json::json!(begun)).unwrap();
     let out = stored.waiting(scene.now).decide(&None, Some(&scene.cache()), scene.context());
     assert!(matches!(&out.actions[..], [Action::Close(edit)] if edit.add_taints.len() == 1));

@@ -130,9 +130,9 @@ async fn a_plan_is_added_to_the_jobs_summary() {
 #[tokio::test]
 async fn help_fits_a_terminal_of_80_columns() {
     for words in ["--help", "run --help", "rehearse --help", "start --help"] {
-        let mut call = noderoll_harness::cli::noderoll(words).unwrap();
+        let mut call = cli::noderoll(words).unwrap();
         call.env("COLUMNS", "80");
-        let help = noderoll_harness::cli::run(call).await.unwrap().out;
+        let help = cli::run(call).await.unwrap().out;
         let widest = help.lines().map(|line| line.chars().count()).max();
         assert!(widest.is_some_and(|columns| columns <= 80), "{help}");
     }
